@@ -1,0 +1,1 @@
+"""A RabbitMQ worker fabric for AI agents."""

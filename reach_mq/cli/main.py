@@ -1,0 +1,29 @@
+"""The entry point of `reach`."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from reach_mq.cli import broker, check, semantic
+from reach_mq.cli.common import err, exit_code
+from reach_mq.protocol.errors import ReachError
+
+app = typer.Typer(
+    help="A RabbitMQ worker fabric for AI agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (broker, check, semantic):
+    app.add_typer(module.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="reach")
+    except ReachError as error:
+        err.print(f"Error: {error}", style="red")
+        sys.exit(exit_code(error))

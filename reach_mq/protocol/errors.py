@@ -1,0 +1,90 @@
+"""The exceptions that reach-mq raises, and the two that handlers raise."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reach_mq.protocol.messages import Reply
+
+# Greedy up to the last `@`, because people leave `@` and `/` in passwords unescaped.
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}):(?:(?!://)\S){1,1024}@")
+
+
+def redact(text: str) -> str:
+    """Hide the password of every URL in `text`."""
+    return _URL_PASSWORD.sub(r"\1:***@", text) if "://" in text else text
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, naming the nearest of `known`; empty if none is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(name[:200], list(known), n=1)
+    return f" Did you mean `{nearest[0]}`?" if nearest else ""
+
+
+class ReachError(Exception):
+    """Something that reach-mq refused or could not do. `code` is for programs, `message` for people."""
+
+    def __init__(
+        self, code: str, message: str, *, task_id: str | None = None, idempotency_key: str | None = None
+    ) -> None:
+        self.code = code
+        self.message = redact(message)
+        self.task_id = task_id
+        self.idempotency_key = idempotency_key
+        super().__init__(self.message)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take other arguments than `args` holds, which would break pickling.
+        return Exception.__new__, (type(self), *self.args), self.__dict__
+
+
+class TaskError(ReachError):
+    """A task did not succeed. `reply` has the whole story."""
+
+    def __init__(self, reply: Reply) -> None:
+        code, message = (reply.error.code, reply.error.message) if reply.error else (reply.status, "")
+        super().__init__(code, message, task_id=reply.task_id)
+        self.reply = reply
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class ConfigError(ReachError, ValueError):
+    """Wrong use or configuration. Trying again cannot help."""
+
+    def __init__(self, message: str, code: str = "invalid_config") -> None:
+        super().__init__(code, message)
+
+
+class Unavailable(ReachError):
+    """The broker or the store is out of reach. Trying again may help."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("unavailable", message)
+
+
+class Fail(Exception):
+    """Raise in a handler for a business failure. It is final: never retried, never dead-lettered."""
+
+    def __init__(self, code: str, message: str = "", details: dict[str, Any] | None = None) -> None:
+        super().__init__(code, message, details)
+        self.code = code
+        self.message = message
+        self.details = details
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class Retry(Exception):
+    """Raise in a handler to run again, after `after` seconds or the capability's backoff."""
+
+    def __init__(self, after: float | None = None) -> None:
+        super().__init__(after)
+        self.after = after

@@ -1,0 +1,1 @@
+"""Example agents. They use the public API only."""
