@@ -1,0 +1,93 @@
+"""The messages on the control exchange, which keep the directory and carry orders to workers."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, Field
+
+from reach_mq.protocol.messages import Model, Wire
+
+HEARTBEAT_INTERVAL = 5.0
+SILENCE = 15.0
+
+# Why an instance does or does not take tasks. `directed` is weight 0; `open` is the breaker.
+State = Literal["serving", "directed", "standby", "paused", "open", "stalled", "stopping"]
+
+
+class Offer(Model):
+    """How one capability stands on one instance."""
+
+    digest: str = Field("", description="Names the description, which a `describe` message fetches.")
+    aliases: list[str] = Field(default_factory=list)
+    state: State = "serving"
+    running: int = 0
+    concurrency: int = 1
+    completed: int = 0
+    latency_ms: float | None = None
+    error_rate: float = Field(0, ge=0, le=1)
+
+
+class Heartbeat(Wire):
+    """An instance says that it lives, every 5 s. Routing key `heartbeat`."""
+
+    type: Literal["heartbeat"] = "heartbeat"
+    instance: str
+    agent: str = Field(pattern=r"^[A-Za-z0-9_.+-]{1,50}@[A-Za-z0-9_.+-]{1,50}$")
+    capabilities: dict[str, Offer] = Field(default_factory=dict)
+    healthy: bool = True
+    leaving: bool = False
+    standby: bool = False
+    weight: float | None = Field(None, ge=0, le=1e6)
+    calls: list[str] = Field(default_factory=list)
+    store: str | None = Field(None, description="The id of the store that the instance uses.")
+    sent_at: AwareDatetime | None = None
+
+
+class Probe(Wire):
+    """Asks every instance for a heartbeat, to the routing key `to.<sender>`. Routing key `workers`."""
+
+    type: Literal["probe"] = "probe"
+    sender: str = Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")
+
+
+class Describe(Wire):
+    """Asks one instance for its descriptions, to the routing key `to.<sender>`. Routing key `workers`."""
+
+    type: Literal["describe"] = "describe"
+    sender: str = Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")
+    instance: str
+
+
+class Description(Wire):
+    """What a capability does, takes and gives."""
+
+    type: Literal["description"] = "description"
+    name: str
+    digest: str = ""
+    description: str = ""
+    input_schema: dict[str, Any] = Field(default_factory=dict)
+    output_schema: dict[str, Any] = Field(default_factory=dict)
+    examples: list[str] = Field(default_factory=list)
+    text_param: str | None = None
+    graph: dict[str, Any] | None = Field(None, description="A workflow's nodes and what each waits for.")
+
+
+class Cancel(Wire):
+    """Stops a task and its attached children. Routing key `workers`."""
+
+    type: Literal["cancel"] = "cancel"
+    task_id: str = Field(min_length=1, max_length=200)
+    capability: str = ""
+    trace_id: str = Field("", max_length=200)
+
+
+class Changed(Wire):
+    """An operator changed a setting in the store. Routing key `workers`."""
+
+    type: Literal["changed"] = "changed"
+
+
+Control = Annotated[
+    Heartbeat | Probe | Describe | Description | Cancel | Changed, Field(discriminator="type")
+]

@@ -1,0 +1,55 @@
+"""The events on the stream. They never hold params, results or error messages, which may quote either."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from reach_mq.protocol.messages import Model, Status, Wire
+
+Kind = Literal[
+    "created",
+    "routed",
+    "started",
+    "progress",
+    "retrying",
+    "finished",
+    "refused",
+    "callback_delivered",
+    "breaker_opened",
+    "breaker_closed",
+    "alert",
+]
+
+
+class Event(Model):
+    """One thing that happened. Readers skip kinds that they do not know."""
+
+    kind: Kind
+    at: float = Field(description="Seconds since 1970, by the sender's clock.")
+    capability: str = ""
+    task_id: str | None = None
+    trace_id: str | None = None
+    parent_id: str | None = None
+    caller: str | None = Field(None, description="The parent's capability.")
+    step: str | None = None
+    idempotency_key: str | None = None
+    replay_of: str | None = None
+    attempt: int | None = None
+    agent: str | None = None
+    instance: str | None = None
+    status: Status | None = None
+    code: str | None = Field(None, description="The error's code, or the alert's name.")
+    replayed: bool | None = None
+    runtime_ms: float | None = None
+    delay_ms: float | None = None
+    fraction: float | None = None
+    detail: str | None = Field(None, description="What an alert saw.")
+
+
+class Events(Wire):
+    """A batch of events from one process."""
+
+    type: Literal["events"] = "events"
+    events: list[Event]

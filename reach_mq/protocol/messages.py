@@ -1,0 +1,180 @@
+"""The messages of a task: request, updates, reply and dead letter."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Literal, TypeVar, overload
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic_core import to_json
+
+from reach_mq.protocol.errors import TaskError
+
+T = TypeVar("T")
+
+DEFAULT_PRIORITY = 4
+MAX_DELAY = 30 * 86400
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    RETRYING = "retrying"
+    SUCCEEDED = "succeeded"
+    REJECTED = "rejected"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (Status.QUEUED, Status.RUNNING, Status.RETRYING)
+
+
+class Model(BaseModel):
+    # Most programs use few of the models, so each is built on first use.
+    model_config = ConfigDict(defer_build=True)
+
+
+class Wire(Model):
+    version: Literal[1] = 1
+
+
+class Request(Wire):
+    """Asks for one task. Every field is optional."""
+
+    type: Literal["request"] = "request"
+    task_id: str = Field("", max_length=200)
+    capability: str = Field("", description="For readers only: the queue decides the capability.")
+    params: dict[str, Any] = Field(default_factory=dict)
+    created_at: AwareDatetime | None = None
+    deadline: AwareDatetime | None = None
+    timeout_ms: float | None = Field(
+        None, ge=0, le=1e12, description="From first receipt, without a deadline."
+    )
+    not_before: AwareDatetime | None = Field(None, description="Set by `delay`.")
+    trace_id: str = Field("", max_length=200)
+    traceparent: str | None = Field(None, max_length=200, description="The caller's W3C span.")
+    parent_id: str | None = Field(None, max_length=200)
+    attached: bool = Field(False, description="Cancelled when its parent is.")
+    step: str | None = Field(None, max_length=500, description="With a step, other params are no conflict.")
+    path: list[str] = Field(default_factory=list, description="The capabilities above this task.")
+    idempotency_key: str | None = Field(None, max_length=500)
+    priority: int = Field(DEFAULT_PRIORITY, ge=0, le=9)
+    attempt: int = Field(1, ge=1, le=2**31)
+    agent: str | None = Field(None, max_length=101, description="`name` or `name@version`.")
+    updates: bool = Field(False, description="Store the updates, and send them to `reply_to`.")
+    live: bool = Field(False, description="Send the updates to `reply_to`.")
+    batch: bool = Field(False, description="The reader of `reply_to` understands `replies` messages.")
+    callback_url: str | None = Field(None, max_length=2000, pattern=r"^https?://\S+$")
+    topic: str | None = Field(None, pattern=r"^[A-Za-z0-9_.:-]{1,200}$")
+    replay_of: str | None = Field(None, max_length=200)
+
+    @property
+    def key(self) -> str:
+        return self.idempotency_key or self.task_id
+
+
+class ErrorInfo(Model):
+    """Why a task did not succeed."""
+
+    code: str
+    message: str = ""
+    details: dict[str, Any] | None = None
+
+
+class Reply(Wire):
+    """How a task ended."""
+
+    type: Literal["reply"] = "reply"
+    task_id: str = ""
+    trace_id: str = ""
+    capability: str = ""
+    status: Status
+    result: Any = None
+    error: ErrorInfo | None = None
+    runtime_ms: float = 0
+    attempts: int = 0
+    agent: str | None = None
+    instance: str | None = None
+    replayed: bool = False
+    streamed: bool = Field(False, description="The result is the list of the chunks.")
+
+    @property
+    def ok(self) -> bool:
+        return self.status is Status.SUCCEEDED
+
+    @overload
+    def unwrap(self, type: None = None) -> Any: ...
+    @overload
+    def unwrap(self, type: _Type[T]) -> T: ...
+    def unwrap(self, type: Any = None) -> Any:
+        """The result, validated as `type` if one is given. Raises `TaskError` unless the task succeeded."""
+        if not self.ok:
+            raise TaskError(self)
+        return self.result if type is None else TypeAdapter(type).validate_json(to_json(self.result))
+
+
+_Type = type  # inside `Reply`, the field hides the builtin
+
+
+def error_reply(
+    request: Request, status: Status, code: str, message: str, details: dict[str, Any] | None = None
+) -> Reply:
+    return Reply(
+        task_id=request.task_id,
+        trace_id=request.trace_id,
+        capability=request.capability,
+        status=status,
+        error=ErrorInfo(code=code, message=message, details=details),
+    )
+
+
+def rejection(request: Request, code: str, message: str) -> TaskError:
+    """The error for a task that no handler will see."""
+    return TaskError(error_reply(request, Status.REJECTED, code, message))
+
+
+class Replies(Wire):
+    """Replies that were ready together, for a request that set `batch`."""
+
+    type: Literal["replies"] = "replies"
+    replies: list[Reply]
+
+
+class Update(Model):
+    """One piece of news from a running task. The data of a `progress` has `fraction` and `message`."""
+
+    seq: int
+    attempt: int
+    kind: Literal["progress", "chunk"]
+    data: Any = None
+
+
+class Updates(Wire):
+    """Updates of one task, in order. A message may come twice."""
+
+    type: Literal["updates"] = "updates"
+    task_id: str
+    updates: list[Update]
+
+
+class DeadLetter(Wire):
+    """A task that needs a person, with the reason and the message that asked for it."""
+
+    type: Literal["dead_letter"] = "dead_letter"
+    task_id: str
+    trace_id: str = ""
+    capability: str = ""
+    idempotency_key: str | None = None
+    status: Status = Status.FAILED
+    error: ErrorInfo
+    attempts: int = 0
+    dead_at: AwareDatetime | None = None
+    body: str = ""
+    encoding: Literal["utf-8", "base64"] = "utf-8"

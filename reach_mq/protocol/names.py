@@ -1,0 +1,75 @@
+"""The rules for names, and how ids are made."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import time
+from typing import Any
+
+from reach_mq.protocol.errors import ConfigError
+
+CALLBACK = "reach.callback"
+ROUTE = "reach.route"
+
+_CAPABILITY = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+# Both parts of a pool go into a queue's name, which has 255 bytes.
+_POOL_PART = re.compile(r"[A-Za-z0-9_.+-]{1,50}")
+
+
+def is_capability(name: object) -> bool:
+    return isinstance(name, str) and len(name) <= 100 and _CAPABILITY.fullmatch(name) is not None
+
+
+def is_pattern(name: str) -> bool:
+    return name == "*" or (name.endswith(".*") and is_capability(name[:-2]))
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Whether `name` is `pattern` itself or, for `text.*`, lies below it."""
+    return name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
+
+
+def check_capability(name: str, *, reserved: bool = False) -> str:
+    if not is_capability(name):
+        raise ConfigError(
+            f"{name!r:.120} is not a capability name. Use lower-case letters, digits, `_` and `-`, "
+            "in segments joined by dots and at most 100 characters, as in `text.summarize`."
+        )
+    if name.startswith("reach.") and not reserved:
+        raise ConfigError(f"`{name}` cannot be used: names below `reach.` are reserved.")
+    return name
+
+
+def check_pool_part(what: str, value: str) -> str:
+    if not isinstance(value, str) or not _POOL_PART.fullmatch(value):
+        raise ConfigError(
+            f"{value!r:.80} is not an agent's {what}. Use a string of 1 to 50 letters, digits and `_.+-`."
+        )
+    return value
+
+
+def in_pool(wanted: str, pool: str) -> bool:
+    """Whether `name` or `name@version` means this pool."""
+    return wanted == pool or wanted == pool.partition("@")[0]
+
+
+def new_task_id() -> str:
+    # Ids that sort by time keep the store's index writes on one page.
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def new_trace_id() -> str:
+    return os.urandom(16).hex()
+
+
+def digest(*parts: Any) -> str:
+    """A stable 128-bit hash of JSON values. It is stored, so it may never change."""
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def callback_id(task_id: str) -> str:
+    return digest(CALLBACK, task_id)
