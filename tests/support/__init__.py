@@ -1,0 +1,20 @@
+"""Real servers and processes for tests, private and on loopback."""
+
+from tests.support.ports import free_port
+from tests.support.processes import Process, Reach
+from tests.support.proxy import Proxy
+from tests.support.servers import Broker, Cluster, Redis, program
+from tests.support.waiting import eventually, eventually_sync
+
+__all__ = [
+    "Broker",
+    "Cluster",
+    "Process",
+    "Proxy",
+    "Reach",
+    "Redis",
+    "eventually",
+    "eventually_sync",
+    "free_port",
+    "program",
+]
