@@ -86,8 +86,9 @@ class Daemon:
 
     def _failure(self, what: str) -> Unavailable:
         lines = self.log_file.read_text(encoding="utf-8", errors="replace").splitlines()
-        tail = "\n".join([line[:300] for line in lines if line.strip()][-20:])
-        return Unavailable(f"{self.name} {what}. The end of {self.log_file}:\n{tail}")
+        # The first errors name the cause. The rest is its fallout.
+        telling = [line for line in lines if "[error]" in line][:12] or lines[-12:]
+        return Unavailable("\n".join([f"{self.name} {what}. From {self.log_file}:", *telling]))
 
 
 def _wait_until_gone(process: psutil.Process, timeout: float) -> None:

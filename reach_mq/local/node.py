@@ -10,11 +10,13 @@ from pathlib import Path
 
 from reach_mq.local.daemon import HOST, Daemon, listening
 from reach_mq.local.files import bundled
+from reach_mq.protocol.errors import ConfigError
 
 # The `rabbitmq-server` script fails in a path with a space, such as macOS's `Application Support`,
 # so Erlang is started directly. The allocator and buffer sizes are the ones RabbitMQ uses.
 ERLANG_FLAGS = (
-    "-noinput -boot start_sasl -s rabbit boot +W w +pc unicode +fnu +t 5000000 +zdbbl 128000",
+    "-noinput -boot start_sasl -s rabbit boot +W w +pc unicode +t 5000000 +zdbbl 128000",
+    "+fnl",  # file names as bytes: otherwise the web UI cannot be served from a path beyond Latin-1
     "+MBas ageffcbf +MHas ageffcbf +MBlmbcs 512 +MHlmbcs 512 +MMmcs 30",
     "+sbwt none +sbwtdcpu none +sbwtdio none",  # no busy-waiting: workers need the same cores
     "-kernel prevent_overlapping_partitions false -syslog logger [] -syslog syslog_error_logger false",
@@ -101,8 +103,12 @@ class Node:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in ("enabled_plugins", "definitions.json"):
             shutil.copyfile(shipped / name, self.folder / name)
+        try:
+            shared = (shipped / "rabbitmq.conf").read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ConfigError(f"{shipped / 'rabbitmq.conf'} is not UTF-8. Save it as UTF-8.") from None
         lines = [
-            (shipped / "rabbitmq.conf").read_text(encoding="utf-8-sig"),
+            shared,
             "# Written at every start. Of two lines with one key, the later one counts.",
             "definitions.local.path = definitions.json",
             f"listeners.tcp.default = {HOST}:{ports.amqp}",
