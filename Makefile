@@ -1,0 +1,42 @@
+# Each target sets up what it needs in .venv. `make PYTHON=python3.12 …` picks the interpreter.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n 3 --dist loadfile
+
+.PHONY: help demo test test-3.13 lint chaos bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/installed ## Run real tasks through a real RabbitMQ
+	$(BIN)/reach demo $(ARGS)
+
+test: .venv/installed-dev ## Run the tests
+	$(PYTEST) $(ARGS)
+
+test-3.13: .venv/installed-dev ## Run the contract and integration tests on RabbitMQ 3.13
+	REACH_TEST_RABBITMQ=3.13 $(PYTEST) tests/contract tests/integration $(ARGS)
+
+lint: .venv/installed-dev ## Check style, types and the layering of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/installed-dev ## Kill workers, brokers and Redis under load, then audit every task
+	$(BIN)/python -m tests.faults.chaos $(ARGS)
+
+bench: .venv/installed-dev ## Compare speed with other task queues
+	$(BIN)/python -m benchmarks.peers.run $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("reach-mq needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/installed
