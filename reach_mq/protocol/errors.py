@@ -11,11 +11,14 @@ if TYPE_CHECKING:
 
 # Greedy up to the last `@`, because people leave `@` and `/` in passwords unescaped.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}):(?:(?!://)\S){1,1024}@")
+_QUERY_PASSWORD = re.compile(r"([?&]\w*password=)[^&\s\"\\]+")
 
 
 def redact(text: str) -> str:
     """Hide the password of every URL in `text`."""
-    return _URL_PASSWORD.sub(r"\1:***@", text) if "://" in text else text
+    if "://" not in text:
+        return text
+    return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1:***@", text))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal, TypeVar, overload
@@ -103,6 +104,7 @@ class Reply(Wire):
     agent: str | None = None
     instance: str | None = None
     replayed: bool = False
+    chunks: int = Field(0, description="How many chunks the last attempt emitted.")
     streamed: bool = Field(False, description="The result is the list of the chunks.")
 
     @property
@@ -112,15 +114,12 @@ class Reply(Wire):
     @overload
     def unwrap(self, type: None = None) -> Any: ...
     @overload
-    def unwrap(self, type: _Type[T]) -> T: ...
+    def unwrap(self, type: builtins.type[T]) -> T: ...
     def unwrap(self, type: Any = None) -> Any:
         """The result, validated as `type` if one is given. Raises `TaskError` unless the task succeeded."""
         if not self.ok:
             raise TaskError(self)
         return self.result if type is None else TypeAdapter(type).validate_json(to_json(self.result))
-
-
-_Type = type  # inside `Reply`, the field hides the builtin
 
 
 def error_reply(

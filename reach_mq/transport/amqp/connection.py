@@ -1,0 +1,163 @@
+"""One connection that comes back by itself.
+
+aio-pika's robust connection can look healthy after a failed restore, so the reconnect loop is ours.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar, cast
+
+import aio_pika
+import aiormq
+from aio_pika.abc import AbstractConnection
+from aiormq import Channel
+from yarl import URL
+
+from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.protocol.log import get_logger
+
+T = TypeVar("T")
+log = get_logger("reach_mq.transport")
+
+CONNECT_TIMEOUT = 10
+RPC_TIMEOUT = 20
+HEARTBEAT = 10
+
+
+@contextmanager
+def failures_as(error: type[Unavailable], what: str) -> Iterator[None]:
+    """aiormq reports a closed channel as nearly anything, a bare `Exception` and `CancelledError` included."""
+    try:
+        yield
+    except (ConfigError, Unavailable):
+        raise
+    except aiormq.ChannelAccessRefused as cause:
+        raise ConfigError(f"The broker refused: {cause}. Grant this user the namespace's names.") from None
+    except Exception as cause:
+        raise error(f"{what}: {str(cause) or type(cause).__name__}") from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise error(f"{what}: the connection closed") from None
+
+
+async def closed(resource: Any) -> None:
+    """Wait until an aiormq channel or connection has closed, for whatever reason."""
+    await asyncio.wait([resource.closing])
+
+
+class Connection:
+    def __init__(self, urls: list[str], name: str) -> None:
+        self._urls = [URL(url) for url in urls]
+        self._name = name
+        self._current: AbstractConnection | None = None
+        self._keeper: asyncio.Task[None] | None = None
+        self.up = asyncio.Event()
+
+    async def open(self) -> None:
+        self._keeper = asyncio.create_task(self._keep(await self._connect()))
+        await self.up.wait()
+
+    async def close(self) -> None:
+        if self._keeper:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+
+    @property
+    def raw(self) -> aiormq.abc.AbstractConnection:
+        if self._current is None or self._current.transport is None:
+            raise Unavailable("The connection to the broker is down.")
+        return self._current.transport.connection
+
+    async def channel(self, *, confirms: bool = False) -> Channel:
+        # The channel below aio-pika's costs a third less for each message.
+        with failures_as(Unavailable, "Could not open a channel"):
+            async with asyncio.timeout(RPC_TIMEOUT):
+                return cast(
+                    Channel, await self.raw.channel(publisher_confirms=confirms, on_return_raises=True)
+                )
+
+    async def _connect(self) -> AbstractConnection:
+        problems = []
+        for _ in self._urls:
+            url = self._urls[0]
+            try:
+                return await aio_pika.connect(
+                    url.with_query({"heartbeat": HEARTBEAT, "name": self._name, **url.query}),
+                    timeout=CONNECT_TIMEOUT,
+                )
+            except (aiormq.ProbableAuthenticationError, aiormq.AuthenticationError):
+                raise ConfigError(
+                    f"The broker at {url.host} refused the user `{url.user}` or the password. Check REACH_URL."
+                ) from None
+            except Exception as error:
+                if "NOT_ALLOWED" in str(error):
+                    raise ConfigError(
+                        f"The broker at {url.host} has no vhost `{url.path[1:] or '/'}` open to `{url.user}`. "
+                        "Check REACH_URL."
+                    ) from None
+                problems.append(f"{url.with_query(None)} ({str(error) or type(error).__name__})")
+                self._urls.append(self._urls.pop(0))
+        raise Unavailable(
+            f"No broker answers at {' or '.join(problems)}. Start one with `reach broker up`, or set REACH_URL."
+        )
+
+    async def _keep(self, connection: AbstractConnection) -> None:
+        while True:
+            self._current = connection
+            self.up.set()
+            try:
+                with suppress(Unavailable):
+                    await closed(self.raw)
+            finally:
+                self._current = None
+                self.up.clear()
+                with suppress(Unavailable), failures_as(Unavailable, "Closing"):
+                    await asyncio.wait_for(connection.close(), 3)
+            log.warning("broker connection lost", connection=self._name)
+            connection = await self._reconnect()
+            log.info("broker connection restored", connection=self._name)
+
+    async def _reconnect(self) -> AbstractConnection:
+        pause = 0.1
+        while True:
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            try:
+                with failures_as(Unavailable, "Could not connect"):
+                    return await self._connect()
+            except (Unavailable, ConfigError) as error:  # a booting broker may not know its users yet
+                (log.warning if pause == 1.6 else log.debug)("broker still away", reason=error.message)
+                pause = min(pause * 2, 2)
+
+
+class Renewable:
+    """A channel that is opened on first use, and again after it has closed."""
+
+    def __init__(self, connection: Connection, *, confirms: bool = False) -> None:
+        self._connection = connection
+        self._confirms = confirms
+        self._channel: Channel | None = None
+        self._opening = asyncio.Lock()
+        self._turn = asyncio.Lock()
+
+    async def get(self) -> Channel:
+        if self._channel is None or self._channel.is_closed:
+            async with self._opening:
+                if self._channel is None or self._channel.is_closed:
+                    self._channel = await self._connection.channel(confirms=self._confirms)
+        return self._channel
+
+    async def run(self, work: Callable[[Channel], Awaitable[T]]) -> T:
+        """Do `work` alone, because an error closes the channel under everyone who uses it."""
+        async with self._turn:
+            channel = await self.get()
+            try:
+                async with asyncio.timeout(RPC_TIMEOUT):
+                    return await work(channel)
+            except (aiormq.AMQPChannelError, asyncio.CancelledError, TimeoutError):
+                self._channel = None  # it is closing, and does not say so yet
+                raise

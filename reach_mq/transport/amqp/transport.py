@@ -1,0 +1,192 @@
+"""The transport on RabbitMQ."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import logging
+import os
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import aiormq
+from aiormq import Channel
+from pamqp.commands import Basic
+
+from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.topology import Binding, Exchange, Layout, Queue
+from reach_mq.transport.amqp import lenient
+from reach_mq.transport.amqp.connection import Connection, Renewable, failures_as
+from reach_mq.transport.amqp.consuming import Acks, AmqpDelivery, AmqpSubscription
+from reach_mq.transport.base import (
+    Consumer,
+    Delivery,
+    Depth,
+    Message,
+    Refused,
+    Subscription,
+    Transport,
+    Unconfirmed,
+)
+
+lenient.install()
+for _library in ("aio_pika", "aiormq"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())  # or their warnings would be printed
+
+
+class AmqpTransport(Transport):
+    def __init__(self, urls: list[str], name: str) -> None:
+        # A memory alarm blocks every connection that publishes, so consuming has its own.
+        self._out = Connection(urls, f"{name} publishing")
+        self._in = Connection(urls, f"{name} consuming")
+        self._publishing = Renewable(self._out, confirms=True)
+        self._admin = Renewable(self._in)
+        self._pulling = Renewable(self._in)
+        self._pulled: Acks | None = None
+        self._channels: set[Acks] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        # Returns are matched by message id, so every publish needs a fresh one.
+        prefix = os.urandom(6).hex()
+        self._message_ids = (f"{prefix}-{number}" for number in itertools.count())
+
+    async def open(self) -> None:
+        try:
+            await self._in.open()
+            await self._out.open()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.flush(), 3)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(self._in.close(), self._out.close())
+
+    @property
+    def connected(self) -> bool:
+        return self._in.up.is_set() and self._out.up.is_set()
+
+    def about(self) -> dict[str, str]:
+        return {name: str(self._in.raw.server_properties.get(name)) for name in ("product", "version")}
+
+    async def publish(self, message: Message) -> bool:
+        channel = await self._publishing.get()
+        properties = Basic.Properties(
+            content_type="application/json",
+            delivery_mode=2 if message.persistent else 1,
+            priority=message.priority,
+            reply_to=message.reply_to,
+            correlation_id=message.correlation_id,
+            headers=message.headers,
+            message_id=next(self._message_ids),
+        )
+        with failures_as(Unconfirmed, "The broker did not confirm a message"):
+            try:
+                await channel.basic_publish(
+                    message.body,
+                    exchange=message.exchange,
+                    routing_key=message.routing_key,
+                    properties=properties,
+                    mandatory=True,
+                    wait=False,
+                )
+            except aiormq.PublishError:
+                return False
+            except aiormq.DeliveryError:
+                raise Refused(f"The broker refused a message for `{message.routing_key}`.") from None
+        return True
+
+    async def declare(self, layout: Layout) -> None:
+        async def work(channel: Channel) -> None:
+            for part in layout:
+                try:
+                    await _declare(channel, part)
+                except aiormq.ChannelPreconditionFailed as error:
+                    await asyncio.wait([channel.closing])
+                    raise _mismatch(part, error) from None
+
+        with failures_as(Unavailable, "Could not declare queues"):
+            await self._admin.run(work)
+
+    async def subscribe(self, consumer: Consumer) -> Subscription:
+        subscription = AmqpSubscription(consumer, self._in, self.declare, self._spawn, self._channels)
+        await subscription.start()
+        return subscription
+
+    async def pull(self, queue: str) -> Delivery | None:
+        async def work(channel: Channel) -> Delivery | None:
+            if self._pulled is None or self._pulled.channel is not channel:
+                self._pulled = Acks(channel)
+            delivered = await channel.basic_get(queue)
+            return None if delivered.delivery_tag is None else AmqpDelivery(delivered, self._pulled)
+
+        with failures_as(Unavailable, f"Could not read {queue}"), suppress(aiormq.ChannelNotFoundEntity):
+            # A cancelled request would close the channel, and give back all that was pulled before.
+            pulling = self._spawn(self._pulling.run(work))
+            try:
+                delivery: Delivery | None = await asyncio.shield(pulling)
+            except asyncio.CancelledError:
+                pulling.add_done_callback(_give_back)
+                raise
+            return delivery
+        return None
+
+    async def depth(self, queue: str) -> Depth | None:
+        with failures_as(Unavailable, f"Could not look at {queue}"), suppress(aiormq.ChannelNotFoundEntity):
+            ok = await self._admin.run(lambda channel: channel.queue_declare(queue, passive=True))
+            return Depth(ok.message_count or 0, ok.consumer_count or 0)
+        return None
+
+    async def unbind(self, binding: Binding) -> None:
+        with failures_as(Unavailable, f"Could not unbind {binding.queue}"):
+            await self._admin.run(
+                lambda channel: channel.queue_unbind(
+                    binding.queue, binding.exchange, binding.key, binding.arguments
+                )
+            )
+
+    async def delete(self, queue: str) -> None:
+        with failures_as(Unavailable, f"Could not delete {queue}"):
+            await self._admin.run(lambda channel: channel.queue_delete(queue))
+
+    async def flush(self) -> None:
+        for acks in [*self._channels, *filter(None, [self._pulled])]:
+            await acks.flush()
+            with suppress(Unavailable), failures_as(Unavailable, "Could not flush"):
+                await acks.channel.basic_qos(
+                    prefetch_count=1
+                )  # any answer on the channel comes after its acks
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _give_back(pulling: asyncio.Task[Delivery | None]) -> None:
+    if not pulling.cancelled() and not pulling.exception() and (delivery := pulling.result()):
+        delivery.requeue()
+
+
+async def _declare(channel: Channel, part: Exchange | Queue | Binding) -> None:
+    match part:
+        case Exchange(name, kind, arguments):
+            await channel.exchange_declare(name, exchange_type=kind, durable=True, arguments=arguments)
+        case Queue(name, arguments, exclusive):
+            await channel.queue_declare(name, durable=not exclusive, exclusive=exclusive, arguments=arguments)
+        case Binding(exchange, queue, key, arguments):
+            await channel.queue_bind(queue, exchange, key, arguments=arguments)
+
+
+def _mismatch(part: Exchange | Queue | Binding, error: Exception) -> ConfigError:
+    kind = type(part).__name__.lower()
+    return ConfigError(
+        f"The {kind} `{getattr(part, 'name', '')}` already exists with other arguments ({error}). "
+        f"Nothing was changed. Check REACH_QUEUE_TYPE, use another REACH_NAMESPACE, "
+        f"or move the messages away and delete the {kind} in the RabbitMQ UI."
+    )

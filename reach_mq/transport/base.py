@@ -1,0 +1,127 @@
+"""What a transport must do. `tests/contract` holds every one to it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from reach_mq.protocol.errors import Unavailable
+from reach_mq.topology import Binding, Layout
+
+
+class Unconfirmed(Unavailable):
+    """The broker may or may not have taken the message."""
+
+
+class Refused(Unavailable):
+    """The broker said no to the message: a full queue, or one without a leader."""
+
+
+@dataclass(slots=True)
+class Message:
+    exchange: str
+    routing_key: str
+    body: bytes
+    priority: int | None = None
+    reply_to: str | None = None
+    correlation_id: str | None = None
+    headers: dict[str, Any] | None = None
+    persistent: bool = True
+
+
+class Delivery(ABC):
+    """A message in our hands. Unless it is acked, the broker delivers it again."""
+
+    __slots__ = ("message",)
+    message: Message
+
+    @property
+    @abstractmethod
+    def held(self) -> bool:
+        """False once it is settled, or the broker has taken it back. Settling it then does nothing."""
+
+    @abstractmethod
+    def ack(self) -> None: ...
+
+    @abstractmethod
+    def requeue(self) -> None: ...
+
+
+@dataclass
+class Consumer:
+    """A standing order for a queue's messages. It outlasts lost connections and a deleted queue."""
+
+    # Called before each start. The layout is declared, and its last queue is consumed.
+    layout: Callable[[], Layout]
+    on_delivery: Callable[[Delivery], None]
+    prefetch: int | None = None  # None: no acks, no limit
+    arguments: dict[str, Any] | None = None  # read at each start
+    on_start: Callable[[], object] | None = None
+
+
+class Subscription(ABC):
+    @property
+    @abstractmethod
+    def active(self) -> bool: ...
+
+    @abstractmethod
+    async def cancel(self) -> None:
+        """No more deliveries. Those in hand can still be settled."""
+
+
+class Depth(NamedTuple):
+    ready: int
+    consumers: int
+
+
+class Transport(ABC):
+    """Every method raises `Unavailable` while the broker is away. Reconnecting happens by itself."""
+
+    #: Seconds within which the answers to a broadcast can be expected.
+    echo_time = 0.5
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def connected(self) -> bool: ...
+
+    @abstractmethod
+    async def declare(self, layout: Layout) -> None:
+        """Raises `ConfigError` if something exists with other arguments."""
+
+    @abstractmethod
+    async def publish(self, message: Message) -> bool:
+        """Wait for the broker's confirm, without a time limit. False if no queue took the message."""
+
+    @abstractmethod
+    async def subscribe(self, consumer: Consumer) -> Subscription: ...
+
+    @abstractmethod
+    async def pull(self, queue: str) -> Delivery | None:
+        """The next message, or None if the queue is empty or missing."""
+
+    @abstractmethod
+    async def depth(self, queue: str) -> Depth | None:
+        """None if there is no such queue."""
+
+    @abstractmethod
+    async def unbind(self, binding: Binding) -> None: ...
+
+    @abstractmethod
+    async def delete(self, queue: str) -> None:
+        """Delete the queue with all that it holds."""
+
+    @abstractmethod
+    async def flush(self) -> None:
+        """Return once the broker has seen every ack and requeue so far."""
+
+    @abstractmethod
+    def about(self) -> dict[str, str]:
+        """The broker's `product` and `version`."""
