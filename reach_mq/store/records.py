@@ -1,0 +1,141 @@
+"""What the store keeps of a task, and the words in which workers deal with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from reach_mq.protocol.messages import ErrorInfo, Model, Reply, Request, Status
+
+
+class Record(Model):
+    """One task. Times are seconds since 1970."""
+
+    task_id: str
+    capability: str
+    trace_id: str = ""
+    parent_id: str | None = None
+    idempotency_key: str | None = None
+    callback_url: str | None = None
+    updates: bool = False
+    status: Status = Status.QUEUED
+    created_at: float = 0
+    updated_at: float = 0
+    deadline: float | None = None
+    not_before: float | None = None
+    expires_at: float | None = None
+
+    attempt: int = 1  # the one that runs, or is next
+    retries: int = 0  # spent so far; crashes and hand-backs spend none
+    crashes: int = 0
+    last_error: ErrorInfo | None = None
+
+    # The claim. The task that last ran under a key holds it, and speaks for the key.
+    owner: str | None = None  # the lease of the worker in which the handler runs now
+    token: str | None = None  # the fence: only the run that has it may write
+    agent: str | None = None
+    instance: str | None = None
+    params_digest: str | None = None
+    repeatable: bool = True
+    handed_back: bool = False  # its worker is leaving, so the end of the lease is no crash
+    doubt: bool = False  # an unrepeatable effect may have happened
+    late: Reply | None = None  # a success that came after the task had ended
+
+    cancelled: bool = False
+    reply: Reply | None = None
+    dead: bool = False  # whether the ending asks for a dead letter
+
+    @property
+    def key(self) -> str:
+        return self.idempotency_key or self.task_id
+
+    @property
+    def success(self) -> Reply | None:
+        return self.reply if self.reply and self.reply.ok else self.late
+
+    @classmethod
+    def of(cls, request: Request, now: float) -> Record:
+        deadline = request.deadline.timestamp() if request.deadline else None
+        return cls(
+            task_id=request.task_id,
+            capability=request.capability,
+            trace_id=request.trace_id,
+            parent_id=request.parent_id,
+            idempotency_key=request.idempotency_key,
+            callback_url=request.callback_url,
+            updates=request.updates,
+            created_at=now,
+            deadline=now + request.timeout_ms / 1000 if not deadline and request.timeout_ms else deadline,
+            not_before=request.not_before.timestamp() if request.not_before else None,
+        )
+
+
+@dataclass(slots=True)
+class Bid:
+    """A worker's offer to run a task."""
+
+    owner: str
+    token: str
+    agent: str
+    instance: str
+    repeatable: bool = True
+    refusal: ErrorInfo | None = None  # reject the task for this, unless it has ended or runs elsewhere
+    isolated: bool = False  # no other suspect runs in this worker
+
+
+class Verdict(NamedTuple):
+    """The answer to a bid. With `isolate`, bid again once no other suspect runs."""
+
+    kind: Literal["run", "ended", "wait", "isolate"]
+    record: Record
+    wait: float = 0
+
+
+@dataclass(slots=True)
+class End:
+    """The task is over."""
+
+    reply: Reply
+    dead: bool = False
+    doubt: bool = False
+
+
+@dataclass(slots=True)
+class Again:
+    """The task is to run again. Without an error it is handed back, which spends no retry."""
+
+    delay: float = 0
+    error: ErrorInfo | None = None
+    starts_over: bool = False  # readers of its updates must see a new attempt
+
+
+@dataclass(slots=True)
+class Query:
+    status: Status | None = None
+    capability: str | None = None
+    key: str | None = None
+    created_before: float | None = None
+    limit: int = 100
+
+    def takes(self, record: Record) -> bool:
+        return (
+            self.status in (None, record.status)
+            and self.capability in (None, record.capability)
+            and self.key in (None, record.key)
+            and (self.created_before is None or record.created_at < self.created_before)
+        )
+
+
+class Ledger(Protocol):
+    """One transaction, as a store offers it to the rules. It may be run more than once."""
+
+    now: float  # by the store's clock
+    ttl: float
+
+    def record(self, task_id: str) -> Record | None: ...
+    def save(self, record: Record) -> None: ...
+    def holder(self, capability: str, key: str) -> str | None: ...
+    def hold(self, record: Record) -> None: ...
+    def alive(self, owner: str) -> bool: ...
+    def next_turn(self, name: str) -> float: ...
+    def set_next_turn(self, name: str, at: float) -> None: ...

@@ -1,0 +1,249 @@
+"""The state machine of a task. Every store runs these same functions, each as one transaction.
+
+All are safe to repeat, because a store's answer can be lost after its write.
+"""
+
+from __future__ import annotations
+
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
+from reach_mq.protocol.names import digest
+from reach_mq.store.records import Again, Bid, End, Ledger, Record, Verdict
+
+MAX_CRASHES = 3
+# One crash says little: every task in the worker shared it. After two, a task runs apart from other suspects.
+SUSPECT_CRASHES = 2
+
+
+def enqueue(ledger: Ledger, request: Request) -> Record:
+    record = ledger.record(request.task_id)
+    return record or _save(ledger, Record.of(request, ledger.now))
+
+
+def let_expire(ledger: Ledger, task_id: str) -> None:
+    """The message may never have reached the broker, so the record must not wait for it for ever."""
+    if (record := ledger.record(task_id)) and record.status is Status.QUEUED:
+        record.expires_at = max(ledger.now, record.not_before or 0) + ledger.ttl
+        ledger.save(record)
+
+
+def review(ledger: Ledger, task_id: str, request: Request | None = None) -> Record | None:
+    """The record, ended first if its deadline has passed while nobody runs it."""
+    record = enqueue(ledger, request) if request else ledger.record(task_id)
+    if record and record.deadline and record.deadline <= ledger.now and not _running(ledger, record):
+        _end_if_overdue(ledger, record)
+    return record
+
+
+def claim(ledger: Ledger, request: Request, bid: Bid) -> Verdict:
+    record = ledger.record(request.task_id) or Record.of(request, ledger.now)
+    if record.token == bid.token and record.owner:  # this very bid was granted before
+        if not record.reply:
+            return Verdict("run", record)
+        record.owner = None
+        _save(ledger, record)
+    if not record.reply:
+        record.capability = request.capability  # the producer may have used an alias
+        if _running(ledger, record):
+            return _wait_for(ledger, record, record)
+        _end_if_unwanted(ledger, record, request, bid)
+    if record.reply:
+        return Verdict("ended", record)
+    if record.not_before and record.not_before > ledger.now + 0.01:
+        return Verdict("wait", _save(ledger, record), record.not_before - ledger.now)
+
+    params_digest = digest(request.params) if request.idempotency_key and not request.step else None
+    if holder := _other_holder(ledger, record):
+        running = _running(ledger, holder)
+        _end_if_answered(ledger, record, holder, params_digest)
+        if record.reply:
+            return Verdict("ended", record)
+        if running:
+            return _wait_for(ledger, _save(ledger, record), holder)
+    if record.crashes >= SUSPECT_CRASHES and not bid.isolated:
+        return Verdict("isolate", record)
+
+    record.status, record.params_digest, record.repeatable = Status.RUNNING, params_digest, bid.repeatable
+    record.owner, record.token, record.agent, record.instance = bid.owner, bid.token, bid.agent, bid.instance
+    if holder or record.idempotency_key:
+        ledger.hold(record)
+    return Verdict("run", _save(ledger, record))
+
+
+def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: bool) -> Record | None:
+    """Write how a run ended. None if it was fenced out. While its handler lingers, the claim stays."""
+    record = ledger.record(claimed.task_id) or claimed.model_copy()  # a wiped store must not cause a rerun
+    if record.token != claimed.token:
+        return None
+    if record.reply:
+        if isinstance(decision, End) and decision.reply.ok and not record.success:
+            record.late, record.doubt = decision.reply, False
+    elif isinstance(decision, End):
+        record.reply, record.status = decision.reply, decision.reply.status
+        record.dead, record.doubt = decision.dead, decision.doubt
+    elif record.status is Status.RUNNING:
+        record.status, record.not_before = Status.RETRYING, ledger.now + decision.delay
+        record.handed_back = lingering
+        if decision.error:
+            record.last_error = decision.error
+            record.retries += 1
+        if decision.error or decision.starts_over:
+            record.attempt += 1
+    if not lingering:
+        record.owner, record.handed_back = None, False
+    return _save(ledger, record)
+
+
+def cancel(ledger: Ledger, task_id: str, request: Request | None = None) -> Record | None:
+    """End the task now. A running handler keeps its claim until it has stopped."""
+    record = enqueue(ledger, request) if request else ledger.record(task_id)
+    if record and not record.reply:
+        record.cancelled = True
+        if record.status is Status.RUNNING and not record.repeatable:
+            _end_in_doubt(ledger, record, "It was cancelled while it ran")
+        else:
+            _end(ledger, record, Status.CANCELLED, "cancelled", "The task was cancelled.")
+    return record
+
+
+def reject(ledger: Ledger, task_id: str, reply: Reply) -> None:
+    if (record := ledger.record(task_id)) and record.status is Status.QUEUED:
+        record.reply, record.status = reply, reply.status
+        _save(ledger, record)
+
+
+def in_doubt(ledger: Ledger, capability: str, key: str, forgive: bool) -> bool:
+    """Whether the key is barred by an unknown outcome. With `forgive`, lift the bar."""
+    holder = ledger.record(ledger.holder(capability, key) or key)
+    if not holder or not holder.doubt:
+        return False
+    if forgive:
+        holder.doubt = False
+        _save(ledger, holder)
+    return True
+
+
+def take_turns(ledger: Ledger, name: str, interval: float, wanted: int) -> tuple[int, float]:
+    """Take up to `wanted` of the turns that come every `interval`. Gives how many, and the time to the next."""
+    # Turns are kept for a moment only: enough to make up for late timers, too little for a burst.
+    due = max(ledger.next_turn(name), ledger.now - 0.05)
+    taken = min(wanted, int((ledger.now - due) / interval) + 1) if due <= ledger.now else 0
+    if taken:
+        due += taken * interval
+        ledger.set_next_turn(name, due)
+    return taken, max(0, due - ledger.now)
+
+
+def _running(ledger: Ledger, record: Record) -> bool:
+    """Whether its handler runs now. A claim whose lease has ended is taken away here."""
+    if not record.owner:
+        return False
+    if ledger.alive(record.owner):
+        return True
+    record.owner = None
+    if record.reply or record.handed_back:
+        record.handed_back = False
+        _save(ledger, record)
+        return False
+    record.crashes += 1
+    if not record.repeatable:
+        _end_in_doubt(
+            ledger, record, f"Its worker {record.instance} died"
+        )  # the token stays, for a late success
+        return False
+    record.token = None
+    if record.crashes >= MAX_CRASHES:
+        message = f"Its worker died {record.crashes} times while running it, last {record.instance}."
+        _end(ledger, record, Status.FAILED, "crashed", message)
+    else:
+        record.status = Status.RETRYING
+        record.attempt += 1
+        record.last_error = ErrorInfo(code="crashed", message=f"Its worker {record.instance} died.")
+        _save(ledger, record)
+    return False
+
+
+def _other_holder(ledger: Ledger, record: Record) -> Record | None:
+    # A key with no entry belongs to the task whose id it is, which saves most tasks a write.
+    holder_id = ledger.holder(record.capability, record.key) or record.key
+    holder = ledger.record(holder_id) if holder_id != record.task_id else None
+    return holder if holder and (holder.capability, holder.key) == (record.capability, record.key) else None
+
+
+def _wait_for(ledger: Ledger, record: Record, running: Record) -> Verdict:
+    # Look again soon after a short run, and seldom during a long one.
+    age = ledger.now - running.updated_at
+    return Verdict("wait", record, 0.125 if age < 1 else 0.5 if age < 5 else 1 if age < 60 else 2)
+
+
+def _end_if_unwanted(ledger: Ledger, record: Record, request: Request, bid: Bid) -> None:
+    if record.reply:
+        return
+    parent = ledger.record(request.parent_id) if request.attached and request.parent_id else None
+    if parent and parent.cancelled:
+        record.cancelled = True
+        _end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task was cancelled.")
+    elif bid.refusal:
+        _end(ledger, record, Status.REJECTED, bid.refusal.code, bid.refusal.message)
+    else:
+        _end_if_overdue(ledger, record)
+
+
+def _end_if_overdue(ledger: Ledger, record: Record) -> None:
+    if not record.reply and record.deadline and record.deadline <= ledger.now:
+        if record.status is Status.QUEUED:
+            message = "The task never started: its deadline passed while it waited in the queue."
+        else:
+            last = f" The last ended with: {record.last_error.message}" if record.last_error else ""
+            message = f"The deadline passed while the task waited for its next attempt.{last}"
+        _end(ledger, record, Status.TIMEOUT, "timeout", message)
+
+
+def _end_if_answered(ledger: Ledger, record: Record, holder: Record, params_digest: str | None) -> None:
+    """End the task if another with its key has settled the matter."""
+    if params_digest and holder.params_digest and params_digest != holder.params_digest:
+        message = f"The task {holder.task_id} used this key with other params. Use a new key for new params."
+        _end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
+    elif holder.success:
+        identity = {"task_id": record.task_id, "trace_id": record.trace_id, "replayed": True}
+        record.reply, record.status = holder.success.model_copy(update=identity), Status.SUCCEEDED
+        _save(ledger, record)
+    elif holder.doubt:
+        message = f"The task {holder.task_id} with this key may or may not have had its effect. "
+        _end(ledger, record, Status.FAILED, "outcome_unknown", message + advice(record.task_id))
+
+
+def advice(task_id: str) -> str:
+    return f"Find out whether it did. If not, run `reach dead replay {task_id} --force`."
+
+
+def _end_in_doubt(ledger: Ledger, record: Record, cause: str) -> None:
+    record.doubt = True
+    message = f"{cause}, so it may or may not have had its effect. {advice(record.task_id)}"
+    _end(ledger, record, Status.FAILED, "outcome_unknown", message)
+
+
+def needs_a_person(status: Status, deadline: float | None) -> bool:
+    """Whether an ending other than a `Fail` is dead-lettered. With a deadline, a caller is there to be told."""
+    return status is Status.FAILED or (status in (Status.REJECTED, Status.TIMEOUT) and deadline is None)
+
+
+def _end(ledger: Ledger, record: Record, status: Status, code: str, message: str) -> None:
+    record.reply = Reply(
+        task_id=record.task_id,
+        trace_id=record.trace_id,
+        capability=record.capability,
+        status=status,
+        error=ErrorInfo(code=code, message=message),
+        attempts=record.attempt if record.status is Status.RUNNING else record.attempt - 1,
+        agent=record.agent,
+        instance=record.instance,
+    )
+    record.status, record.dead = status, needs_a_person(status, record.deadline)
+    _save(ledger, record)
+
+
+def _save(ledger: Ledger, record: Record) -> Record:
+    record.updated_at = ledger.now
+    record.expires_at = ledger.now + ledger.ttl if record.reply else None
+    ledger.save(record)
+    return record

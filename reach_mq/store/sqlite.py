@@ -1,0 +1,323 @@
+"""The store for one machine.
+
+Statements run on the event loop: they take microseconds, less than the hop to a thread would.
+None ever waits there for another process's lock.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import random
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from reach_mq.protocol.codec import encode
+from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.protocol.messages import Update
+from reach_mq.store.base import Change, Section, Store
+from reach_mq.store.records import Query, Record
+
+T = TypeVar("T")
+BUSY_TIMEOUT = 5
+
+# Each namespace has its own tables; `$` stands for its name.
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS "$.tasks" (
+    task_id TEXT PRIMARY KEY, capability TEXT NOT NULL, key TEXT, status TEXT NOT NULL,
+    created_at REAL NOT NULL, expires_at REAL, record BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS "$.tasks.key" ON "$.tasks" (key) WHERE key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS "$.tasks.expiry" ON "$.tasks" (expires_at) WHERE expires_at IS NOT NULL;
+CREATE TABLE IF NOT EXISTS "$.claims" (
+    capability TEXT, key TEXT, task_id TEXT NOT NULL, PRIMARY KEY (capability, key)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS "$.updates" (task_id TEXT, seq INTEGER, data BLOB NOT NULL, PRIMARY KEY (task_id, seq));
+CREATE TABLE IF NOT EXISTS "$.times" (name TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS "$.entries" (section TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (section, name));
+"""
+
+
+class _Busy(Unavailable):
+    """Another process is writing."""
+
+
+class _Database:
+    """A connection that is opened on use, shared by threads, and never carried across a fork."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        if path != ":memory:":
+            _files.add(self)
+
+    def connection(self) -> sqlite3.Connection:
+        if self._connection is None:
+            connection = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+            try:
+                connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            except sqlite3.Error:
+                connection.close()
+                raise
+            self._connection = connection
+        return self._connection
+
+    def close(self) -> None:
+        with self.lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+
+_files: weakref.WeakSet[_Database] = weakref.WeakSet()
+_forking: list[_Database] = []
+
+
+def _before_fork() -> None:
+    # A child that inherits a connection believes that it holds the parent's locks, and corrupts the file.
+    for database in list(_files):
+        database.lock.acquire()
+        _forking.append(database)
+        database.close()
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop().lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+class _Tables:
+    """One namespace's tables on a connection. Inside a transaction, this is the rules' ledger."""
+
+    def __init__(self, connection: sqlite3.Connection, namespace: str, ttl: float) -> None:
+        self.connection, self.namespace, self.ttl = connection, namespace, ttl
+        self.now = time.time()
+
+    def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
+        return self.connection.execute(sql.replace("$", self.namespace), values)
+
+    def value(self, sql: str, *values: Any) -> Any:
+        row = self.run(sql, *values).fetchone()
+        return row[0] if row else None
+
+    def record(self, task_id: str) -> Record | None:
+        data = self.value('SELECT record FROM "$.tasks" WHERE task_id = ?', task_id)
+        return self.unexpired(data) if data else None
+
+    def unexpired(self, data: bytes) -> Record | None:
+        record = Record.model_validate_json(data)
+        return None if record.expires_at and record.expires_at <= self.now else record
+
+    def save(self, r: Record) -> None:
+        self.run(
+            'INSERT INTO "$.tasks" VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET '
+            "capability = excluded.capability, status = excluded.status, "
+            "expires_at = excluded.expires_at, record = excluded.record",
+            *(
+                r.task_id,
+                r.capability,
+                r.idempotency_key,
+                r.status.value,
+                r.created_at,
+                r.expires_at,
+                encode(r),
+            ),
+        )
+
+    def holder(self, capability: str, key: str) -> str | None:
+        sql = 'SELECT task_id FROM "$.claims" WHERE capability = ? AND key = ?'
+        task_id: str | None = self.value(sql, capability, key)
+        return task_id
+
+    def hold(self, record: Record) -> None:
+        self.run('REPLACE INTO "$.claims" VALUES (?, ?, ?)', record.capability, record.key, record.task_id)
+
+    def alive(self, owner: str) -> bool:
+        return self.next_turn(f"lease:{owner}") > self.now
+
+    def next_turn(self, name: str) -> float:
+        return float(self.value('SELECT at FROM "$.times" WHERE name = ?', name) or 0)
+
+    def set_next_turn(self, name: str, at: float) -> None:
+        self.run('REPLACE INTO "$.times" VALUES (?, ?)', name, at)
+
+
+class SqliteStore(Store):
+    def __init__(self, url: str, namespace: str, ttl: float) -> None:
+        super().__init__(url, namespace, ttl)
+        self._database = self._locate(url)
+
+    def _locate(self, url: str) -> _Database:
+        if not url.startswith("sqlite:///") or url.endswith(("/", ":memory:")):
+            raise ConfigError(
+                "A SQLite store is sqlite:/// and a file's path, as in sqlite:////var/reach/store.db."
+            )
+        return _Database(str(Path(url.removeprefix("sqlite:///")).expanduser().absolute()))
+
+    async def open(self) -> None:
+        if self._database.path != ":memory:":
+            path = Path(self._database.path)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if not path.exists():
+                    path.touch(mode=0o600)  # results are private
+            except OSError as error:
+                raise Unavailable(f"Cannot create the store {path}: {error}. Set REACH_STORE_URL.") from None
+
+        def create(tables: _Tables) -> None:
+            # A newer schema is left as it is, for `open` to refuse.
+            if not tables.value("SELECT 1 FROM sqlite_master WHERE name = '$.entries'"):
+                for statement in SCHEMA.split(";"):
+                    tables.run(statement)
+
+        await self._use(create, write=True)
+        await super().open()
+
+    async def close(self) -> None:
+        await super().close()
+        if self._database.path != ":memory:":
+            self._database.close()
+
+    def _try(self, work: Callable[[_Tables], T], *, write: bool = False, durable: bool = False) -> T:
+        try:
+            with self._database.lock:
+                connection = self._database.connection()
+                if not write:
+                    return work(_Tables(connection, self.namespace, self.ttl))
+                if durable:
+                    connection.execute("PRAGMA synchronous=FULL")
+                try:
+                    with connection:
+                        connection.execute("BEGIN IMMEDIATE")
+                        return work(_Tables(connection, self.namespace, self.ttl))
+                finally:
+                    if durable:
+                        connection.execute("PRAGMA synchronous=NORMAL")
+        except sqlite3.DatabaseError as error:
+            kind = _Busy if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY") else Unavailable
+            raise kind(f"The store {self._database.path} cannot be used: {error}.") from None
+
+    async def _use(self, work: Callable[[_Tables], T], *, write: bool = False, durable: bool = False) -> T:
+        began = time.monotonic()
+        while True:
+            try:
+                return self._try(work, write=write, durable=durable)
+            except _Busy:
+                waited = time.monotonic() - began
+                if waited > BUSY_TIMEOUT:
+                    raise
+                await asyncio.sleep(random.uniform(0, min(0.001 + waited / 4, 0.02)))
+
+    def renew(self, owner: str, seconds: float) -> None:
+        for tries_left in reversed(range(200)):
+            try:
+                return self._try(lambda tables: tables.set_next_turn(f"lease:{owner}", tables.now + seconds))
+            except _Busy:
+                if not tries_left:
+                    raise
+                time.sleep(0.005)
+        return None
+
+    async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
+        return await self._use(lambda tables: self._apply(tables, changes), write=True, durable=durable)
+
+    async def records(self, task_ids: Sequence[str]) -> dict[str, Record]:
+        return await self._use(lambda tables: {r.task_id: r for r in map(tables.record, task_ids) if r})
+
+    async def find(self, query: Query) -> list[Record]:
+        tests = {
+            "status = ?": query.status and query.status.value,
+            "capability = ?": query.capability,
+            "created_at < ?": query.created_before,
+        }
+        where = {test: [value] for test, value in tests.items() if value is not None}
+        if query.key is not None:
+            where["(key = ? OR (task_id = ? AND key IS NULL))"] = [query.key, query.key]
+        where["coalesce(expires_at, 1e18) > ?"] = [time.time()]
+        sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC LIMIT ?'
+        values = [value for group in where.values() for value in group]
+        rows = await self._use(lambda tables: tables.run(sql, *values, query.limit).fetchall())
+        return [Record.model_validate_json(data) for (data,) in rows]
+
+    async def add_updates(self, task_id: str, updates: Sequence[Update]) -> None:
+        def add(tables: _Tables) -> None:
+            for update in updates:
+                tables.run(
+                    'INSERT OR IGNORE INTO "$.updates" VALUES (?, ?, ?)', task_id, update.seq, encode(update)
+                )
+
+        await self._use(add, write=True)
+
+    async def updates(self, task_id: str, after: int = 0, limit: int = 1000) -> list[Update]:
+        sql = 'SELECT data FROM "$.updates" WHERE task_id = ? AND seq > ? ORDER BY seq LIMIT ?'
+        rows = await self._use(lambda tables: tables.run(sql, task_id, min(after, 2**62), limit).fetchall())
+        return [Update.model_validate_json(data) for (data,) in rows]
+
+    async def last_seq(self, task_id: str) -> int:
+        sql = 'SELECT max(seq) FROM "$.updates" WHERE task_id = ?'
+        return int(await self._use(lambda tables: tables.value(sql, task_id)) or 0)
+
+    async def entries(self, section: Section) -> dict[str, Any]:
+        sql = 'SELECT name, value FROM "$.entries" WHERE section = ?'
+        rows = await self._use(lambda tables: tables.run(sql, section).fetchall())
+        return {name: json.loads(value) for name, value in rows}
+
+    async def put(self, section: Section, name: str, value: Any) -> None:
+        if value is None:
+            await self._use(
+                lambda t: t.run('DELETE FROM "$.entries" WHERE section = ? AND name = ?', section, name)
+            )
+        else:
+            text = json.dumps(value)
+            await self._use(lambda t: t.run('REPLACE INTO "$.entries" VALUES (?, ?, ?)', section, name, text))
+
+    async def put_new(self, section: Section, name: str, value: Any) -> Any:
+        def put(tables: _Tables) -> Any:
+            tables.run('INSERT OR IGNORE INTO "$.entries" VALUES (?, ?, ?)', section, name, json.dumps(value))
+            return tables.value('SELECT value FROM "$.entries" WHERE section = ? AND name = ?', section, name)
+
+        return json.loads(await self._use(put, write=True))
+
+    async def prune(self) -> None:
+        def some(tables: _Tables) -> int:
+            tables.run('DELETE FROM "$.times" WHERE at < ?', tables.now - 60)
+            sql = 'SELECT task_id, capability, coalesce(key, task_id) FROM "$.tasks" WHERE expires_at <= ? LIMIT 500'
+            rows = tables.run(sql, tables.now).fetchall()
+            for task_id, capability, key in rows:
+                tables.run('DELETE FROM "$.tasks" WHERE task_id = ?', task_id)
+                tables.run('DELETE FROM "$.updates" WHERE task_id = ?', task_id)
+                tables.run(
+                    'DELETE FROM "$.claims" WHERE capability = ? AND key = ? AND task_id = ?',
+                    capability,
+                    key,
+                    task_id,
+                )
+            return len(rows)
+
+        while await self._use(some, write=True):
+            await asyncio.sleep(0.005)  # others get the lock in between
+
+    async def now(self) -> float:
+        return time.time()
+
+    async def risks(self) -> list[tuple[str, str]]:
+        return []
+
+
+DATABASES: dict[str, _Database] = {}
+
+
+class MemoryStore(SqliteStore):
+    """For `memory://name`: the same tables, kept in this process."""
+
+    def _locate(self, url: str) -> _Database:
+        return DATABASES.setdefault(url.rstrip("/"), _Database(":memory:"))
