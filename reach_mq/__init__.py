@@ -1,1 +1,63 @@
 """A RabbitMQ worker fabric for AI agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reach_mq.client.client import Client
+    from reach_mq.client.sync import SyncClient, SyncTask
+    from reach_mq.client.task import Task
+    from reach_mq.directory.views import Capability, Instance
+    from reach_mq.protocol.errors import Fail, ReachError, Retry, TaskError
+    from reach_mq.protocol.messages import ErrorInfo, Reply, Status, Update
+    from reach_mq.protocol.routes import Route
+    from reach_mq.worker.agent import Agent
+    from reach_mq.worker.context import Context, SyncContext
+    from reach_mq.worker.worker import Worker
+else:
+    # Each name is imported on first use, so that a producer never loads the worker's code.
+    _HOMES = {
+        "client.client": ["Client"],
+        "client.sync": ["SyncClient", "SyncTask"],
+        "client.task": ["Task"],
+        "directory.views": ["Capability", "Instance"],
+        "protocol.errors": ["Fail", "ReachError", "Retry", "TaskError"],
+        "protocol.messages": ["ErrorInfo", "Reply", "Status", "Update"],
+        "protocol.routes": ["Route"],
+        "worker.agent": ["Agent"],
+        "worker.context": ["Context", "SyncContext"],
+        "worker.worker": ["Worker"],
+    }
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"reach_mq.{home}"), name)
+                return value
+        raise AttributeError(f"module 'reach_mq' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = [
+    "Agent",
+    "Capability",
+    "Client",
+    "Context",
+    "ErrorInfo",
+    "Fail",
+    "Instance",
+    "ReachError",
+    "Reply",
+    "Retry",
+    "Route",
+    "Status",
+    "SyncClient",
+    "SyncContext",
+    "SyncTask",
+    "Task",
+    "TaskError",
+    "Update",
+    "Worker",
+]

@@ -1,0 +1,1 @@
+"""The producer's side: asking for tasks and following them."""

@@ -1,0 +1,49 @@
+"""Routing by meaning, from the caller's side. The router only decides; the calls are the caller's own."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from reach_mq.directory.views import Capability
+from reach_mq.protocol.messages import ErrorInfo, Reply, Status
+from reach_mq.protocol.names import ROUTE
+from reach_mq.protocol.routes import Route
+
+Call = Callable[..., Awaitable[Reply]]
+
+
+async def ask(
+    call: Call,
+    discover: Callable[[str], Awaitable[list[Capability]]],
+    text: str,
+    params: Mapping[str, Any] | None,
+    split: bool,
+    options: dict[str, Any],
+) -> list[Reply]:
+    # `agent` names who is to answer, and the router is not meant.
+    for_router = {name: value for name, value in options.items() if name not in ("agent", "idempotency_key")}
+    decision = await call(ROUTE, {"text": text, "split": split}, **for_router)
+    if not decision.ok:
+        return [decision]
+    if not (routes := decision.unwrap(list[Route])):
+        error = ErrorInfo(
+            code="no_route", message="No capability fits this text. Rephrase it, or call one by name."
+        )
+        return [decision.model_copy(update={"status": Status.REJECTED, "result": None, "error": error})]
+    known = {capability.name: capability for capability in await discover("")}
+
+    async def answer(route: Route) -> Reply:
+        capability = known.get(route.capability)
+        if not capability or not capability.text_param:
+            error = ErrorInfo(
+                code="no_agent", message=f"`{route.capability}` fits, but no live instance takes text."
+            )
+            gone = {"capability": route.capability, "status": Status.REJECTED, "result": None, "error": error}
+            return decision.model_copy(update=gone)
+        declared = capability.input_schema.get("properties", {})
+        own = {name: value for name, value in (params or {}).items() if name in declared}
+        return await call(route.capability, {**own, capability.text_param: route.text}, **options)
+
+    return list(await asyncio.gather(*map(answer, routes)))

@@ -1,0 +1,43 @@
+"""What a client needs from its way into the fabric: the broker itself, or the gateway."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Protocol
+
+from reach_mq.directory.views import Capability
+from reach_mq.protocol.messages import Reply, Request, Status, Update
+
+if TYPE_CHECKING:
+    from reach_mq.settings import Settings
+
+
+class Tracker(Protocol):
+    """Follows one task. An unknown id raises code `task_not_found`."""
+
+    async def status(self) -> Status: ...
+    async def result(self) -> Reply: ...
+    async def cancel(self) -> Status: ...
+    def updates(self, after: int) -> AsyncIterator[Update]: ...
+
+
+class Backend(Protocol):
+    """Made from the settings, without any I/O. Every method connects first if need be."""
+
+    async def open(self) -> None: ...
+    async def close(self) -> None: ...
+
+    async def call(self, request: Request, *, require_agent: bool) -> Reply:
+        """A reply by `request.deadline`, whatever happens to the task."""
+
+    async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> Tracker: ...
+    def track(self, task_id: str) -> Tracker: ...
+    async def discover(self, prefix: str) -> list[Capability]: ...
+
+
+def backend_for(settings: Settings) -> Backend:
+    over_http = settings.scheme in ("http", "https")
+    kind = "gateway:GatewayBackend" if over_http else "broker:BrokerBackend"
+    backend: Backend = resolve_name(f"reach_mq.client.{kind}")(settings)
+    return backend

@@ -1,0 +1,180 @@
+"""A client's work when it speaks to the broker itself."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from reach_mq.background import persist
+from reach_mq.client.inbox import Inbox, Mailbox
+from reach_mq.client.link import Link
+from reach_mq.client.routing import Routing
+from reach_mq.client.tracking import BrokerTracker
+from reach_mq.directory.views import Capability
+from reach_mq.history import spans
+from reach_mq.protocol.errors import ReachError, TaskError, Unavailable
+from reach_mq.protocol.messages import Reply, Request, Status, error_reply
+from reach_mq.settings import Settings
+from reach_mq.transport.base import Unconfirmed
+
+CONFIRM_TIMEOUT = 10
+LOOKUP_TIMEOUT = 0.1  # how long past its deadline a call may ask the store where the task stood
+
+
+@dataclass(slots=True)
+class _Sending:
+    request: Request
+    pool: str | None = None
+    mailbox: Mailbox | None = None
+    left: bool = False  # it may have reached the broker
+    confirmed: bool = False
+
+
+class BrokerBackend:
+    def __init__(self, settings: Settings, role: str = "client") -> None:
+        self.link = Link(settings, role)
+        self.routing = Routing(self.link)
+        self._inbox = Inbox(self.link)
+
+    async def open(self) -> None:
+        await self.link.connect()
+
+    async def close(self) -> None:
+        await self._inbox.close()
+        await self.link.close()
+
+    async def call(self, request: Request, *, require_agent: bool) -> Reply:
+        sending = _Sending(request)
+        request.batch = True
+        with spans.sending(request) as span:
+            try:
+                async with asyncio.timeout(
+                    request.deadline.timestamp() - time.time() if request.deadline else None
+                ):
+                    await self.link.connect()
+                    sending.pool = await self.routing.choose_pool(
+                        request, require_agent=require_agent, waits=True
+                    )
+                    self.link.events.about(request, "created")
+                    await persist(lambda: self._send(sending, expect_reply=True))
+                    self.routing.note_waiting(request)
+                    assert sending.mailbox is not None
+                    while not sending.mailbox.reply:
+                        await sending.mailbox.news()
+                    reply = sending.mailbox.reply
+            except TaskError as error:
+                reply = self._refused(request, error)
+            except Unavailable as error:
+                reply = error_reply(request, Status.FAILED, "unavailable", error.message)
+            except TimeoutError:
+                reply = await self._overdue(sending)
+            spans.mark(span, reply)
+        return reply
+
+    async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> BrokerTracker:
+        await self.link.connect()
+        store = await self.link.store() if self.link.has_store else None
+        sending = _Sending(request)
+        request.live = request.batch = reply
+        if request.not_before and not self.link.pace:
+            request.not_before = None
+        with spans.sending(request):
+            try:
+                sending.pool = await self.routing.choose_pool(
+                    request, require_agent=require_agent, waits=False
+                )
+                if store:
+                    await store.enqueue(request)
+                self.link.events.about(request, "created")
+                async with asyncio.timeout(CONFIRM_TIMEOUT):
+                    await persist(lambda: self._send(sending, expect_reply=reply))
+            except TaskError as error:
+                if store:
+                    await store.reject(error.reply)
+                self._refused(request, error)
+                raise
+            except TimeoutError:
+                if store:
+                    with suppress(Unavailable):
+                        await store.let_expire(request.task_id)
+                raise _unconfirmed(request) from None
+        return BrokerTracker(self.link, request.task_id, None if store else request, sending.mailbox)
+
+    def track(self, task_id: str) -> BrokerTracker:
+        return BrokerTracker(self.link, task_id)
+
+    async def discover(self, prefix: str) -> list[Capability]:
+        await self.link.connect()
+        return await self.link.directory.capabilities(prefix)
+
+    async def _send(self, sending: _Sending, *, expect_reply: bool) -> None:
+        """Safe to repeat: a second copy has the same task id, and the store knows it for one."""
+        request = sending.request
+        if expect_reply and not sending.mailbox:
+            sending.mailbox = await self._inbox.expect(request.task_id)
+        message = self.link.post.envelope(request, self._inbox.queue if expect_reply else None)
+        delay = request.not_before.timestamp() - time.time() if request.not_before else 0
+        try:
+            routed = await self.link.post.send(message, pool=sending.pool, delay=delay)
+        except (Unconfirmed, asyncio.CancelledError):
+            sending.left = True
+            raise
+        if not routed:
+            raise await self.routing.not_found(request)
+        sending.left = sending.confirmed = True
+        if sending.pool:
+            self.link.events.about(request, "routed", agent=sending.pool)
+
+    def _refused(self, request: Request, error: TaskError) -> Reply:
+        self.link.events.about(request, "finished", status=error.reply.status, code=error.code)
+        return error.reply
+
+    async def _overdue(self, sending: _Sending) -> Reply:
+        request = sending.request
+        if sending.mailbox and sending.mailbox.reply:
+            return sending.mailbox.reply
+        if not sending.left and not self.link.transport.connected:
+            return error_reply(
+                request, Status.FAILED, "unavailable", "The broker was out of reach; nothing was sent."
+            )
+        record = None
+        with suppress(ReachError, TimeoutError):
+            async with asyncio.timeout(LOOKUP_TIMEOUT):
+                # This also gives the task a record, so that `task(id)` can have the last word.
+                record = await (await self.link.store()).review(request.task_id, request)
+        if record and record.reply and record.status is not Status.TIMEOUT:
+            return record.reply
+        if record and record.instance:
+            where = (
+                f"It was running on {record.instance}."
+                if not record.last_error
+                else (f"It last ran on {record.instance}; an attempt ended with: {record.last_error.message}")
+            )
+        elif not sending.confirmed:
+            where = "It never started, as far as is known: the broker did not confirm it."
+        else:
+            started = "It never started" if record else "It never started, or still runs"
+            where = f"{started}: {self._why_waiting(request)}."
+        return error_reply(
+            request, Status.TIMEOUT, "timeout", f"No reply by the deadline. {where}", {"final": False}
+        )
+
+    def _why_waiting(self, request: Request) -> str:
+        instances = self.link.directory.instances(self.link.directory.resolve(request.capability))
+        if not instances:
+            return f"no live instance offers `{request.capability}`"
+        if serving := sum(instance.state == "serving" for instance in instances):
+            return f"{serving} instance(s) were busy with other tasks, or held back by a rate"
+        return f"its instances are {', '.join(sorted({instance.state for instance in instances}))}"
+
+
+def _unconfirmed(request: Request) -> ReachError:
+    return ReachError(
+        "unconfirmed",
+        f"The broker did not confirm the task within {CONFIRM_TIMEOUT} s, so it may or may not run. "
+        f"Submit it again with the idempotency key `{request.key}`.",
+        task_id=request.task_id,
+        idempotency_key=request.key,
+    )

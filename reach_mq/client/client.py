@@ -1,0 +1,193 @@
+"""The producer's API."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from reach_mq.client import asking
+from reach_mq.client.backend import Backend, backend_for
+from reach_mq.client.mapping import windowed
+from reach_mq.client.requests import build_request
+from reach_mq.client.task import Task, chunks
+from reach_mq.directory.views import Capability
+from reach_mq.history.spans import current_trace_id
+from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
+from reach_mq.protocol.messages import DEFAULT_PRIORITY, Reply
+from reach_mq.protocol.names import ROUTE, new_trace_id
+from reach_mq.protocol.routes import Route
+
+DEFAULT_TIMEOUT = 300.0
+
+
+class Client:
+    """Asks for capabilities by name. Use it with `async with`, on one event loop."""
+
+    def __init__(
+        self, url: str | None = None, *, store: str | None = None, namespace: str | None = None
+    ) -> None:
+        from reach_mq.settings import Settings  # slow to import, and not needed until now
+
+        self._settings = Settings.load(url=url, store_url=store, namespace=namespace)
+        self._limit = self._settings.max_message_bytes
+        self._current: Backend | None = None
+
+    @property
+    def _backend(self) -> Backend:
+        if self._current is None:
+            self._current = backend_for(self._settings)
+        return self._current
+
+    async def __aenter__(self) -> Self:
+        await self._backend.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._current:
+            backend, self._current = self._current, None
+            await backend.close()
+
+    async def call(
+        self,
+        capability: str,
+        params: Any = None,
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        priority: int = DEFAULT_PRIORITY,
+        idempotency_key: str | None = None,
+        trace_id: str | None = None,
+        agent: str | None = None,
+        require_agent: bool = False,
+    ) -> Reply:
+        """Run a task and give its reply, by the timeout. Never raises for what happened to the task."""
+        try:
+            request = build_request(
+                capability,
+                params,
+                limit=self._limit,
+                timeout=timeout,
+                priority=priority,
+                idempotency_key=idempotency_key,
+                trace_id=trace_id,
+                agent=agent,
+            )
+        except TaskError as error:
+            return error.reply
+        return await self._backend.call(request, require_agent=require_agent)
+
+    async def submit(
+        self,
+        capability: str,
+        params: Any = None,
+        *,
+        expires: float | None = None,
+        delay: float | None = None,
+        callback_url: str | None = None,
+        topic: str | None = None,
+        updates: bool = False,
+        reply: bool = True,
+        priority: int = DEFAULT_PRIORITY,
+        idempotency_key: str | None = None,
+        trace_id: str | None = None,
+        agent: str | None = None,
+        require_agent: bool = False,
+        task_id: str | None = None,
+    ) -> Task:
+        """Queue a task, and return once the broker has confirmed it. Raises `ReachError` if it is refused."""
+        request = build_request(
+            capability,
+            params,
+            limit=self._limit,
+            timeout=expires,
+            delay=delay,
+            callback_url=callback_url,
+            topic=topic,
+            updates=updates,
+            priority=priority,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            agent=agent,
+            task_id=task_id,
+        )
+        return Task(
+            request.task_id, await self._backend.submit(request, reply=reply, require_agent=require_agent)
+        )
+
+    async def stream(
+        self,
+        capability: str,
+        params: Any = None,
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        priority: int = DEFAULT_PRIORITY,
+        idempotency_key: str | None = None,
+        trace_id: str | None = None,
+        agent: str | None = None,
+        require_agent: bool = False,
+    ) -> AsyncIterator[Any]:
+        """A task's chunks. Raises `TaskError` if it fails or starts over. Leaving early cancels it."""
+        request = build_request(
+            capability,
+            params,
+            limit=self._limit,
+            timeout=timeout,
+            priority=priority,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            agent=agent,
+            live=True,
+        )
+        task = Task(
+            request.task_id, await self._backend.submit(request, reply=True, require_agent=require_agent)
+        )
+        try:
+            async for chunk in chunks(task, capability):
+                yield chunk
+        except BaseException:
+            if self._current:  # a generator that was dropped may be finalised after `close`
+                with suppress(ReachError, TimeoutError):
+                    await task.cancel()
+            raise
+
+    def map(
+        self,
+        capability: str,
+        items: Iterable[Any] | AsyncIterable[Any],
+        *,
+        window: int = 128,
+        key: Callable[[Any], str] | None = None,
+        ordered: bool = True,
+        **options: Any,
+    ) -> AsyncIterator[Reply]:
+        """One `call` for each item, `window` at a time. With `key`, a second run skips what has succeeded."""
+        if window < 1:
+            raise ConfigError(f"`window` must be at least 1, not {window}.")
+
+        async def call(item: Any) -> Reply:
+            return await self.call(
+                capability, item, idempotency_key=str(key(item)) if key else None, **options
+            )
+
+        return windowed(call, items, window, ordered)
+
+    def task(self, task_id: str) -> Task:
+        return Task(task_id, self._backend.track(task_id))
+
+    async def discover(self, prefix: str = "") -> list[Capability]:
+        """The capabilities that have a live instance and whose names start with `prefix`."""
+        return await self._backend.discover(prefix)
+
+    async def route(self, text: str, *, split: bool = False, timeout: float = 30) -> list[Route]:
+        """The capabilities that fit the text. Raises `TaskError` if no router answers."""
+        return (await self.call(ROUTE, {"text": text, "split": split}, timeout=timeout)).unwrap(list[Route])
+
+    async def ask(
+        self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
+    ) -> list[Reply]:
+        """Call what fits the text, side by side and in one trace. Takes the options of `call`."""
+        options["trace_id"] = options.get("trace_id") or current_trace_id() or new_trace_id()
+        return await asking.ask(self.call, self.discover, text, params, split, options)

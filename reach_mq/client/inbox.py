@@ -1,0 +1,101 @@
+"""A client's reply queue, and the mailbox of each task that somebody waits for."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from functools import cache
+from typing import Annotated
+from weakref import WeakValueDictionary
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from reach_mq.client.link import Link
+from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.log import get_logger
+from reach_mq.protocol.messages import Replies, Reply, Update, Updates
+from reach_mq.transport.base import Consumer, Delivery, Subscription
+
+log = get_logger("reach_mq.client")
+
+
+@cache
+def _decoder() -> TypeAdapter[Reply | Replies | Updates]:
+    return TypeAdapter(Annotated[Reply | Replies | Updates, Field(union_mode="left_to_right")])
+
+
+class Mailbox:
+    __slots__ = ("__weakref__", "_latest", "_readers", "reply", "updates")
+
+    def __init__(self) -> None:
+        self.reply: Reply | None = None
+        self.updates: list[Update] = []
+        self._latest = (0, 0)
+        self._readers: list[asyncio.Future[None]] = []
+
+    def put_reply(self, reply: Reply) -> None:
+        self.reply = self.reply or reply
+        self._wake()
+
+    def put_updates(self, updates: list[Update]) -> None:
+        for update in updates:
+            if (update.attempt, update.seq) > self._latest:  # a message can come twice
+                self._latest = update.attempt, update.seq
+                update.seq = len(self.updates) + 1  # a worker without stored updates counts anew each attempt
+                self.updates.append(update)
+        self._wake()
+
+    async def news(self) -> None:
+        reader = asyncio.get_running_loop().create_future()
+        self._readers.append(reader)
+        try:
+            await reader
+        finally:
+            self._readers.remove(reader)
+
+    def _wake(self) -> None:
+        for reader in self._readers:
+            if not reader.done():
+                reader.set_result(None)
+
+
+class Inbox:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.queue = link.topology.reply_queue(link.id)
+        # Weak, so that a task that nobody holds any more costs nothing.
+        self._mailboxes: WeakValueDictionary[str, Mailbox] = WeakValueDictionary()
+        self._subscription: Subscription | None = None
+        self._subscribing = asyncio.Lock()
+
+    async def expect(self, task_id: str) -> Mailbox:
+        if self._subscription is None:
+            async with self._subscribing:
+                consumer = Consumer(
+                    lambda: self._link.topology.replies(self._link.id), self._receive, prefetch=256
+                )
+                self._subscription = self._subscription or await self._link.transport.subscribe(consumer)
+        return self._mailboxes.setdefault(task_id, Mailbox())
+
+    async def close(self) -> None:
+        if self._subscription:
+            with suppress(Unavailable, TimeoutError):  # then it expires by itself
+                async with asyncio.timeout(3):
+                    await self._subscription.cancel()
+                    await self._link.transport.delete(self.queue)
+
+    def _receive(self, delivery: Delivery) -> None:
+        delivery.ack()
+        try:
+            message = _decoder().validate_json(delivery.message.body)
+        except ValidationError:
+            log.warning("unreadable reply ignored", task_id=delivery.message.correlation_id)
+            return
+        if isinstance(message, Updates):
+            if mailbox := self._mailboxes.get(message.task_id):
+                mailbox.put_updates(message.updates)
+            return
+        for reply in message.replies if isinstance(message, Replies) else [message]:
+            # A worker that could not read the request knows it only by its correlation id.
+            if mailbox := self._mailboxes.get(delivery.message.correlation_id or reply.task_id):
+                mailbox.put_reply(reply)

@@ -1,0 +1,108 @@
+"""One process's connection to the fabric, shared by whatever produces, works or administers there."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+import re
+import socket
+from typing import Self
+
+from reach_mq.background import Background
+from reach_mq.client.post import Post
+from reach_mq.directory.directory import Directory
+from reach_mq.history.events import FLUSH_INTERVAL, EventLog
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.settings import Settings
+from reach_mq.store import store_for
+from reach_mq.store.base import Store
+from reach_mq.topology import Topology
+from reach_mq.transport import transport_for
+
+
+class Link:
+    """The broker and the store are each connected on first use. Once closed, it stays closed."""
+
+    def __init__(self, settings: Settings, role: str = "client") -> None:
+        host = re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname())[:40]
+        self.id = f"{host}-{os.getpid()}-{os.urandom(3).hex()}"
+        self.settings = settings
+        self.topology = Topology(settings.namespace, settings.queue_type)
+        self.transport = transport_for(settings.urls, f"{settings.namespace} {role} {self.id}")
+        self.background = Background()
+        self.post = Post(self.transport, self.topology)
+        self.directory = Directory(self.transport, self.topology, self.id, self.background)
+        self.events = EventLog(self.transport, self.topology.events)
+        #: Multiplies every `delay` and backoff. `reach_mq.testing` sets it to 0.
+        self.pace = 1.0
+        self._connecting: asyncio.Task[None] | None = None
+        self._store: Store | None = None
+        self._opening_store = asyncio.Lock()
+        #: Held by whoever leafs through the dead letters.
+        self.scanning = asyncio.Lock()
+
+    async def connect(self) -> None:
+        if self._connecting is None:
+            self._connecting = asyncio.create_task(self._connect(), context=contextvars.Context())
+            self._connecting.add_done_callback(self._forget_failure)
+        if not self._connecting.done():
+            await asyncio.shield(self._connecting)  # others may wait for it too
+        else:
+            self._connecting.result()
+
+    async def _connect(self) -> None:
+        await self.transport.open()
+        try:
+            await self.directory.start()
+        except BaseException:
+            await self.transport.close()
+            raise
+        self.background.every(FLUSH_INTERVAL, self.events.flush)
+
+    def _forget_failure(self, connecting: asyncio.Task[None]) -> None:
+        if connecting.cancelled() or connecting.exception():
+            self._connecting = None
+
+    async def close(self) -> None:
+        if self._connecting and self._connecting.cancel():
+            await asyncio.wait([self._connecting])
+        await self.background.close()
+        await self.events.close()
+        await self.transport.close()
+        if self._store:
+            await self._store.close()
+            self._store = None
+
+    async def __aenter__(self) -> Self:
+        await self.connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def has_store(self) -> bool:
+        return self._store is not None or self.settings.store is not None
+
+    async def store(self) -> Store:
+        if self._store is None:
+            async with self._opening_store:
+                self._store = self._store or await open_store(self.settings)
+        return self._store
+
+
+async def open_store(settings: Settings) -> Store:
+    if settings.store is None:
+        raise ConfigError(
+            "The broker is not on this machine, so the store has no default: one per machine would break "
+            "deduplication. Set REACH_STORE_URL to a store that all workers share, such as redis://host:6379/0.",
+            code="no_store",
+        )
+    store = store_for(settings.store, settings.namespace, settings.result_ttl)
+    try:
+        await store.open()
+    except BaseException:
+        await store.close()
+        raise
+    return store

@@ -1,0 +1,58 @@
+"""Many calls with a bounded number in flight."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+async def _each(items: Iterable[Item] | AsyncIterable[Item]) -> AsyncIterator[Item]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item
+
+
+async def windowed(
+    work: Callable[[Item], Coroutine[Any, Any, Result]],
+    items: Iterable[Item] | AsyncIterable[Item],
+    window: int,
+    ordered: bool,
+) -> AsyncIterator[Result]:
+    """At most `window` items are begun and not yet handed out. A slow source holds back no result."""
+    room = asyncio.Semaphore(window)
+    ready: asyncio.Queue[asyncio.Task[Result] | None] = asyncio.Queue()
+    begun: set[asyncio.Task[Result]] = set()
+
+    async def feed() -> None:
+        try:
+            async for item in _each(items):
+                await room.acquire()
+                task = asyncio.create_task(work(item))
+                begun.add(task)
+                if ordered:
+                    ready.put_nowait(task)
+                else:
+                    task.add_done_callback(ready.put_nowait)
+        finally:
+            ready.put_nowait(None)
+
+    feeder = asyncio.create_task(feed())
+    try:
+        while begun or not feeder.done():
+            if task := await ready.get():
+                result = await task
+                begun.remove(task)
+                room.release()
+                yield result
+        feeder.result()  # an error in the source comes after the results of all that it gave
+    finally:
+        for pending in (feeder, *begun):
+            pending.cancel()
+        await asyncio.gather(feeder, *begun, return_exceptions=True)

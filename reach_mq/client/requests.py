@@ -1,0 +1,63 @@
+"""Turns a caller's arguments into a request, or refuses them before anything is published."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Any
+
+from pydantic import ValidationError
+
+from reach_mq.history.spans import current_trace_id
+from reach_mq.protocol.codec import explain, plain
+from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.messages import MAX_DELAY, Request, rejection, utc_now
+from reach_mq.protocol.names import CALLBACK, new_task_id, new_trace_id
+
+MAX_TIMEOUT = 10 * 365 * 86400
+
+
+def build_request(
+    capability: str,
+    params: Any,
+    *,
+    limit: int,
+    timeout: float | None = None,
+    delay: float | None = None,
+    task_id: str | None = None,
+    trace_id: str | None = None,
+    **fields: Any,
+) -> Request:
+    """Raises `TaskError` for what is wrong with the task, and `ConfigError` for a wrong option."""
+    if delay is not None and not 0 <= delay <= MAX_DELAY:
+        raise ConfigError(f"`delay` must be from 0 to {MAX_DELAY} seconds (30 days), not {delay}.")
+    if timeout is not None and not 0 <= timeout <= MAX_TIMEOUT:
+        raise ConfigError(f"A time limit must be from 0 to {MAX_TIMEOUT} seconds, or None, not {timeout}.")
+    if fields.get("idempotency_key") == "":
+        raise ConfigError("`idempotency_key` is empty, so it would protect nothing. Give a key, or None.")
+    now = utc_now()
+    start = now + timedelta(seconds=delay) if delay else now
+    try:
+        request = Request(
+            task_id=task_id or new_task_id(),
+            capability=capability,
+            trace_id=trace_id or current_trace_id() or new_trace_id(),
+            created_at=now,
+            not_before=start if delay else None,
+            deadline=None if timeout is None else start + timedelta(seconds=timeout),
+            **fields,
+        )
+    except ValidationError as error:
+        raise ConfigError(f"Wrong option: {explain(error)}.") from None
+    if capability == CALLBACK:
+        raise rejection(
+            request, "forbidden", f"Only workers publish `{CALLBACK}`. Submit with `callback_url`."
+        )
+    try:
+        data = {} if params is None else plain(params, what="params", code="invalid_params", limit=limit)
+    except ReachError as error:
+        raise rejection(request, error.code, error.message) from None
+    if not isinstance(data, dict):
+        message = f"The params must be a mapping of names to values, not a {type(params).__name__}."
+        raise rejection(request, "invalid_params", message)
+    request.params = data
+    return request

@@ -1,0 +1,232 @@
+"""The client for code that does not use asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Self, TypeVar
+
+from reach_mq.client.client import Client
+from reach_mq.client.task import Task
+from reach_mq.directory.views import Capability
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.messages import Reply, Status, Update
+from reach_mq.protocol.routes import Route
+
+T = TypeVar("T")
+
+
+class Bridge:
+    """Runs coroutines on another thread's event loop, and waits for them."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self.loop)
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        future = self.start(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
+    def iterate(self, source: AsyncIterator[T]) -> Iterator[T]:
+        async def step() -> list[T]:
+            async for item in source:
+                return [item]
+            return []
+
+        async def close() -> None:
+            while getattr(source, "ag_running", False):  # a cancelled step is still unwinding
+                await asyncio.sleep(0.01)
+            await source.aclose()  # type: ignore[attr-defined]
+
+        try:
+            while items := self.run(step()):
+                yield items[0]
+        finally:
+            if self.loop.is_running():
+                self.run(close())
+
+
+class SyncTask:
+    """`Task`, blocking."""
+
+    def __init__(self, task: Task, bridge: Bridge) -> None:
+        self.id = task.id
+        self._task, self._bridge = task, bridge
+
+    def __repr__(self) -> str:
+        return f"SyncTask({self.id!r})"
+
+    def status(self) -> Status:
+        return self._bridge.run(self._task.status())
+
+    def result(self, timeout: float | None = None) -> Reply:
+        return self._bridge.run(self._task.result(timeout))
+
+    def cancel(self) -> Status:
+        return self._bridge.run(self._task.cancel())
+
+    def updates(self, after: int = 0) -> Iterator[Update]:
+        return self._bridge.iterate(self._task.updates(after))
+
+
+class _Runtime(Bridge):
+    """A client with an event loop and a thread of its own."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._stop = asyncio.Event()
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        super().__init__(runner.get_loop())
+        self._thread = threading.Thread(target=self._serve, args=(runner,), name="reach-client", daemon=True)
+        self._thread.start()
+
+    def _serve(self, runner: asyncio.Runner) -> None:
+        with runner:
+            runner.run(self._stop.wait())
+            runner.run(self.client.close())
+
+    def close(self) -> None:
+        self.loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
+
+
+class SyncClient:
+    """`Client`, blocking, with the same options. It connects on first use, and is safe across threads and forks."""
+
+    def __init__(
+        self, url: str | None = None, *, store: str | None = None, namespace: str | None = None
+    ) -> None:
+        self._make: Callable[[], Client] = lambda: Client(url, store=store, namespace=namespace)
+        self._lock = threading.Lock()
+        self._current: _Runtime | None = None
+
+    @property
+    def _runtime(self) -> _Runtime:
+        with self._lock:
+            if self._current is None:
+                self._current = _Runtime(self._make())
+                _open.add(self)
+            return self._current
+
+    def __enter__(self) -> Self:
+        try:
+            self._runtime.run(self._runtime.client.__aenter__())
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            runtime, self._current = self._current, None
+            _open.discard(self)
+        if runtime:
+            runtime.close()
+
+    def call(self, capability: str, params: Any = None, **options: Any) -> Reply:
+        runtime = self._runtime
+        return runtime.run(runtime.client.call(capability, params, **options))
+
+    def submit(self, capability: str, params: Any = None, **options: Any) -> SyncTask:
+        runtime = self._runtime
+        return SyncTask(runtime.run(runtime.client.submit(capability, params, **options)), runtime)
+
+    def stream(self, capability: str, params: Any = None, **options: Any) -> Iterator[Any]:
+        runtime = self._runtime
+        return runtime.iterate(runtime.client.stream(capability, params, **options))
+
+    def map(
+        self,
+        capability: str,
+        items: Iterable[Any],
+        *,
+        window: int = 128,
+        key: Callable[[Any], str] | None = None,
+        ordered: bool = True,
+        **options: Any,
+    ) -> Iterator[Reply]:
+        if window < 1:
+            raise ConfigError(f"`window` must be at least 1, not {window}.")
+        runtime = self._runtime
+        # `items` and `key` run in the caller's thread: they may block, or belong to it as a database cursor does.
+        calls = (
+            runtime.client.call(capability, item, idempotency_key=str(key(item)) if key else None, **options)
+            for item in items
+        )
+        return _windowed(map(runtime.start, calls), window, ordered)
+
+    def task(self, task_id: str) -> SyncTask:
+        async def find() -> Task:
+            return runtime.client.task(task_id)
+
+        runtime = self._runtime
+        return SyncTask(runtime.run(find()), runtime)
+
+    def discover(self, prefix: str = "") -> list[Capability]:
+        runtime = self._runtime
+        return runtime.run(runtime.client.discover(prefix))
+
+    def route(self, text: str, *, split: bool = False, **options: Any) -> list[Route]:
+        runtime = self._runtime
+        return runtime.run(runtime.client.route(text, split=split, **options))
+
+    def ask(
+        self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
+    ) -> list[Reply]:
+        runtime = self._runtime
+        return runtime.run(runtime.client.ask(text, params, split=split, **options))
+
+
+def _windowed(futures: Iterator[Future[T]], window: int, ordered: bool) -> Iterator[T]:
+    pending: deque[Future[T]] = deque()
+
+    def take() -> T:
+        future = pending[0] if ordered else wait(pending, return_when=FIRST_COMPLETED).done.pop()
+        pending.remove(future)
+        return future.result()
+
+    try:
+        for future in futures:
+            pending.append(future)
+            if len(pending) >= window:
+                yield take()
+        while pending:
+            yield take()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+_open: set[SyncClient] = set()
+_inherited: list[_Runtime | None] = []
+
+
+@atexit.register
+def _close_all() -> None:
+    for client in list(_open):
+        client.close()
+
+
+def _start_afresh() -> None:
+    # The parent's sockets must never be used or shut down here, so their owners are kept from being collected.
+    while _open:
+        client = _open.pop()
+        _inherited.append(client._current)
+        client._current, client._lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,145 @@
+"""Follows one task through its mailbox, if it is ours, and through the store."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from reach_mq.client.inbox import Mailbox
+from reach_mq.client.link import Link
+from reach_mq.protocol.control import Cancel
+from reach_mq.protocol.errors import ReachError, Unavailable
+from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, utc_now
+from reach_mq.store.records import Record
+
+
+class BrokerTracker:
+    def __init__(
+        self, link: Link, task_id: str, request: Request | None = None, mailbox: Mailbox | None = None
+    ):
+        self._link, self._id, self._mailbox = link, task_id, mailbox
+        self._request = request  # only kept without a store, when nothing else knows the task
+
+    async def status(self) -> Status:
+        if reply := self._received():
+            return reply.status
+        return (await self.record()).status
+
+    async def result(self) -> Reply:
+        looks = 0
+        while not (reply := self._received() or await self._ended(looks)):
+            await self._pause(looks)
+            looks += 1
+        return reply
+
+    async def cancel(self) -> Status:
+        if self._request and self._mailbox:
+            if not self._mailbox.reply:
+                await self._broadcast(
+                    Cancel(**self._request.model_dump(include=set(Cancel.model_fields) - {"type"}))
+                )
+            return await self._status_after_broadcast()
+        record = self._found(await (await self._link.store()).cancel(self._id))
+        assert record.reply is not None
+        if record.cancelled:
+            with suppress(Unavailable, TimeoutError):  # workers find it in the store too, a moment later
+                await self._broadcast(Cancel(task_id=self._id, trace_id=record.trace_id))
+            if not record.owner:
+                about = record.model_dump(include={"task_id", "trace_id", "capability"})
+                self._link.events.emit("finished", **about, status=record.status, code="cancelled")
+        if self._mailbox:
+            self._mailbox.put_reply(record.reply)
+        return record.status
+
+    async def updates(self, after: int) -> AsyncIterator[Update]:
+        stored = not self._request and (await self.record()).updates
+        looks, ended = 0, False
+        while True:
+            if stored:
+                updates = await self._stored_updates(after)
+            else:
+                updates = self._mailbox.updates[after:] if self._mailbox else []
+            for update in updates or []:
+                yield update
+                after = update.seq
+            if updates:
+                looks = 0
+            elif ended and updates is not None:
+                return
+            else:
+                await self._pause(looks)
+                looks += 1
+                # One more read follows the end, for what came just before it.
+                ended = bool(self._received() or (not self._has_news(after) and await self._ended(looks)))
+
+    def _has_news(self, after: int) -> bool:
+        return bool(self._mailbox and len(self._mailbox.updates) > after)
+
+    async def _stored_updates(self, after: int) -> list[Update] | None:
+        with suppress(Unavailable):
+            return await (await self._link.store()).updates(self._id, after)
+        await asyncio.sleep(0.2)
+        return None
+
+    def _received(self) -> Reply | None:
+        return self._mailbox.reply if self._mailbox else None
+
+    async def _ended(self, looks: int) -> Reply | None:
+        """The reply, if the task has ended without a message to us."""
+        if self._request and self._mailbox:
+            if self._request.deadline and self._request.deadline < utc_now():
+                message = "No reply came by the deadline."
+                return error_reply(self._request, Status.TIMEOUT, "timeout", message, {"final": False})
+            return None
+        if self._mailbox and not looks:
+            return None
+        try:
+            reply = (await self.record()).reply
+        except Unavailable:
+            if not looks:
+                raise
+            return None  # an outage ends no wait that has begun
+        if reply and self._mailbox and not self._mailbox.reply:
+            with suppress(TimeoutError):  # its updates and its own reply may be on their way
+                async with asyncio.timeout(0.25):
+                    while not self._mailbox.reply:
+                        await self._mailbox.news()
+        return reply
+
+    async def _pause(self, looks: int) -> None:
+        if not self._mailbox:
+            await asyncio.sleep(min(0.02 * 1.5 ** min(looks, 10), 0.25))
+        elif not self._mailbox.reply:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._mailbox.news()
+
+    async def _broadcast(self, cancel: Cancel) -> None:
+        async with asyncio.timeout(2):
+            await self._link.connect()
+            await self._link.directory.announce(cancel)
+
+    async def _status_after_broadcast(self) -> Status:
+        """Without a store only a worker can record a cancel, and only its reply can tell us."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                return (await self.result()).status
+        return Status.QUEUED
+
+    async def record(self) -> Record:
+        store = await self._link.store()
+        record = self._found((await store.records([self._id])).get(self._id))
+        if not record.reply and record.deadline and record.deadline <= utc_now().timestamp():
+            record = self._found(await store.review(self._id))
+        return record
+
+    def _found(self, record: Record | None) -> Record:
+        if record is None:
+            raise ReachError(
+                "task_not_found",
+                f"No task `{self._id:.200}` in this store. Check the id, REACH_STORE_URL and REACH_NAMESPACE; "
+                "a record is kept for REACH_RESULT_TTL after its task has ended.",
+                task_id=self._id,
+            )
+        return record

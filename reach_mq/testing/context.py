@@ -1,0 +1,131 @@
+"""A context for calling a handler as a plain function."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+from reach_mq.client.sync import Bridge
+from reach_mq.client.task import Task
+from reach_mq.directory.views import Capability
+from reach_mq.protocol.errors import ConfigError, Fail
+from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply
+from reach_mq.protocol.names import new_task_id, new_trace_id
+from reach_mq.testing.fabric import as_function
+from reach_mq.worker.context import Context, SyncContext
+
+T = TypeVar("T")
+
+
+@dataclass
+class _FakeScope:
+    request: Request
+    state: Any
+    cancelled: bool
+    stubs: Mapping[str, Any]
+    chunks: list[Any] = field(default_factory=list)
+    reports: list[tuple[float | None, str | None]] = field(default_factory=list)
+    calls: list[tuple[str, Any]] = field(default_factory=list)
+
+    @property
+    def children(self) -> Self:
+        return self
+
+    def progress(self, fraction: float | None, message: str | None) -> None:
+        self.reports.append((fraction, message))
+
+    def emit(self, chunk: Any) -> None:
+        self.chunks.append(chunk)
+
+    async def call(self, capability: str, params: Any, **_: Any) -> Reply:
+        self.calls.append((capability, params))
+        child = Request(task_id=new_task_id(), trace_id=self.request.trace_id, capability=capability)
+        if capability not in self.stubs:
+            raise ConfigError(f"The handler called `{capability}`. Give it: `fake_context(stubs={{...}})`.")
+        try:
+            result = as_function(self.stubs[capability])(**dict(params or {}))
+            result = await result if inspect.isawaitable(result) else result
+        except Fail as fail:
+            return error_reply(child, Status.FAILED, fail.code, fail.message, fail.details)
+        about = child.model_dump(include={"task_id", "trace_id", "capability"})
+        return Reply(**about, status=Status.SUCCEEDED, result=result, attempts=1)
+
+    async def submit(self, capability: str, params: Any, **options: Any) -> Task:
+        reply = await self.call(capability, params, **options)
+        return Task(reply.task_id, _Ended(reply))
+
+    async def discover(self, prefix: str) -> list[Capability]:
+        raise ConfigError("`ctx.ask` needs a directory. Test this handler in a `Fabric`.")
+
+
+@dataclass
+class _Ended:
+    reply: Reply
+
+    async def status(self) -> Status:
+        return self.reply.status
+
+    cancel = status
+
+    async def result(self) -> Reply:
+        return self.reply
+
+    async def updates(self, after: int) -> AsyncIterator[Update]:
+        for update in list[Update]():
+            yield update
+
+
+class _Recording:
+    """What the handler did: its `chunks`, its progress `reports`, and its child `calls`."""
+
+    def _show(self, scope: _FakeScope) -> None:
+        self.chunks, self.reports, self.calls = scope.chunks, scope.reports, scope.calls
+
+
+class FakeContext(Context, _Recording):
+    pass
+
+
+class FakeSyncContext(SyncContext, _Recording):
+    pass
+
+
+class _Inline(Bridge):
+    def __init__(self) -> None:
+        """No loop of its own: each call gets one."""
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        with ThreadPoolExecutor(1) as thread:  # the test may have a running loop
+            return thread.submit(asyncio.run, work).result()
+
+
+def fake_context(
+    *,
+    sync: bool = False,
+    state: Any = None,
+    attempt: int = 1,
+    idempotency_key: str | None = None,
+    deadline: datetime | None = None,
+    cancelled: bool = False,
+    stubs: Mapping[str, Any] | None = None,
+) -> Any:
+    """A context for calling a handler as a plain function: a `FakeContext`, or with `sync` a `FakeSyncContext`.
+
+    `stubs` answers its child calls, as `Fabric.stub` does.
+    """
+    request = Request(
+        task_id=new_task_id(),
+        trace_id=new_trace_id(),
+        attempt=attempt,
+        idempotency_key=idempotency_key,
+        deadline=deadline,
+    )
+    scope = _FakeScope(request, state, cancelled, stubs or {})
+    context = FakeSyncContext(Context(scope), _Inline()) if sync else FakeContext(scope)
+    context._show(scope)
+    return context

@@ -1,0 +1,1 @@
+"""The worker's side: agents, and the life of a task."""

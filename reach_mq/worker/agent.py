@@ -1,0 +1,136 @@
+"""Declaring agents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from types import EllipsisType
+from typing import Any, Literal, TypeVar
+
+from pydantic import ValidationError
+
+from reach_mq.protocol.codec import explain
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.names import check_capability, check_pool_part, is_pattern
+from reach_mq.worker.handler import Handler
+from reach_mq.worker.policy import Policy
+
+F = TypeVar("F", bound=Callable[..., Any])
+RetryOn = type[BaseException] | Sequence[type[BaseException]] | Callable[[Any], bool]
+
+
+def check_weight(weight: float | None) -> float | None:
+    if weight is not None and not 0 <= weight <= 1_000_000:
+        raise ConfigError(f"A weight is a number from 0 to 1,000,000, not {weight}.")
+    return weight
+
+
+class Agent:
+    """A named, versioned set of capabilities.
+
+    `calls` lists the capabilities and patterns that its handlers may call. `lifespan` makes an async
+    context manager that is entered before the first task; what it yields is `ctx.state`.
+    """
+
+    _may_use_reserved_names = False
+
+    def __init__(
+        self,
+        name: str,
+        version: str = "0",
+        *,
+        calls: Sequence[str] = (),
+        weight: float | None = None,
+        standby: bool = False,
+        lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None,
+    ) -> None:
+        self.name = check_pool_part("name", name)
+        self.version = check_pool_part("version", version)
+        self.calls = [c if is_pattern(c) else check_capability(c, reserved=True) for c in _listed(calls)]
+        self.weight = check_weight(weight)
+        self.standby = standby
+        self.lifespan = lifespan
+        self._handlers: dict[str, Handler] = {}
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r}, {self.version!r})"
+
+    def capability(
+        self,
+        name: str,
+        *,
+        timeout: float | EllipsisType | None = ...,
+        retries: int | EllipsisType = ...,
+        retry_on: RetryOn = (),
+        backoff: float | Sequence[float] = 1,
+        repeatable: bool = True,
+        concurrency: int = 16,
+        rate: str | None = None,
+        breaker: int | None = 10,
+        aliases: Sequence[str] = (),
+        preferred: bool = False,
+        description: str | None = None,
+        examples: Sequence[str] = (),
+        text_param: str | Literal[False] | None = None,
+        input_schema: dict[str, Any] | None = None,
+        output_schema: dict[str, Any] | None = None,
+        graph: dict[str, Any] | None = None,
+    ) -> Callable[[F], F]:
+        """Offer the decorated function under `name`. `timeout` and `retries` default to the settings."""
+        if callable(name):
+            raise ConfigError('`capability` needs a name, as in `@agent.capability("text.summarize")`.')
+        names = [
+            check_capability(n, reserved=self._may_use_reserved_names) for n in (name, *_listed(aliases))
+        ]
+        options = {
+            "timeout": timeout,
+            "retries": retries,
+            "retry_on": retry_on,
+            "backoff": backoff,
+            "repeatable": repeatable,
+            "concurrency": concurrency,
+            "rate": rate,
+            "breaker": breaker,
+            "preferred": preferred,
+        }
+        try:
+            policy = Policy.model_validate(
+                {option: value for option, value in options.items() if value is not ...}
+            )
+        except ValidationError as error:
+            raise ConfigError(f"Wrong option for `{name}`: {explain(error)}.") from None
+
+        def register(function: F) -> F:
+            taken = [n for handler in self._handlers.values() for n in (handler.name, *handler.aliases)]
+            if twice := [n for n in names if n in taken or names.count(n) > 1]:
+                raise ConfigError(f"The agent `{self.name}` uses the name `{twice[0]}` twice. Rename one.")
+            self._handlers[name] = Handler(
+                name,
+                function,
+                policy,
+                aliases=names[1:],
+                description=description,
+                examples=_listed(examples),
+                text_param=text_param,
+                input_schema=input_schema,
+                output_schema=output_schema,
+                graph=graph,
+            )
+            return function
+
+        return register
+
+
+class BuiltinAgent(Agent):
+    """One of our own, which may offer names below `reach.`."""
+
+    _may_use_reserved_names = True
+
+
+def handlers(agent: Agent) -> dict[str, Handler]:
+    """For the rest of the package. Not part of an agent's public face."""
+    return agent._handlers
+
+
+def _listed(values: Sequence[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)

@@ -1,0 +1,109 @@
+"""Tasks that a handler asks for: what they inherit, their keys, and the guards on them."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from reach_mq.client.broker import BrokerBackend
+from reach_mq.client.client import DEFAULT_TIMEOUT
+from reach_mq.client.requests import build_request
+from reach_mq.client.task import Task
+from reach_mq.directory.views import Capability
+from reach_mq.protocol.errors import TaskError
+from reach_mq.protocol.messages import Reply, Request, rejection
+from reach_mq.protocol.names import ROUTE, digest, matches
+
+
+class Children:
+    """The children of one attempt."""
+
+    def __init__(self, parent: Request, agent: str, allowed: Sequence[str], backend: BrokerBackend) -> None:
+        self._parent, self._agent, self._allowed, self._backend = parent, agent, allowed, backend
+        self._occurrences: Counter[str] | None = None
+        self.attached = False  # whether a cancel of the parent has any to reach
+
+    async def call(
+        self, capability: str, params: Any, *, require_agent: bool = False, **options: Any
+    ) -> Reply:
+        deadline = self._parent.deadline
+        left = max(deadline.timestamp() - time.time(), 0) if deadline else None
+        limits = [options.pop("timeout", DEFAULT_TIMEOUT if left is None else None), left]
+        timeout = min((limit for limit in limits if limit is not None), default=None)
+        try:
+            request = await self._request(capability, params, timeout=timeout, attached=True, **options)
+        except TaskError as error:
+            return error.reply
+        if deadline and request.deadline:
+            request.deadline = min(deadline, request.deadline)
+        self.attached = True
+        return await self._backend.call(request, require_agent=require_agent)
+
+    async def submit(
+        self,
+        capability: str,
+        params: Any,
+        *,
+        expires: float | None = None,
+        reply: bool = True,
+        require_agent: bool = False,
+        **options: Any,
+    ) -> Task:
+        request = await self._request(capability, params, timeout=expires, **options)
+        return Task(
+            request.task_id, await self._backend.submit(request, reply=reply, require_agent=require_agent)
+        )
+
+    async def discover(self, prefix: str) -> list[Capability]:
+        return await self._backend.discover(prefix)
+
+    async def _request(self, capability: str, params: Any, **options: Any) -> Request:
+        parent, link = self._parent, self._backend.link
+        for inherited in ("priority", "trace_id"):
+            if options.get(inherited) is None:
+                options[inherited] = getattr(parent, inherited)
+        request = build_request(
+            capability,
+            params,
+            limit=link.settings.max_message_bytes,
+            parent_id=parent.task_id,
+            path=[*parent.path, parent.capability],
+            **options,
+        )
+        if request.idempotency_key:
+            request.step = None  # an explicit key is checked against its params, like any other
+        else:
+            request.idempotency_key = self._derive_key(request)
+        await self._backend.routing.resolve(request)
+        if refusal := self._guard(capability, request):
+            link.events.about(request, "refused", code=refusal.code)
+            raise refusal
+        return request
+
+    def _derive_key(self, request: Request) -> str:
+        """The same in every attempt, so that a handler that runs again skips what has succeeded."""
+        origin = (self._parent.capability, self._parent.key, request.capability)
+        if request.step:
+            return digest(*origin, request.step)
+        self._occurrences = self._occurrences or Counter()
+        same = digest(*origin, request.params)
+        self._occurrences[same] += 1
+        return digest(same, self._occurrences[same])
+
+    def _guard(self, asked: str, request: Request) -> TaskError | None:
+        name, max_depth = request.capability, self._backend.link.settings.max_depth
+        path = " → ".join([*request.path, name])
+        if name != ROUTE and not any(matches(a, name) or matches(a, asked) for a in self._allowed):
+            message = (
+                f"{path}: the agent `{self._agent}` may not call `{name}`. Add it to the agent's `calls`."
+            )
+            return rejection(request, "forbidden", message)
+        if request.attached and name in request.path:
+            message = f"{path} is a loop, which could wait for itself. Break it, or use `ctx.submit`."
+            return rejection(request, "call_loop", message)
+        if len(request.path) > max_depth:
+            message = f"{path} is more than {max_depth} calls deep. Flatten it, or raise REACH_MAX_DEPTH."
+            return rejection(request, "too_deep", message)
+        return None

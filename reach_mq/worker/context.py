@@ -1,0 +1,140 @@
+"""What a handler knows of its task, and can do from within it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Protocol
+
+from reach_mq.client import asking
+from reach_mq.client.sync import Bridge, SyncTask
+from reach_mq.client.task import Task
+from reach_mq.directory.views import Capability
+from reach_mq.protocol.log import Logger, get_logger
+from reach_mq.protocol.messages import Reply, Request
+
+_log = get_logger("reach_mq.handler")
+
+
+class Calls(Protocol):
+    async def call(self, capability: str, params: Any, **options: Any) -> Reply: ...
+    async def submit(self, capability: str, params: Any, **options: Any) -> Task: ...
+    async def discover(self, prefix: str) -> list[Capability]: ...
+
+
+class Scope(Protocol):
+    """The attempt behind a context."""
+
+    request: Request
+    state: Any
+
+    @property
+    def cancelled(self) -> bool: ...
+    @property
+    def children(self) -> Calls: ...
+    def progress(self, fraction: float | None, message: str | None) -> None: ...
+    def emit(self, chunk: Any) -> None: ...
+
+
+class _Facts:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    @property
+    def task_id(self) -> str:
+        return self._scope.request.task_id
+
+    @property
+    def trace_id(self) -> str:
+        return self._scope.request.trace_id
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt, so it is safe to give to a payment provider."""
+        return self._scope.request.key
+
+    @property
+    def attempt(self) -> int:
+        """From 1."""
+        return self._scope.request.attempt
+
+    @property
+    def deadline(self) -> datetime | None:
+        """When the caller stops waiting, if it ever does."""
+        return self._scope.request.deadline
+
+    @property
+    def cancelled(self) -> bool:
+        """True after a timeout, a cancel or a shutdown. A `def` handler should then return soon."""
+        return self._scope.cancelled
+
+    @property
+    def state(self) -> Any:
+        """What the agent's `lifespan` yielded."""
+        return self._scope.state
+
+    @property
+    def log(self) -> Logger:
+        """A structlog logger whose lines name this task."""
+        return _log
+
+
+class Context(_Facts):
+    """For `async def` handlers."""
+
+    async def progress(self, fraction: float | None = None, message: str | None = None) -> None:
+        self._scope.progress(fraction, message)
+        await asyncio.sleep(0)  # or a busy handler would keep its own news from leaving
+
+    async def emit(self, chunk: Any) -> None:
+        """Stream a chunk to the caller. From now on only `Retry` retries this attempt."""
+        self._scope.emit(chunk)
+        await asyncio.sleep(0)
+
+    async def call(
+        self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
+    ) -> Reply:
+        """As `Client.call`. If this handler runs again, a child that has succeeded does not."""
+        return await self._scope.children.call(capability, params, step=step, **options)
+
+    async def submit(
+        self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
+    ) -> Task:
+        """As `Client.submit`. The child outlives this task, and a cancel of it."""
+        return await self._scope.children.submit(capability, params, step=step, **options)
+
+    async def ask(
+        self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
+    ) -> list[Reply]:
+        """As `Client.ask`, within the agent's `calls`."""
+        return await asking.ask(self.call, self._scope.children.discover, text, params, split, options)
+
+
+class SyncContext(_Facts):
+    """For `def` handlers, which run in a thread."""
+
+    def __init__(self, context: Context, bridge: Bridge) -> None:
+        super().__init__(context._scope)
+        self._context, self._bridge = context, bridge
+
+    def progress(self, fraction: float | None = None, message: str | None = None) -> None:
+        self._bridge.run(self._context.progress(fraction, message))
+
+    def emit(self, chunk: Any) -> None:
+        self._bridge.run(self._context.emit(chunk))
+
+    def call(self, capability: str, params: Any = None, *, step: str | None = None, **options: Any) -> Reply:
+        return self._bridge.run(self._context.call(capability, params, step=step, **options))
+
+    def submit(
+        self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
+    ) -> SyncTask:
+        return SyncTask(
+            self._bridge.run(self._context.submit(capability, params, step=step, **options)), self._bridge
+        )
+
+    def ask(
+        self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
+    ) -> list[Reply]:
+        return self._bridge.run(self._context.ask(text, params, split=split, **options))

@@ -1,0 +1,137 @@
+"""Brings one capability's messages to its executor, as far as its state, slots and rate allow."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import heapq
+import itertools
+import random
+from collections.abc import Callable
+
+from reach_mq.background import wait
+from reach_mq.protocol.errors import ReachError
+from reach_mq.protocol.log import get_logger
+from reach_mq.topology import Layout
+from reach_mq.transport.base import Consumer, Delivery, Subscription
+from reach_mq.worker.executor import Executor
+
+log = get_logger("reach_mq.worker")
+IDLE_POLL = 0.1
+
+
+class Intake:
+    """The broker pushes messages. Under a rate, or for the breaker's trial, they are pulled one by one instead,
+    so that what must wait does so in the queue, in order of priority."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor, self.station = executor, executor.station
+        self.jobs: set[asyncio.Task[None]] = set()
+        self._link = executor.link
+        self._subscriptions: dict[str, Subscription] = {}
+        # The shared queue and the lane each push a full load, and they share the slots.
+        self._waiting: list[tuple[int, int, Delivery]] = []
+        self._arrivals = itertools.count()
+        self._trial: asyncio.Task[None] | None = None
+        self._poked = asyncio.Event()
+        self._adjusting = asyncio.Lock()
+        self._context = contextvars.copy_context()
+
+    @property
+    def consuming(self) -> bool:
+        return all(subscription.active for subscription in self._subscriptions.values())
+
+    def poke(self) -> None:
+        self._poked.set()
+
+    async def keep(self) -> None:
+        while True:
+            self._poked.clear()
+            try:
+                await self.adjust()
+                pause = await self._pull()
+            except ReachError as error:
+                log.debug("cannot take tasks", capability=self.station.name, reason=error.message)
+                pause = 0.5
+            await wait(self._poked, pause)
+
+    async def adjust(self) -> None:
+        """Consume from exactly the queues that the station's state calls for."""
+        async with self._adjusting:
+            station = self.station
+            wanted = {} if station.halted or station.policy.rate else self._queues()
+            for queue in self._subscriptions.keys() - wanted.keys():
+                await self._subscriptions.pop(queue).cancel()
+            # Only now, or the broker would push them straight back.
+            while self._waiting and station.halted:
+                self._waiting.pop()[2].requeue()
+            arguments = {"x-priority": 10} if station.policy.preferred else None
+            for queue, layout in wanted.items():
+                if queue not in self._subscriptions:
+                    consumer = Consumer(layout, self._accept, station.policy.concurrency, arguments)
+                    self._subscriptions[queue] = await self._link.transport.subscribe(consumer)
+            self._fill_slots()
+
+    def _queues(self) -> dict[str, Callable[[], Layout]]:
+        station, topology = self.station, self._link.topology
+        queues = {topology.lane_queue(station.name, station.pool): station.lane_layout}
+        return (
+            queues
+            if station.reserved
+            else queues | {topology.shared_queue(station.name): station.shared_layout}
+        )
+
+    def _accept(self, delivery: Delivery) -> None:
+        heapq.heappush(self._waiting, (-(delivery.message.priority or 0), next(self._arrivals), delivery))
+        self._fill_slots()
+
+    def _fill_slots(self) -> None:
+        station = self.station
+        while self._waiting and station.busy < station.policy.concurrency:
+            if station.halted:
+                self.poke()
+                return
+            if (delivery := heapq.heappop(self._waiting)[2]).held:
+                self._start(delivery)
+
+    def _start(self, delivery: Delivery) -> asyncio.Task[None]:
+        self.station.busy += 1
+        job = asyncio.create_task(self.executor.execute(delivery), context=self._context.copy())
+        self.jobs.add(job)
+        job.add_done_callback(self._ended)
+        return job
+
+    def _ended(self, job: asyncio.Task[None]) -> None:
+        self.jobs.discard(job)
+        self.station.busy -= 1
+        self._fill_slots()
+        if not self._subscriptions:
+            self.poke()
+
+    async def _pull(self) -> float | None:
+        """Pull what may start now. Gives the time until the next look, or None to wait for a poke."""
+        station, transport = self.station, self._link.transport
+        free = station.policy.concurrency - station.busy
+        on_trial = station.halted == "open"
+        if on_trial:
+            if not station.breaker.wants_trial or (self._trial and not self._trial.done()):
+                return IDLE_POLL
+            free = min(free, 1)
+        elif station.halted or not station.policy.rate:
+            return None
+        if free <= 0:
+            return None
+        depths = {queue: depth.ready for queue in self._queues() if (depth := await transport.depth(queue))}
+        if not (count := min(free, sum(depths.values()))):
+            return IDLE_POLL
+        pause = 0.0
+        if interval := station.policy.interval:
+            count, pause = await station.site.store.take_turns(f"rate:{station.name}", interval, count)
+        # In proportion to their depths, so that neither the lane nor the shared queue starves.
+        for queue in random.sample(list(depths), count, counts=list(depths.values())):
+            if delivery := await transport.pull(queue):
+                if station.site.stopping:
+                    delivery.requeue()
+                else:
+                    self._trial = self._start(delivery)
+        return pause

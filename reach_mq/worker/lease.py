@@ -1,0 +1,79 @@
+"""A worker's lease, on which all its claims hang. A thread renews it, so a blocked event loop loses none."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.log import get_logger
+from reach_mq.store.base import Store
+
+log = get_logger("reach_mq.worker")
+
+
+class Lease:
+    def __init__(self, store: Store, owner: str, seconds: float, watch: Callable[[], None]) -> None:
+        """`watch` is called from the thread, twice a second or more."""
+        self.owner = owner
+        self._store, self._seconds, self._watch = store, seconds, watch
+        self._period = seconds / 5
+        self._expires = self._trusted_from = 0.0
+        self._failing = False
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="reach-lease", daemon=True)
+        self._still_needed: Callable[[], bool] = lambda: False
+
+    @property
+    def held(self) -> bool:
+        """Whether the worker may take new claims."""
+        return not self._failing and self._trusted_from <= time.monotonic() < self._expires - self._period
+
+    async def take(self) -> None:
+        await asyncio.to_thread(self._renew)
+        self._thread.start()
+
+    async def give_up(self, still_needed: Callable[[], bool]) -> None:
+        """End the lease, but not before handlers that could not be stopped have returned."""
+        self._still_needed = still_needed
+        self._stop.set()
+        if not still_needed():
+            await asyncio.to_thread(self._thread.join)
+
+    def end_in(self, seconds: float) -> None:
+        with suppress(Unavailable):
+            self._store.renew(self.owner, seconds)
+
+    def _renew(self) -> None:
+        began = time.monotonic()
+        self._store.renew(self.owner, self._seconds)
+        if 0 < self._expires < time.monotonic():
+            # After an outage every lease has lapsed. The others get time to renew before we take theirs over.
+            self._trusted_from = time.monotonic() + self._period
+        self._expires = began + self._seconds
+
+    def _keep(self) -> None:
+        tick = min(0.5, self._period)
+        while not self._stop.wait(tick) or self._still_needed():
+            if self._stop.is_set():
+                time.sleep(tick)
+            else:
+                self._watch()
+            if self._failing or time.monotonic() >= self._expires - self._seconds + self._period:
+                self._try_to_renew()
+        self.end_in(0)
+
+    def _try_to_renew(self) -> None:
+        try:
+            self._renew()
+        except Unavailable as error:
+            if not self._failing:
+                log.warning("store lost; taking no tasks until it is back", reason=error.message)
+            self._failing = True
+        else:
+            if self._failing:
+                log.info("store restored")
+            self._failing = False

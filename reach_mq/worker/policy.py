@@ -1,0 +1,66 @@
+"""A capability's rules for time, retries and load."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from reach_mq.protocol.messages import MAX_DELAY
+
+MAX_BACKOFF = 300
+Delay = Annotated[float, Field(ge=0, le=MAX_DELAY)]
+_RATE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*/\s*(s|min|h)\s*")
+_SECONDS = {"s": 1, "min": 60, "h": 3600}
+
+
+class Policy(BaseModel):
+    """`timeout` and `retries` come from the settings unless the capability names them."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    timeout: float | None = Field(None, gt=0)
+    retries: int = Field(0, ge=0)
+    retry_on: tuple[type[BaseException], ...] | type[BaseException] | Callable[[BaseException], bool] = ()
+    backoff: Delay | Annotated[list[Delay], Field(min_length=1)] = 1
+    repeatable: bool = True
+    concurrency: int = Field(16, ge=1, le=65535)
+    rate: str | None = None
+    breaker: int | None = Field(10, ge=1)
+    preferred: bool = False
+
+    @field_validator("rate")
+    @classmethod
+    def _is_a_rate(cls, rate: str | None) -> str | None:
+        if rate is not None and not ((found := _RATE.fullmatch(rate)) and float(found[1])):
+            raise ValueError('write it as "10/s", "600/min" or "1000/h"')
+        return rate
+
+    def with_defaults(self, timeout: float, retries: int) -> Policy:
+        defaults = {"timeout": timeout, "retries": retries}
+        return self.model_copy(update={k: v for k, v in defaults.items() if k not in self.model_fields_set})
+
+    @property
+    def interval(self) -> float | None:
+        """Seconds between two starts, across the fleet."""
+        found = _RATE.fullmatch(self.rate or "")
+        return _SECONDS[found[2]] / float(found[1]) if found else None
+
+    def is_transient(self, error: BaseException) -> bool:
+        if isinstance(error, ConnectionError | TimeoutError):
+            return True
+        if isinstance(self.retry_on, tuple | type):
+            return isinstance(error, self.retry_on)
+        try:
+            return bool(self.retry_on(error))
+        except Exception:
+            return False  # as when it reads an attribute that this error does not have
+
+    def delay(self, retries_spent: int, jitter: float) -> float:
+        """`jitter` is from 0 to 1, and adds up to a quarter."""
+        if isinstance(self.backoff, list):
+            return self.backoff[min(retries_spent, len(self.backoff) - 1)]
+        doubled: float = self.backoff * 2 ** min(retries_spent, 40) * (1 + jitter / 4)
+        return min(doubled, max(MAX_BACKOFF, self.backoff))

@@ -1,0 +1,74 @@
+"""Watches the handlers that run: for cancels, for lost claims, and for one that blocks the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from reach_mq.protocol.control import Cancel
+from reach_mq.protocol.log import get_logger
+from reach_mq.protocol.messages import Request
+from reach_mq.protocol.names import digest
+from reach_mq.worker.attempt import Attempt
+from reach_mq.worker.station import Site
+
+log = get_logger("reach_mq.worker")
+
+AUDIT_INTERVAL = 1.0
+BLOCKED_AFTER = 2.0
+
+
+class LoopWatch:
+    """`tick` runs on the event loop, and `check` in the lease's thread."""
+
+    def __init__(self, attempts: dict[str, Attempt]) -> None:
+        self._attempts = attempts
+        self._loop = asyncio.get_running_loop()
+        self.tick()
+
+    def tick(self) -> None:
+        self._ticked, self._reported = time.monotonic(), False
+
+    def check(self) -> None:
+        if self._reported or time.monotonic() - self._ticked < BLOCKED_AFTER:
+            return
+        running = asyncio.current_task(self._loop)
+        for attempt in list(self._attempts.values()):
+            if running and getattr(attempt, "task", None) is running:
+                self._reported = True
+                about = attempt.request.model_dump(include={"trace_id", "task_id", "capability", "attempt"})
+                log.warning("a handler has blocked the event loop; make it a plain `def`, or await", **about)
+
+
+async def obey(site: Site, cancel: Cancel, offered: set[str]) -> None:
+    for attempt in list(site.attempts.values()):
+        request = attempt.request
+        if cancel.task_id == request.task_id or (request.attached and cancel.task_id == request.parent_id):
+            attempt.interrupt("cancelled")
+    if (capability := site.names.get(cancel.capability, cancel.capability)) in offered:
+        # From a client without a store, which relies on us to record it.
+        trace_id = cancel.trace_id or digest(cancel.task_id)
+        await site.store.cancel(
+            cancel.task_id, Request(task_id=cancel.task_id, capability=capability, trace_id=trace_id)
+        )
+
+
+async def audit(site: Site) -> None:
+    """A broadcast can be missed, and nobody announces a takeover. The store knows of both."""
+    horizon = time.monotonic() - AUDIT_INTERVAL
+    attempts = [
+        a for a in site.attempts.values() if a.began < horizon and not a.own_outcome and not a.interruption
+    ]
+    for start in range(0, len(attempts), 200):
+        some = attempts[start : start + 200]
+        parents = {a.request.parent_id for a in some if a.request.attached and a.request.parent_id}
+        records = await site.store.records([*(a.request.task_id for a in some), *parents])
+        for attempt in some:
+            request = attempt.request
+            record = records.get(request.task_id)
+            parent = records.get(request.parent_id or "") if request.attached else None
+            if record and (record.token != attempt.record.token or not record.owner):
+                attempt.interrupt("fenced")
+            elif (record and record.cancelled) or (parent and parent.cancelled):
+                attempt.interrupt("cancelled")
+        await asyncio.sleep(0)

@@ -1,0 +1,73 @@
+"""Carries an attempt's progress and chunks to the store and the caller, without holding up the handler."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from reach_mq.background import persist
+from reach_mq.client.link import Link
+from reach_mq.protocol.codec import encode
+from reach_mq.protocol.messages import Request, Update, Updates
+from reach_mq.store.base import Store
+from reach_mq.transport.base import Message
+
+BATCH_BYTES = 256 * 1024
+LIVE_PATIENCE = 5  # a missing broker must not keep a result from being recorded
+
+
+class _Pump:
+    """Sends in order. What has piled up while one batch was on its way makes the next."""
+
+    def __init__(self, link: Link, send: Callable[[list[Update]], Awaitable[object]]) -> None:
+        self._link, self._send = link, send
+        self._pending: deque[Update] = deque()
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, update: Update) -> None:
+        self._pending.append(update)
+        if self._task is None or self._task.done():
+            self._task = self._link.background.spawn(self._run())
+
+    async def drain(self, patience: float | None) -> None:
+        if self._task:
+            await asyncio.wait([self._task], timeout=patience)
+            self._task.cancel()
+
+    async def _run(self) -> None:
+        while self._pending:
+            batch, size = [], 0
+            while self._pending and size < BATCH_BYTES:
+                batch.append(self._pending.popleft())
+                size += len(encode(batch[-1]))
+            await persist(lambda batch=batch: self._send(batch))  # type: ignore[misc]
+
+
+class Reporter:
+    def __init__(self, link: Link, store: Store, request: Request, origin: Message, last_seq: int) -> None:
+        self._attempt, self._seq = request.attempt, last_seq
+
+        def send(updates: list[Update]) -> Awaitable[bool]:
+            body = encode(Updates(task_id=request.task_id, updates=updates))
+            return link.post.publish(
+                Message("", origin.reply_to or "", body, correlation_id=origin.correlation_id)
+            )
+
+        def keep(updates: list[Update]) -> Awaitable[None]:
+            return store.add_updates(request.task_id, updates)
+
+        self._stored = _Pump(link, keep) if request.updates else None
+        self._live = _Pump(link, send) if origin.reply_to and (request.live or request.updates) else None
+
+    def add(self, kind: Literal["progress", "chunk"], data: Any) -> None:
+        self._seq += 1
+        for pump in filter(None, (self._stored, self._live)):
+            pump.add(Update(seq=self._seq, attempt=self._attempt, kind=kind, data=data))
+
+    async def drain(self) -> None:
+        if self._stored:
+            await self._stored.drain(None)
+        if self._live:
+            await self._live.drain(LIVE_PATIENCE)
