@@ -6,8 +6,22 @@ import sys
 
 import typer
 
-from reach_mq.cli import broker, check, semantic
-from reach_mq.cli.common import err, exit_code
+from reach_mq.cli import (
+    broker,
+    check,
+    controls,
+    dead,
+    demo,
+    fleet,
+    mcp,
+    produce,
+    semantic,
+    serve,
+    tasks,
+    trace,
+    worker,
+)
+from reach_mq.cli.common import report
 from reach_mq.protocol.errors import ReachError
 
 app = typer.Typer(
@@ -17,7 +31,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (broker, check, semantic):
+for module in (
+    demo,
+    broker,
+    worker,
+    produce,
+    tasks,
+    trace,
+    fleet,
+    dead,
+    controls,
+    check,
+    semantic,
+    serve,
+    mcp,
+):
     app.add_typer(module.app)
 
 
@@ -25,5 +53,4 @@ def main() -> None:
     try:
         app(prog_name="reach")
     except ReachError as error:
-        err.print(f"Error: {error}", style="red")
-        sys.exit(exit_code(error))
+        sys.exit(report(error))

@@ -1,0 +1,1 @@
+"""What operators look at and change. The command line and the gateway both use it."""

@@ -1,0 +1,120 @@
+"""An operator's settings. The store keeps them; a broadcast makes workers read them at once."""
+
+from __future__ import annotations
+
+from reach_mq.client.link import Link
+from reach_mq.directory.roster import DEFAULT_WEIGHT
+from reach_mq.protocol.control import Changed
+from reach_mq.protocol.errors import ConfigError, did_you_mean
+from reach_mq.protocol.messages import Model
+from reach_mq.protocol.names import check_capability, check_pool_part
+from reach_mq.worker.agent import check_weight
+
+
+class Share(Model):
+    """A live pool's part of a capability's undirected tasks. None while no weight is set."""
+
+    capability: str
+    pool: str
+    weight: float | None
+    share: float | None
+
+
+async def set_weight(link: Link, pool: str, weight: float | None) -> list[Share]:
+    """None clears it. Gives the shares of each capability that the pool offers; none if it is not live."""
+    name, at, version = pool.partition("@")
+    if not at:
+        raise ConfigError(
+            f"A pool is `name@version`, as `reach agents` shows it, and `{pool:.100}` has no version."
+        )
+    check_pool_part("name", name)
+    check_pool_part("version", version)
+    await (await link.store()).put("weights", pool, check_weight(weight))
+    directory = link.directory
+    await directory.warmed()
+    await directory.announce(Changed())
+
+    def applied() -> bool:
+        return all(
+            heard.heartbeat.weight == weight
+            for heard in directory.heard.values()
+            if heard.heartbeat.agent == pool
+        )
+
+    await directory.until(
+        applied, 1
+    )  # a cleared weight may fall back to the agent's own, and never equal None
+    return [share for share in shares(link) if pool in directory.providers[share.capability].pools]
+
+
+def shares(link: Link) -> list[Share]:
+    found = []
+    for capability, providers in sorted(link.directory.providers.items()):
+        weighted = any(pool.weight is not None for pool in providers.pools.values())
+        total = sum(pool.share for pool in providers.pools.values())
+        for name, pool in sorted(providers.pools.items()):
+            weight = DEFAULT_WEIGHT if weighted and pool.weight is None else pool.weight
+            share = round(pool.share / (total or 1), 4) if weighted else None
+            found.append(Share(capability=capability, pool=name, weight=weight, share=share))
+    return found
+
+
+async def set_alias(link: Link, name: str, capability: str) -> None:
+    check_capability(name)
+    capability = await _known(link, capability)
+    store = await link.store()
+    holder = await store.put_new("names", name, capability)
+    if holder != capability or name == capability:
+        was = "a capability" if holder == name else f"an alias of `{holder}`"
+        raise ConfigError(f"`{name}` is already {was}. Choose another name.", code="name_taken")
+    topology = link.topology
+    await link.transport.declare([*topology.capability(capability), topology.name_binding(name, capability)])
+    await link.directory.announce(Changed())
+
+
+async def clear_name(link: Link, name: str) -> None:
+    """Free an alias, or the name of a capability that is retired."""
+    capability = await _known(link, name)
+    await link.directory.warmed()
+    store, topology = await link.store(), link.topology
+    if name == capability:
+        depth = await link.transport.depth(topology.shared_queue(name))
+        if name in link.directory.providers or (depth and any(depth)):
+            raise ConfigError(
+                f"`{name}` still has workers or queued tasks. Let them drain, stop them, and try again."
+            )
+        if await link.transport.depth(topology.dead_queue(name)) not in (None, (0, 0)):
+            raise ConfigError(f"`{name}` still has dead letters. Replay or purge them first.")
+        await link.transport.delete(topology.shared_queue(name))
+        await store.put("capabilities", name, None)
+        freed = [alias for alias, target in (await store.entries("names")).items() if target == name]
+    else:
+        freed = [name]
+    for each in freed:
+        await store.put("names", each, None)
+    await link.directory.announce(Changed())
+    if name != capability:
+        # A worker that still believed in the alias would bind it again.
+        await link.directory.until(lambda: link.directory.resolve(name) == name, 2)
+        if link.directory.resolve(name) != name:
+            await store.put_new("names", name, capability)
+            raise ConfigError(
+                f"A running agent declares `{name}`. Remove it from the agent's `aliases` first."
+            )
+        await link.transport.unbind(topology.name_binding(name, capability))
+
+
+async def set_paused(link: Link, capability: str, paused: bool) -> str:
+    """Running tasks finish, and new ones queue. Gives the capability, for which an alias may have stood."""
+    capability = await _known(link, capability)
+    await (await link.store()).put("paused", capability, paused or None)
+    await link.directory.announce(Changed())
+    return capability
+
+
+async def _known(link: Link, name: str) -> str:
+    names: dict[str, str] = await (await link.store()).entries("names")
+    if name not in names:
+        hint = did_you_mean(name, names) or " `reach capabilities` lists what there is."
+        raise ConfigError(f"No capability `{name:.120}`.{hint}", code="capability_not_found")
+    return names[name]

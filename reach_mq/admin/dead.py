@@ -1,0 +1,174 @@
+"""Dead letters: reading, replaying and purging them.
+
+A letter is acked only after its replay is confirmed, and a replay's id follows from its letter.
+So an interrupted run loses nothing, and running it again repeats nothing.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing, suppress
+from typing import Literal
+
+from pydantic import ValidationError
+
+from reach_mq.admin.overview import capability_names
+from reach_mq.client.link import Link
+from reach_mq.protocol.codec import dead_letter, decode_request, original_body
+from reach_mq.protocol.errors import ConfigError, did_you_mean
+from reach_mq.protocol.messages import DeadLetter, Model, Request, Status, error_reply, utc_now
+from reach_mq.protocol.names import digest, is_capability
+from reach_mq.transport.base import Delivery, Message
+
+
+class Handled(Model):
+    """What became of one dead letter. `new_task_id` is the replay's."""
+
+    task_id: str
+    outcome: Literal["replayed", "purged", "kept", "not_found"]
+    new_task_id: str | None = None
+    reason: str | None = None
+
+
+async def letters(
+    link: Link,
+    *,
+    capability: str | None = None,
+    ids: Collection[str] | None = None,
+    limit: int | None = None,
+    bodies: bool = False,
+) -> list[DeadLetter]:
+    """Oldest first within a capability, one for each task. Without `bodies`, each `body` is empty."""
+    found: dict[str, DeadLetter] = {}
+    async with aclosing(_scan(link, capability, ids)) as scan:
+        async for _, letter in scan:
+            found.setdefault(letter.task_id, letter if bodies else letter.model_copy(update={"body": ""}))
+            if len(found) == (limit or (len(set(ids)) if ids else None)):
+                break
+    return list(found.values())
+
+
+async def replay(
+    link: Link, ids: Collection[str] | None, *, capability: str | None = None, force: bool = False
+) -> list[Handled]:
+    """Run the tasks again, under the same key and trace. `ids` None means all."""
+    handled: dict[str, Handled] = {}
+    async with aclosing(_scan(link, capability, ids)) as scan:
+        async for delivery, letter in scan:
+            if letter.task_id not in handled:  # a task's letter can be there twice
+                handled[letter.task_id] = await _replay(link, letter, force)
+            if handled[letter.task_id].outcome == "replayed":
+                delivery.ack()
+    return _with_missing(handled, ids)
+
+
+async def purge(link: Link, ids: Collection[str] | None, *, capability: str | None = None) -> list[Handled]:
+    handled: dict[str, Handled] = {}
+    async with aclosing(_scan(link, capability, ids)) as scan:
+        async for delivery, letter in scan:
+            delivery.ack()
+            handled[letter.task_id] = Handled(task_id=letter.task_id, outcome="purged")
+    return _with_missing(handled, ids)
+
+
+def _with_missing(handled: dict[str, Handled], ids: Collection[str] | None) -> list[Handled]:
+    reason = "No such dead letter. `reach dead list` shows what there is."
+    missing = [Handled(task_id=i, outcome="not_found", reason=reason) for i in ids or () if i not in handled]
+    return [*handled.values(), *missing]
+
+
+async def _replay(link: Link, letter: DeadLetter, force: bool) -> Handled:
+    def kept(reason: str) -> Handled:
+        return Handled(task_id=letter.task_id, outcome="kept", reason=reason)
+
+    original = decode_request(original_body(letter))
+    if isinstance(original, str):
+        return kept(f"{original} Publish a corrected task, and purge this one.")
+    store, key = await link.store(), original.idempotency_key or letter.task_id
+    task_id = digest("replay", letter.task_id)
+    earlier = (await store.records([task_id])).get(task_id)
+    if earlier and earlier.status is not Status.QUEUED:  # an interrupted run got this far
+        return Handled(task_id=letter.task_id, outcome="replayed", new_task_id=task_id)
+    if await link.transport.depth(link.topology.shared_queue(letter.capability)) is None:
+        return kept(f"`{letter.capability}` has no queue. Start a worker for it first.")
+    if await store.in_doubt(letter.capability, key, forgive=force) and not force:
+        return kept("It may already have had its effect. If you know that it did not, replay with --force.")
+    request = Request(
+        **original.model_dump(include={"params", "priority", "agent", "updates", "callback_url", "topic"}),
+        **original.model_dump(include={"parent_id", "path", "step"}),
+        task_id=task_id,
+        capability=letter.capability,
+        created_at=utc_now(),
+        trace_id=letter.trace_id or digest(letter.task_id),
+        idempotency_key=key,
+        replay_of=letter.task_id,
+    )
+    await store.enqueue(request)
+    if not await link.post.send(link.post.envelope(request)):
+        return kept(f"`{letter.capability}` is bound to no queue. Start a worker for it first.")
+    link.events.about(request, "created")
+    return Handled(task_id=letter.task_id, outcome="replayed", new_task_id=task_id)
+
+
+async def _scan(
+    link: Link, capability: str | None, ids: Collection[str] | None
+) -> AsyncGenerator[tuple[Delivery, DeadLetter]]:
+    """AMQP cannot peek, so letters are held while we look, and those not acked are put back."""
+    names = await capability_names(link)
+    if (
+        capability
+        and capability not in names
+        and not (
+            is_capability(capability) and await link.transport.depth(link.topology.dead_queue(capability))
+        )
+    ):
+        raise ConfigError(
+            f"No capability `{capability:.120}`.{did_you_mean(capability, names)}", "capability_not_found"
+        )
+    queues = {link.topology.dead_queue(name): name for name in ([capability] if capability else names)}
+    wanted = None if ids is None else set(ids)
+    held: list[Delivery] = []
+    async with link.scanning:  # two scans at once would each see half
+        try:
+            for queue, name in (queues | {link.topology.parked: ""}).items():
+                depth = await link.transport.depth(queue)
+                # No further than its depth now, or a replay that fails again would be met for ever.
+                for _ in range(depth.ready if depth else 0):
+                    if not (delivery := await link.transport.pull(queue)):
+                        break
+                    held.append(delivery)
+                    letter = _read(delivery.message, name)
+                    delivery.message = Message(
+                        "", queue, b""
+                    )  # the broker has the body; we need not hold them all
+                    if capability in (None, letter.capability) and (
+                        wanted is None or letter.task_id in wanted
+                    ):
+                        yield delivery, letter
+        finally:
+            for delivery in held:
+                delivery.requeue()
+            await link.transport.flush()
+
+
+def _read(message: Message, capability: str) -> DeadLetter:
+    with suppress(ValidationError):
+        letter = DeadLetter.model_validate_json(message.body)
+        if "type" in letter.model_fields_set:
+            return letter
+    # A bare request: too large to wrap, or parked by the ladder.
+    headers = {name: str(value) for name, value in (message.headers or {}).items()}
+    decoded = decode_request(message.body)
+    request = Request() if isinstance(decoded, str) else decoded
+    request.task_id = (
+        headers.get("reach-task-id") or request.task_id or digest(base64.b64encode(message.body).decode())
+    )
+    request.capability = capability or message.routing_key.encode(errors="replace").decode()
+    reply = error_reply(
+        request,
+        next((status for status in Status if status == headers.get("reach-status")), Status.REJECTED),
+        headers.get("reach-code", "capability_not_found"),
+        headers.get("reach-reason", "Its queue was gone when its delay ended."),
+    )
+    return dead_letter(reply, request.idempotency_key, message.body).model_copy(update={"dead_at": None})

@@ -1,0 +1,146 @@
+"""Names what is wrong with a fabric, and the fix."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+from itertools import combinations
+from typing import Any, Literal
+
+from reach_mq.admin import overview
+from reach_mq.client.link import Link
+from reach_mq.protocol.control import Changed
+from reach_mq.protocol.errors import redact
+from reach_mq.protocol.messages import Model
+
+MAX_SKEW = 2.0
+ALARM_PATIENCE = 3
+
+
+class Finding(Model):
+    check: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+    fix: str | None = None
+
+
+def _ok(check: str, message: str) -> Finding:
+    return Finding(check=check, level="ok", message=message)
+
+
+def _warning(check: str, message: str, fix: str) -> Finding:
+    return Finding(check=check, level="warning", message=message, fix=fix)
+
+
+def _error(check: str, message: str, fix: str) -> Finding:
+    return Finding(check=check, level="error", message=message, fix=fix)
+
+
+async def examine(link: Link) -> list[Finding]:
+    """Raises `Unavailable` if the broker or the store is out of reach."""
+    await link.connect()
+    findings = [finding async for finding in _broker(link)]
+    blocked = findings[-1].level == "error"  # then no worker can answer a probe either
+    for check in (_store,) if blocked else (_store, _instances, _queues, _schemas):
+        findings += [finding async for finding in check(link)]
+    return findings
+
+
+async def _broker(link: Link) -> AsyncIterator[Finding]:
+    about = link.transport.about()
+    name = f"{about['product']} {about['version']}"
+    version = tuple(map(int, re.findall(r"\d+", about["version"])[:2]))
+    if about["product"] == "RabbitMQ" and not (3, 13) <= version <= (4, 3):
+        yield _warning("broker", f"{name} is not supported.", "Use RabbitMQ 3.13 to 4.3.")
+    else:
+        yield _ok("broker", f"{name} answers.")
+    try:
+        async with asyncio.timeout(ALARM_PATIENCE):
+            for _ in range(2):  # the broker blocks a connection only once it has published
+                await link.directory.announce(Changed())
+        yield _ok("alarms", "The broker confirms publishes.")
+    except TimeoutError:
+        fix = "Free memory or disk on the broker; `rabbitmq-diagnostics alarms` says which."
+        yield _error("alarms", "The broker confirms no publishes, as under a memory or disk alarm.", fix)
+
+
+async def _store(link: Link) -> AsyncIterator[Finding]:
+    if not link.has_store:
+        yield _error("store", "No store is set, so workers cannot start.", "Set REACH_STORE_URL.")
+        return
+    store = await link.store()
+    risks = await store.risks()
+    for problem, fix in risks:
+        yield _warning("store", problem, fix)
+    if not risks:
+        yield _ok("store", f"{redact(store.url.partition('?')[0])} answers, and keeps its records.")
+    if abs(skew := await store.now() - time.time()) > MAX_SKEW:
+        yield _warning("clock", f"The store's clock is {skew:+.1f} s off this machine's.", "Run NTP on both.")
+
+
+async def _instances(link: Link) -> AsyncIterator[Finding]:
+    agents = await overview.agents(link)
+    heard = list(link.directory.heard.values())
+    yield _ok("workers", f"{len(agents)} live instance(s).")
+    stores = {h.heartbeat.store: h.heartbeat.instance for h in heard if h.heartbeat.store}
+    if link.has_store:
+        stores.setdefault((await link.store()).id, "this command")
+    if len(stores) > 1:
+        message = f"These use different stores, so a task can run twice: {', '.join(stores.values())}."
+        yield _error("stores", message, "Give all the same REACH_STORE_URL; across machines, a Redis.")
+    for heartbeat, _, at in heard:
+        if heartbeat.sent_at and abs(skew := heartbeat.sent_at.timestamp() - at) > MAX_SKEW:
+            message = f"The clock of {heartbeat.instance} is {skew:+.1f} s off this machine's, which shifts deadlines."
+            yield _warning("clock", message, "Run NTP on both.")
+    for agent in agents:
+        if not agent.healthy and agent.state != "stopping":
+            yield _warning("health", f"{agent.id} is not healthy (state: {agent.state}).", "Read its log.")
+
+
+async def _queues(link: Link) -> AsyncIterator[Finding]:
+    for queue in await overview.queues(link):
+        # By the directory, since an instance under a rate reads its queue without being a consumer.
+        states = {instance.state for instance in link.directory.instances(queue.capability or "")}
+        if queue.kind == "dead" and queue.ready:
+            yield _warning("dead letters", f"{queue.name} holds {queue.ready}.", "See `reach dead list`.")
+        elif queue.kind == "shared" and "serving" not in states and (states or not queue.consumers):
+            fix = f"Start a worker for `{queue.capability}`, or retire it: `reach alias {queue.capability} --clear`."
+            if states:
+                fix = f"Its instances are {', '.join(sorted(states))}. See `reach agents`, `resume` and `weight`."
+            finding = _error if queue.ready else _warning
+            yield finding("consumers", f"{queue.name} has no consumer, and {queue.ready} task(s) wait.", fix)
+
+
+async def _schemas(link: Link) -> AsyncIterator[Finding]:
+    for name, pools in (await link.directory.descriptions(list(link.directory.providers))).items():
+        for (one, first), (other, second) in combinations(sorted(pools.items()), 2):
+            problem = (
+                incompatibility(first.input_schema, second.input_schema)
+                or incompatibility(second.input_schema, first.input_schema)
+                or incompatibility(first.output_schema, second.output_schema, results=True)
+            )
+            if problem:
+                message = f"{one} and {other} offer `{name}` with incompatible schemas: {problem}."
+                yield _warning("schemas", message, "Keep new params optional, or use a new capability name.")
+
+
+def incompatibility(one: dict[str, Any], other: dict[str, Any], *, results: bool = False) -> str | None:
+    """Why a value that fits `one` may not fit `other`, as far as types and required fields tell."""
+    if one.get("type") and other.get("type") and one["type"] != other["type"]:
+        return f"{one['type']} against {other['type']}"
+    mine, theirs = one.get("properties", {}), other.get("properties", {})
+    # A result may gain fields, but must not lose any.
+    needed, given = (
+        (one.get("required", []), theirs) if results else (other.get("required", []), one.get("required", []))
+    )
+    if missing := set(needed) - set(given):
+        return f"only one requires `{min(missing)}`"
+    for field in sorted(mine.keys() & theirs.keys()):
+        both = mine[field], theirs[field]
+        if all(isinstance(spec, dict) for spec in both) and (
+            problem := incompatibility(*both, results=results)
+        ):
+            return f"`{field}`: {problem}"
+    return None

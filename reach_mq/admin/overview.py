@@ -1,0 +1,156 @@
+"""Queues, agents, capabilities and tasks, as operators see them."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from reach_mq.client.link import Link
+from reach_mq.client.tracking import BrokerTracker
+from reach_mq.directory.views import Capability, Instance
+from reach_mq.protocol.messages import ErrorInfo, Model, Status
+from reach_mq.protocol.names import CALLBACK, callback_id
+from reach_mq.store.records import Query, Record
+from reach_mq.topology import RUNGS
+
+
+class QueueInfo(Model):
+    name: str
+    kind: Literal["shared", "lane", "dead", "delay"]
+    capability: str | None
+    ready: int
+    consumers: int
+
+
+class AgentInfo(Instance):
+    """One instance, over all its capabilities. `state` is that of the first that does not serve."""
+
+    capabilities: list[str]
+    calls: list[str]
+
+
+class CapabilityInfo(Capability):
+    paused: bool = False
+    queued: int = 0
+    completed: int = 0  # attempts, by the instances that live now
+
+
+class TaskInfo(Model):
+    """A task's status and, once it has ended, the fields of its reply."""
+
+    task_id: str
+    trace_id: str
+    capability: str
+    status: Status
+    idempotency_key: str | None
+    parent_id: str | None
+    created_at: datetime
+    updated_at: datetime
+    deadline: datetime | None
+    not_before: datetime | None
+    attempts: int
+    crashes: int
+    agent: str | None
+    instance: str | None
+    last_error: ErrorInfo | None
+    result: Any = None
+    error: ErrorInfo | None = None
+    runtime_ms: float | None = None
+    replayed: bool = False
+    callback: Status | None = None
+
+    @classmethod
+    def of(cls, record: Record) -> TaskInfo:
+        fields = {name: value for name, value in record if name in cls.model_fields}
+        for name in ("created_at", "updated_at", "deadline", "not_before"):
+            fields[name] = fields[name] and datetime.fromtimestamp(min(fields[name], 2.5e11), UTC)
+        fields["attempts"] = record.attempt - (record.status is not Status.RUNNING)
+        return cls(**fields | {name: value for name, value in record.reply or () if name in cls.model_fields})
+
+
+async def capability_names(link: Link) -> list[str]:
+    """Every capability that has had a worker, or without a store those that have one now."""
+    if not link.has_store:
+        await link.directory.warmed()
+        return sorted(link.directory.providers)
+    return sorted(set((await (await link.store()).entries("names")).values()))
+
+
+async def queues(link: Link) -> list[QueueInfo]:
+    topology = link.topology
+    lanes = await (await link.store()).entries("lanes") if link.has_store else {}
+    wanted: list[tuple[str, Any, str | None]] = []
+    for name in await capability_names(link):
+        pools = sorted(lane.partition("@")[2] for lane in lanes if lane.startswith(f"{name}@"))
+        wanted.append((topology.shared_queue(name), "shared", name))
+        wanted += [(topology.lane_queue(name, pool), "lane", name) for pool in pools]
+        wanted.append((topology.dead_queue(name), "dead", name))
+    wanted.append((topology.parked, "dead", None))
+    wanted += [(topology.rung_queue(rung), "delay", None) for rung in range(RUNGS)]
+    return [
+        QueueInfo(name=name, kind=kind, capability=capability, ready=depth.ready, consumers=depth.consumers)
+        for name, kind, capability in wanted
+        if (depth := await link.transport.depth(name))
+    ]
+
+
+async def agents(link: Link) -> list[AgentInfo]:
+    directory = link.directory
+    await directory.warmed()
+    views: dict[str, list[Instance]] = {}
+    for name in directory.providers:
+        for instance in directory.instances(name):
+            views.setdefault(instance.id, []).append(instance)
+    found = []
+    for instance_id, parts in sorted(views.items()):
+        heartbeat, completed = directory.heard[instance_id].heartbeat, sum(part.completed for part in parts)
+        totals = {
+            "healthy": all(part.healthy for part in parts),
+            "state": next((part.state for part in parts if part.state != "serving"), "serving"),
+            "running": sum(part.running for part in parts),
+            "concurrency": sum(part.concurrency for part in parts),
+            "completed": completed,
+            "latency_ms": sum((p.latency_ms or 0) * p.completed for p in parts) / completed
+            if completed
+            else None,
+            "error_rate": max(part.error_rate for part in parts),
+        }
+        names = sorted(heartbeat.capabilities)
+        found.append(AgentInfo(**dict(parts[0]) | totals, capabilities=names, calls=heartbeat.calls))
+    return found
+
+
+async def capabilities(link: Link, prefix: str = "") -> list[CapabilityInfo]:
+    """The live ones, and those that the store remembers."""
+    live = {capability.name: capability for capability in await link.directory.capabilities(prefix)}
+    stored, names, paused = {}, {}, {}
+    if link.has_store:
+        store = await link.store()
+        stored, names, paused = [
+            await store.entries(section) for section in ("capabilities", "names", "paused")
+        ]
+    found = []
+    for name in sorted({*live, *(name for name in stored if name.startswith(prefix.removesuffix("*")))}):
+        info = CapabilityInfo(**dict(live.get(name) or stored[name]), paused=name in paused)
+        info.aliases = sorted(
+            {*info.aliases, *(alias for alias, target in names.items() if target == name != alias)}
+        )
+        info.completed = sum(instance.completed for instance in info.instances)
+        depth = await link.transport.depth(link.topology.shared_queue(name))
+        info.queued = depth.ready if depth else 0
+        found.append(info)
+    return found
+
+
+async def tasks(link: Link, query: Query) -> list[TaskInfo]:
+    return [TaskInfo.of(record) for record in await (await link.store()).find(query)]
+
+
+async def task(link: Link, task_id: str) -> TaskInfo:
+    """Raises code `task_not_found`."""
+    record = await BrokerTracker(link, task_id).record()
+    info = TaskInfo.of(record)
+    if record.callback_url and record.capability != CALLBACK:
+        callback = (await (await link.store()).records([callback_id(task_id)])).get(callback_id(task_id))
+        info.callback = callback.status if callback else Status.QUEUED
+    return info

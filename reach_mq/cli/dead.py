@@ -1,0 +1,118 @@
+"""`reach dead`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, with_link
+from reach_mq.protocol.errors import ConfigError, ReachError
+
+if TYPE_CHECKING:
+    from reach_mq.admin.dead import Handled
+
+app = typer.Typer()
+group = typer.Typer(help="Read, replay and purge dead letters.", no_args_is_help=True)
+app.add_typer(group, name="dead")
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID...]", help="Task ids, from `reach dead list`.")]
+All = Annotated[
+    bool, typer.Option("--all", help="Every dead letter, or with --capability every one of that.")
+]
+Only = Annotated[str | None, typer.Option("--capability", help="Only this capability's.")]
+
+
+@group.command("list")
+def list_letters(
+    capability: Annotated[str | None, typer.Argument(metavar="[CAP]", help="Only this capability's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="Show at most this many.")] = 1000,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """List dead letters, with the reason for each."""
+    from reach_mq.admin.dead import letters
+
+    found = with_link(url, lambda link: letters(link, capability=capability, limit=limit))
+    if len(found) == limit:
+        err.print(f"Only the first {limit} are shown. See --limit.")
+    if json:
+        return print_json([letter.model_dump(exclude={"body", "encoding"}) for letter in found])
+    return print_table(
+        ["TASK", "CAPABILITY", "SINCE", "CODE", "REASON"],
+        [
+            (
+                d.task_id,
+                d.capability,
+                d.dead_at and ago(d.dead_at),
+                d.error.code,
+                " ".join(d.error.message.split())[:100],
+            )
+            for d in found
+        ],
+        empty="No dead letters.",
+    )
+
+
+@group.command()
+def show(
+    ids: Ids = None, every: All = False, capability: Only = None, url: Url = None, json: Json = False
+) -> None:
+    """Show dead letters whole, with the original message."""
+    from reach_mq.admin.dead import letters
+
+    wanted = _chosen(ids, every)
+    found = with_link(url, lambda link: letters(link, capability=capability, ids=wanted, bodies=True))
+    print_json(found, indent=None if json else 2)
+    if missing := set(wanted or ()) - {letter.task_id for letter in found}:
+        raise ReachError(
+            "task_not_found", f"No dead letter `{min(missing)}`. `reach dead list` shows what there is."
+        )
+
+
+@group.command()
+def replay(
+    ids: Ids = None,
+    every: All = False,
+    capability: Only = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if it may already have had its effect.")
+    ] = False,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Run dead tasks again, as new tasks with the same key and trace."""
+    from reach_mq.admin import dead
+
+    wanted = _chosen(ids, every)
+    _report(with_link(url, lambda link: dead.replay(link, wanted, capability=capability, force=force)), json)
+
+
+@group.command()
+def purge(
+    ids: Ids = None, every: All = False, capability: Only = None, url: Url = None, json: Json = False
+) -> None:
+    """Delete dead letters for good."""
+    from reach_mq.admin import dead
+
+    wanted = _chosen(ids, every)
+    _report(with_link(url, lambda link: dead.purge(link, wanted, capability=capability)), json)
+
+
+def _chosen(ids: list[str] | None, every: bool) -> list[str] | None:
+    if bool(ids) == every:
+        raise ConfigError("Give task ids or --all, and not both.")
+    return ids or None
+
+
+def _report(handled: list[Handled], json: bool) -> None:
+    if json:
+        print_json(handled)
+    elif not handled:
+        err.print("No dead letters.")
+    for one in () if json else handled:
+        if one.reason:
+            err.print(f"{one.task_id}: {one.reason}", style="red")
+        else:
+            out.print(f"{one.task_id} {one.outcome}" + (f" as {one.new_task_id}" if one.new_task_id else ""))
+    raise typer.Exit(int(any(one.reason for one in handled)))

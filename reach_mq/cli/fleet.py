@@ -1,0 +1,115 @@
+"""Looking at the fabric: `reach queues`, `agents`, `capabilities` and `doctor`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, with_link
+
+app = typer.Typer()
+
+
+@app.command()
+def queues(url: Url = None, json: Json = False) -> None:
+    """Show each queue's depth and consumers."""
+    from reach_mq.admin import overview
+
+    found = with_link(url, overview.queues)
+    if json:
+        return print_json(found)
+    rows = [(queue.name, queue.kind, queue.ready, queue.consumers) for queue in found]
+    return print_table(["QUEUE", "KIND", "READY", "CONSUMERS"], rows, empty="No queues yet.")
+
+
+@app.command()
+def agents(url: Url = None, json: Json = False) -> None:
+    """Show the live instances: version, health, load, latency, error rate and last heartbeat."""
+    from reach_mq.admin import overview
+
+    found = with_link(url, overview.agents)
+    if json:
+        return print_json(found)
+    return print_table(
+        [
+            "INSTANCE",
+            "AGENT",
+            "VERSION",
+            "HEALTH",
+            "STATE",
+            "LOAD",
+            "LATENCY",
+            "ERRORS",
+            "WEIGHT",
+            "HEARTBEAT",
+        ],
+        [
+            (
+                *(a.id, a.agent, a.version, "healthy" if a.healthy else "unhealthy", a.state),
+                f"{a.running}/{a.concurrency}",
+                None if a.latency_ms is None else f"{a.latency_ms:.1f} ms",
+                f"{a.error_rate:.0%}",
+                None if a.weight is None else f"{a.weight:g}",
+                ago(a.last_heartbeat),
+            )
+            for a in found
+        ],
+        empty="No live instance. Start one with `reach worker`.",
+    )
+
+
+@app.command()
+def capabilities(
+    prefix: Annotated[str, typer.Argument(help="Only names that start with this.", show_default=False)] = "",
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Show what can be asked for: description, schemas, aliases and use. --json has the whole schemas."""
+    from reach_mq.admin import overview
+
+    found = with_link(url, lambda link: overview.capabilities(link, prefix))
+    if json:
+        return print_json(found)
+    if not found:
+        err.print("No capabilities yet. Start a worker with `reach worker`.")
+    for c in found:
+        out.print(f"{c.name}({_fields(c.input_schema)}) -> {_kind(c.output_schema)}", style="bold")
+        use = f"{len(c.instances)} live, {c.queued} queued, {c.completed} run{', paused' if c.paused else ''}"
+        for line in (c.description.partition("\n")[0], c.aliases and f"aliases: {', '.join(c.aliases)}", use):
+            if line:
+                out.print(f"    {line}")
+    return None
+
+
+def _fields(schema: dict[str, Any]) -> str:
+    required = schema.get("required", [])
+    specs = schema.get("properties", {}).items()
+    return ", ".join(f"{name}{'' if name in required else '?'}: {_kind(spec)}" for name, spec in specs)
+
+
+def _kind(spec: Any) -> str:
+    if not isinstance(spec, dict):
+        return "any"
+    if "anyOf" in spec:
+        return " | ".join(map(_kind, spec["anyOf"]))
+    if spec.get("properties"):
+        return f"{{{_fields(spec)}}}"
+    return str(spec.get("type") or spec.get("$ref", "any").rpartition("/")[2])
+
+
+@app.command()
+def doctor(url: Url = None, json: Json = False) -> None:
+    """Check broker, store, workers and queues. Names what is wrong and the fix; exit 1 on an error."""
+    from reach_mq.admin.doctor import examine
+
+    findings = with_link(url, examine)
+    if json:
+        print_json(findings)
+    else:
+        for finding in findings:
+            style = {"ok": "green", "warning": "yellow", "error": "red"}[finding.level]
+            out.print(f"{finding.level:<8}{finding.check}: {finding.message}", style=style)
+            if finding.fix:
+                out.print(f"        Fix: {finding.fix}")
+    raise typer.Exit(int(any(finding.level == "error" for finding in findings)))

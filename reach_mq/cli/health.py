@@ -1,0 +1,54 @@
+"""A worker's health port. It runs in threads, so it answers while a handler blocks the event loop."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from reach_mq.protocol.errors import ConfigError
+
+Page = Callable[[], tuple[int, str]]  # gives the status and the text
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port))
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --health-port."
+        ) from None
+
+
+def probes(ready: Callable[[], bool]) -> dict[str, Page]:
+    return {
+        "/livez": lambda: (200, "alive\n"),
+        "/readyz": lambda: (200, "ready\n") if ready() else (503, "not ready\n"),
+    }
+
+
+def serve(listener: socket.socket, pages: Mapping[str, Page]) -> None:
+    """Until the process ends."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            page = pages.get(self.path.partition("?")[0])
+            status, text = page() if page else (404, f"There is only {', '.join(pages)}\n")
+            body = text.encode()
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: Any) -> None:
+            """Probes come every few seconds, and are not news."""
+
+    server = ThreadingHTTPServer(listener.getsockname(), Handler, bind_and_activate=False)
+    server.socket.close()
+    server.socket = listener
+    threading.Thread(target=server.serve_forever, name="reach-health", daemon=True).start()

@@ -1,0 +1,98 @@
+"""Params from the command line: `KEY=VALUE`, `--params` and `--each`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from reach_mq.protocol.errors import ConfigError
+
+JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", str: "string"}
+
+
+def from_option(source: str | None) -> dict[str, Any]:
+    """`--params`: JSON, `@file`, or `-` for standard input."""
+    if source is None:
+        return {}
+    if source == "-":
+        return _object(sys.stdin.buffer.read(), "Standard input")
+    if not source.startswith("@"):
+        return _object(source.encode(errors="surrogateescape"), "--params")
+    try:
+        return _object(Path(source[1:]).expanduser().read_bytes(), source[1:])
+    except OSError as error:
+        raise ConfigError(f"Cannot read {source[1:]}: {error.strerror}.") from None
+
+
+def from_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """`--each`: one object a line. Blank lines are skipped."""
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    yield _object(line.encode(), f"{path}, line {number},")
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+
+
+def _object(data: bytes, source: str) -> dict[str, Any]:
+    try:
+        value = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+    except UnicodeDecodeError:
+        raise ConfigError(f"{source} is not UTF-8. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise ConfigError(f'{source} is not JSON: {error}. Write an object, as in {{"n": 3}}.') from None
+    if not isinstance(value, dict):
+        raise ConfigError(f'{source} must be a JSON object of params, as in {{"n": 3}}.')
+    return value
+
+
+def split_pairs(pairs: Sequence[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not key or not equals:
+            raise ConfigError(f'`{pair:.80}` is not KEY=VALUE. Quote a value with spaces: text="two words".')
+        if key in found:
+            raise ConfigError(f'`{key}` is given twice. For a list, write {key}=\'["a", "b"]\'.')
+        found[key] = text
+    return found
+
+
+def typed(texts: dict[str, str], schema: dict[str, Any]) -> dict[str, Any]:
+    """Each value as the schema has it. Where the schema is silent, valid JSON is JSON and the rest is text."""
+    specs = schema.get("properties", {})
+    return {key: _convert(text, _types(specs.get(key), schema)) for key, text in texts.items()}
+
+
+def _convert(text: str, types: set[str]) -> Any:
+    if types and types <= {"string", "null"}:
+        return text
+    with suppress(ValueError):
+        value = from_json(text.lower() if "boolean" in types else text, allow_inf_nan=False)
+        kind = JSON_TYPES.get(type(value), "null")
+        if "string" not in types or kind in types - {"string"} or (kind == "integer" and "number" in types):
+            return value if not isinstance(value, str | list | dict) else from_json(text)
+    if types & {"integer", "number"} and "string" not in types:
+        with suppress(ValueError):
+            return int(text)  # as in 007
+    return text
+
+
+def _types(spec: Any, root: dict[str, Any], depth: int = 0) -> set[str]:
+    if not isinstance(spec, dict) or depth > 8:
+        return set()
+    declared = spec.get("type", [])
+    found = {declared} if isinstance(declared, str) else set(declared)
+    found |= {JSON_TYPES.get(type(value), "null") for value in spec.get("enum", [])}
+    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in spec.get(key, [])]
+    if "$ref" in spec:
+        parts.append(root.get("$defs", {}).get(spec["$ref"].rpartition("/")[2]))
+    return found.union(*(_types(part, root, depth + 1) for part in parts))

@@ -1,0 +1,136 @@
+"""The parent of `reach worker --processes` and `--reload`. It runs no agents itself."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import urllib.request
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from reach_mq.background import wait
+from reach_mq.cli import health
+from reach_mq.protocol.log import get_logger
+
+log = get_logger("reach_mq.processes")
+
+# Names the socket on which a child answers its parent's probes, and makes `reach worker` a child.
+CHILD = "_REACH_CHILD_SOCKET"
+# A child that cannot start exits with 112 or 113 for 2 or 3, which a handler's `os._exit` is unlikely to use.
+CHILD_EXIT_BASE = 110
+REFUSED_TO_START = {CHILD_EXIT_BASE + code: code for code in (2, 3)}
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def adopted() -> socket.socket | None:
+    """In a child, its health socket. The child then stops if its parent dies."""
+    if not (descriptor := os.environ.pop(CHILD, None)):
+        return None
+
+    def follow_parent() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow_parent, name="reach-parent", daemon=True).start()
+    listener = socket.socket(fileno=int(descriptor))
+    listener.set_inheritable(False)
+    return listener
+
+
+class Child:
+    def __init__(self) -> None:
+        self.process: asyncio.subprocess.Process | None = None
+        self._port = 0
+
+    async def start(self) -> asyncio.subprocess.Process:
+        with health.listen("127.0.0.1", 0) as listener:
+            self._port = listener.getsockname()[1]
+            self.process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "reach_mq", *sys.argv[1:]),
+                stdin=asyncio.subprocess.PIPE,
+                env={**os.environ, CHILD: str(listener.fileno())},
+                pass_fds=[listener.fileno()],
+                start_new_session=True,  # or Ctrl-C would reach it twice, and skip its grace period
+            )
+        return self.process
+
+    def get(self, path: str) -> str | None:
+        """Its page, or None unless it answers 200."""
+        with suppress(OSError), _direct.open(f"http://127.0.0.1:{self._port}{path}", timeout=2) as response:
+            return str(response.read().decode())
+        return None
+
+    def terminate(self) -> None:
+        if self.process:
+            with suppress(ProcessLookupError):
+                self.process.terminate()
+
+
+class Parent:
+    def __init__(self, count: int, watch: Sequence[Path]) -> None:
+        self.children = [Child() for _ in range(count)]
+        self._watch = watch
+        self._stopping = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._exit_code = 0
+
+    def ready(self) -> bool:
+        return all(child.get("/readyz") for child in self.children)
+
+    async def run(self) -> int:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+        await asyncio.gather(*map(self._keep, self.children), self._reload_on_change())
+        return self._exit_code
+
+    def _stop(self) -> None:
+        self._stopping.set()
+        self._changed.set()
+        for child in self.children:
+            child.terminate()
+
+    async def _keep(self, child: Child) -> None:
+        pause, first = 0.1, True
+        while not self._stopping.is_set():
+            began, changed = time.monotonic(), self._changed
+            process = await child.start()
+            if changed.is_set():
+                child.terminate()
+            code = await process.wait()
+            if changed.is_set():
+                continue
+            if code in REFUSED_TO_START and self._watch:
+                log.warning("worker process did not start; waiting for a change")
+                await wait(changed, None if REFUSED_TO_START[code] == 2 else 3)
+            elif code in REFUSED_TO_START and first:
+                self._exit_code = REFUSED_TO_START[code]
+                self._stop()
+            else:
+                log.warning("worker process died; starting another", pid=process.pid, code=code)
+                pause = 0.1 if time.monotonic() - began > 10 else min(pause * 2, 5)
+                await wait(changed, pause)
+            first = False
+
+    async def _reload_on_change(self) -> None:
+        if not self._watch:
+            return
+        from watchfiles import PythonFilter, awatch
+
+        only = PythonFilter(extra_extensions=(".yaml", ".yml"))
+        named = {str(path) for path in self._watch}
+        async for changes in awatch(
+            *{path if path.is_dir() else path.parent for path in self._watch},
+            watch_filter=lambda change, path: path in named or only(change, path),
+            stop_event=self._stopping,
+        ):
+            log.info("reloading", changed=sorted({path for _, path in changes})[:5])
+            self._changed.set()
+            self._changed = asyncio.Event()
+            for child in self.children:
+                child.terminate()

@@ -1,0 +1,103 @@
+"""`reach task` and `reach tasks`."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reach_mq.cli.common import Json, Url, ago, out, print_json, print_table, with_link
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.messages import Status
+
+if TYPE_CHECKING:
+    from reach_mq.admin.overview import TaskInfo
+    from reach_mq.client.link import Link
+
+app = typer.Typer()
+UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+@app.command()
+def task(
+    task_id: Annotated[str, typer.Argument(metavar="ID", help="The task's id.")],
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for its end; exit 1 unless it succeeds.")
+    ] = False,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Cancel it; exit 1 if it ended otherwise.")
+    ] = False,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Show one task, wait for it, or cancel it."""
+    from pydantic_core import to_json
+
+    from reach_mq.admin import overview
+    from reach_mq.client.tracking import BrokerTracker
+
+    if wait and cancel:
+        raise ConfigError("Give --wait or --cancel, not both.")
+
+    async def look(link: Link) -> TaskInfo:
+        if wait:
+            await BrokerTracker(link, task_id).result()
+        if cancel:
+            await BrokerTracker(link, task_id).cancel()
+        return await overview.task(link, task_id)
+
+    info = with_link(url, look, broker=False)
+    if json:
+        print_json(info)
+    else:
+        for name, value in info.model_dump(mode="json", exclude_none=True).items():
+            out.print(f"{name:<16}{value if isinstance(value, str) else to_json(value).decode()}")
+    if (wait and info.status is not Status.SUCCEEDED) or (cancel and info.status is not Status.CANCELLED):
+        raise typer.Exit(1)
+
+
+@app.command()
+def tasks(
+    status: Annotated[Status | None, typer.Option(help="Only tasks in this state.")] = None,
+    capability: Annotated[str | None, typer.Option(help="Only tasks of this capability.")] = None,
+    key: Annotated[str | None, typer.Option(help="Only tasks with this idempotency key.")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Seconds, or as in 10m, 2h, 1d.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="Show at most this many.")] = 100,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """List tasks, newest first."""
+    from reach_mq.admin import overview
+    from reach_mq.store.records import Query
+
+    before = None if older_than is None else time.time() - _seconds(older_than)
+    query = Query(status, capability, key, before, limit)
+    found = with_link(url, lambda link: overview.tasks(link, query), broker=False)
+    if json:
+        return print_json(found)
+    return print_table(
+        ["TASK", "CAPABILITY", "STATUS", "ERROR", "ATTEMPTS", "CREATED", "KEY"],
+        [
+            (
+                t.task_id,
+                t.capability,
+                t.status,
+                t.error and t.error.code,
+                t.attempts,
+                ago(t.created_at),
+                t.idempotency_key,
+            )
+            for t in found
+        ],
+        empty="No such tasks.",
+    )
+
+
+def _seconds(age: str) -> float:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|d|)", age.strip())):
+        raise ConfigError(f"--older-than takes seconds, or an age such as 10m, 2h or 1d, not `{age:.40}`.")
+    return float(found[1]) * UNITS[found[2]]

@@ -1,0 +1,107 @@
+"""`reach worker`."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reach_mq.cli.common import LogFormat, LogLevel, Url, report
+from reach_mq.protocol.errors import ConfigError, ReachError
+
+if TYPE_CHECKING:
+    from reach_mq.worker.agent import Agent
+    from reach_mq.worker.worker import Worker
+
+app = typer.Typer()
+
+
+@app.command()
+def worker(
+    targets: Annotated[
+        list[str],
+        typer.Argument(metavar="TARGET...", help="module, module:agent, file.py, a manifest or a workflow."),
+    ],
+    url: Url = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, max=256, help="Run this many processes, and restart any that dies.")
+    ] = None,
+    grace: Annotated[float, typer.Option(min=0, help="Seconds that running tasks get after SIGTERM.")] = 25,
+    name: Annotated[str | None, typer.Option(help="Run the agent under this name.")] = None,
+    agent_version: Annotated[str | None, typer.Option(help="Run the agents as this version.")] = None,
+    weight: Annotated[
+        float | None, typer.Option(help="The agents' weight, unless an operator has set one.")
+    ] = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart when a source file changes.")] = False,
+    log_format: Annotated[
+        LogFormat, typer.Option(help="auto is text on a terminal, else JSON.")
+    ] = LogFormat.AUTO,
+    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
+    health_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Serve /livez, /readyz and /metrics here.")
+    ] = None,
+    health_host: Annotated[str, typer.Option(help="The address of the health port.")] = "0.0.0.0",
+) -> None:
+    """Run agents until SIGTERM or Ctrl-C."""
+    from reach_mq.cli import health, logs
+    from reach_mq.cli.processes import CHILD_EXIT_BASE, Parent, adopted
+
+    logs.configure(log_format, log_level)
+    as_child = adopted()
+    listener = as_child or (health.listen(health_host, health_port) if health_port else None)
+    if (processes or reload) and not as_child:
+        files = [path for target in targets if (path := Path(target.partition(":")[0]).absolute()).is_file()]
+        parent = Parent(processes or 1, [Path.cwd(), *files] if reload else [])
+        if listener:
+            health.serve(listener, health.probes(parent.ready))
+        raise typer.Exit(asyncio.run(parent.run()))
+
+    from reach_mq.cli.targets import load_agents
+    from reach_mq.worker.worker import Worker
+
+    try:
+        agents = _override(load_agents(targets), name, agent_version, weight)
+        logs.configure(log_format, log_level)  # again, in case an import has set up its own
+        _work(Worker(*agents, url=url, grace=grace), listener)
+    except ReachError as error:
+        raise typer.Exit(report(error) + (CHILD_EXIT_BASE if as_child else 0)) from None
+
+
+def _override(
+    agents: list[Agent], name: str | None, version: str | None, weight: float | None
+) -> list[Agent]:
+    from reach_mq.protocol.names import check_pool_part
+    from reach_mq.worker.agent import check_weight
+
+    if name and len(agents) > 1:
+        raise ConfigError(
+            f"--name fits one agent, and the targets have {len(agents)}. Pick one: `module:agent`."
+        )
+    for agent in agents:
+        agent.name = check_pool_part("name", name or agent.name)
+        agent.version = check_pool_part("version", version or agent.version)
+        agent.weight = agent.weight if weight is None else check_weight(weight)
+    return agents
+
+
+def _work(worker: Worker, listener: socket.socket | None) -> None:
+    from reach_mq.cli import health
+
+    if listener:
+        health.serve(listener, health.probes(lambda: worker.ready))
+
+    async def run() -> None:
+        await worker.run()
+        if worker._abandon_handlers():
+            # Python would wait for them for ever. Their tasks are handed back, and start once we are gone.
+            logging.shutdown()
+            sys.stdout.flush()
+            os._exit(0)
+
+    asyncio.run(run())
