@@ -1,0 +1,1 @@
+"""The gateway: REST, callbacks, HTTP agents, MCP and the console."""

@@ -1,0 +1,84 @@
+"""The one shape of the gateway's errors, and the HTTP status of each code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from reach_mq.client.rest import Problem
+from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
+from reach_mq.protocol.messages import ErrorInfo
+
+STATUSES = {
+    "invalid_message": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "capability_not_found": 404,
+    "task_not_found": 404,
+    "agent_not_found": 404,
+    "name_taken": 409,
+    "no_agent": 409,
+    "circuit_open": 409,
+    "too_large": 413,
+    "too_many_agents": 429,
+    "unavailable": 503,
+    "unconfirmed": 503,
+}
+MEANINGS = {
+    400: "The body is not JSON.",
+    401: "The token is missing or wrong.",
+    403: "The origin, the capability or the outbound address is not allowed.",
+    404: "No such task, capability or agent.",
+    409: "The fabric's present state does not allow it.",
+    413: "The body is over the limit.",
+    422: "A field or parameter is wrong.",
+    429: "Too many agents are registered.",
+    503: "The broker or the store is out of reach.",
+}
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`."""
+    return {status: {"model": Problem, "description": MEANINGS[status]} for status in statuses}
+
+
+def refusal(
+    error: ReachError, status: int | None = None, headers: Mapping[str, str] | None = None
+) -> Response:
+    problem = Problem(
+        error=ErrorInfo(code=error.code, message=error.message.encode(errors="replace").decode()),
+        task_id=error.task_id,
+        idempotency_key=error.idempotency_key,
+        reply=error.reply if isinstance(error, TaskError) else None,
+    )
+    body = problem.model_dump_json(exclude_none=True)
+    return Response(body, status or STATUSES.get(error.code, 422), headers, "application/json")
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(ReachError)
+    async def ours(_: Request, error: ReachError) -> Response:
+        return refusal(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        return refusal(ConfigError(" ".join(map(_explain, error.errors()[:5]))))
+
+    @app.exception_handler(HTTPException)
+    async def starlettes(_: Request, error: HTTPException) -> Response:
+        code = HTTPStatus(error.status_code).name.lower()
+        return refusal(ReachError(code, str(error.detail)), error.status_code, error.headers)
+
+    @app.exception_handler(Exception)
+    async def unexpected(_: Request, error: Exception) -> Response:
+        return refusal(ReachError("internal_error", "The gateway failed. Its log has the cause."), 500)
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    """Without the value, which may be secret."""
+    return f"`{'.'.join(map(str, problem['loc'])):.200}`: {problem['msg'].rstrip('.'):.300}."

@@ -1,0 +1,112 @@
+"""What every request passes first: the token or else the Host and Origin checks, and the size limit."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import re
+from contextlib import suppress
+from ipaddress import ip_address
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from reach_mq.protocol.codec import ENVELOPE
+from reach_mq.protocol.errors import ReachError
+from reach_mq.server.errors import refusal
+from reach_mq.settings import Settings
+
+_HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::\d+)?")
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def is_token(settings: Settings, offered: str) -> bool:
+    """Digests are compared, so that the time taken tells neither the token's text nor its length."""
+    if settings.api_token is None:
+        return False
+    texts = offered.strip(), settings.api_token.get_secret_value().strip()
+    return hmac.compare_digest(*(hashlib.sha256(text.encode(errors="replace")).digest() for text in texts))
+
+
+def has_bearer(settings: Settings, headers: Headers) -> bool:
+    scheme, _, offered = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and is_token(settings, offered)
+
+
+def is_console(path: str) -> bool:
+    """The console's pages sign in by a cookie, and check it themselves."""
+    return path in ("/", "/console") or path.startswith("/console/")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app, self._settings = app, settings
+        self._limit = settings.max_message_bytes + ENVELOPE
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        headers = Headers(scope=scope)
+        try:
+            self._admit(scope["path"], headers)
+            unread = [await self._read_body(headers, receive)]
+        except ReachError as error:
+            # Closing the connection spares us the rest of the body.
+            extra = {"Connection": "close"}
+            if error.code == "unauthorized":
+                extra["WWW-Authenticate"] = "Bearer"
+            await refusal(error, headers=extra)(scope, receive, send)
+            return
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._app(scope, receive_again, send)
+
+    def _admit(self, path: str, headers: Headers) -> None:
+        if path == "/healthz" or has_bearer(self._settings, headers):
+            return
+        if self._settings.api_token and not is_console(path):
+            raise ReachError("unauthorized", "Send REACH_API_TOKEN as `Authorization: Bearer TOKEN`.")
+        # A page whose own name resolves to 127.0.0.1 is of the same origin, and only its Host gives it away.
+        host = _HOST.fullmatch(headers.get("host", "").lower())
+        if not self._settings.api_token and not (host and is_loopback(host["v6"] or host["name"])):
+            raise ReachError(
+                "forbidden", "Without REACH_API_TOKEN, the gateway answers only as localhost or 127.0.0.1."
+            )
+        if _from_another_origin(headers):
+            raise ReachError("forbidden", "The gateway takes no request from a page of another origin.")
+
+    async def _read_body(self, headers: Headers, receive: Receive) -> Message:
+        self._check_size(int(headers.get("content-length", 0)))
+        body = bytearray()
+        while (message := await receive())["type"] == "http.request":
+            body += message.get("body", b"")
+            self._check_size(len(body))
+            if not message.get("more_body"):
+                return {**message, "body": bytes(body)}
+        raise ReachError("invalid_message", "The connection was closed in the middle of the body.")
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise ReachError(
+                "too_large",
+                f"The body is over the limit of {self._limit:,} bytes. "
+                "Send a reference to the data instead, or raise REACH_MAX_MESSAGE_BYTES.",
+            )
+
+
+def _from_another_origin(headers: Headers) -> bool:
+    site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+    if site == "same-origin":  # the browser's own word, which holds behind a proxy that rewrites Host
+        return False
+    if origin is not None:
+        return origin.lower().partition("://")[2] != headers.get("host", "").lower()
+    # An image or a script has no Origin. A link that a person follows is harmless.
+    return site in ("cross-site", "same-site") and headers.get("sec-fetch-dest") != "document"
