@@ -1,0 +1,136 @@
+"""Makes an Agent of a manifest, whether it is a trusted file or came over the network."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from reach_mq.manifest.document import Document, Finding
+from reach_mq.manifest.endpoint import Endpoint, check_headers, check_url
+from reach_mq.manifest.function import Function, filling_defaults, import_function
+from reach_mq.manifest.model import Entry, Manifest
+from reach_mq.manifest.reader import Location
+from reach_mq.manifest.schemas import with_defaults
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.settings import Settings
+from reach_mq.worker.agent import Agent
+from reach_mq.worker.context import Context
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+Lifespan = Callable[[], AbstractAsyncContextManager[httpx.AsyncBaseTransport]]
+
+
+def file_agent(manifest: Manifest, document: Document) -> Agent:
+    """For the operator's own file: a `handler` is imported, and `${NAME}` reads the environment."""
+
+    def handler(at: Location, entry: Entry) -> Function:
+        if entry.handler:
+            with document.blame(*at, "handler"):
+                function = import_function(entry.handler, Path(document.name).absolute().parent)
+            return filling_defaults(function, entry.input_schema) if entry.input_schema else function
+        if not entry.endpoint:
+            raise ConfigError("To run, a capability needs a `handler` or an `endpoint`.")
+        return _posting(entry, document, at, _expand)
+
+    posts = any(entry.endpoint for entry in manifest.entries().values())
+    return _assemble(manifest, document, handler, _own_transport if posts else None)
+
+
+def http_agent(manifest: Manifest, transport: httpx.AsyncBaseTransport) -> Agent:
+    """For a manifest from the network: it imports nothing and reads no variable.
+
+    Every request goes through `transport`, which stays the caller's to close. Raises ConfigError.
+    """
+    document = Document(manifest.name)
+
+    def handler(at: Location, entry: Entry) -> Function:
+        if manifest.handler or entry.handler or not entry.endpoint:
+            raise ConfigError("A registered agent needs an `endpoint`, and cannot have a `handler`.")
+        return _posting(entry, document, at, str)
+
+    return _assemble(manifest, document, handler, lambda: nullcontext(transport))
+
+
+def outline_agent(manifest: Manifest, document: Document) -> Agent:
+    """For checking: it passes every test that needs neither the handler's code nor the environment."""
+
+    def handler(at: Location, entry: Entry) -> Function:
+        if entry.endpoint and not VARIABLE.search(entry.endpoint):
+            return _posting(entry, document, at, str)
+        return _unrunnable
+
+    return _assemble(manifest, document, handler, None)
+
+
+def _unrunnable(**params: Any) -> Any:
+    raise ConfigError("This agent was built only to be checked.")
+
+
+def _assemble(
+    manifest: Manifest,
+    document: Document,
+    handler: Callable[[Location, Entry], Function],
+    lifespan: Lifespan | None,
+) -> Agent:
+    if findings := list(_name_errors(manifest)):
+        raise document.refusal(findings)
+    entries = manifest.entries()
+    everywhere = [manifest, *entries.values()]
+    with document.blame():
+        agent = Agent(
+            manifest.name,
+            version=manifest.version,
+            calls=sorted({name for entry in everywhere for name in entry.calls}),
+            weight=next((entry.weight for entry in everywhere if entry.weight is not None), None),
+            standby=any(entry.standby for entry in everywhere),
+            lifespan=lifespan,
+        )
+    for at, entry in entries.items():
+        with document.blame(*at):
+            agent.capability(entry.route_key[0], **entry.options())(handler(at, entry))
+    return agent
+
+
+def _name_errors(manifest: Manifest) -> Iterator[Finding]:
+    seen = set()
+    for at, entry in manifest.entries().items():
+        if not entry.route_key:
+            yield Finding(at, "The key `route_key` is missing or empty. It names the capability.")
+        for index, name in enumerate(entry.route_key):
+            if name in seen:
+                yield Finding((*at, "route_key", index), f"`{name}` is named twice. Keep one.")
+            seen.add(name)
+
+
+def _posting(entry: Entry, document: Document, at: Location, expand: Callable[[str], str]) -> Function:
+    with document.blame(*at, "endpoint"):
+        url = check_url(expand(entry.endpoint or ""))
+    with document.blame(*at, "headers"):
+        headers = check_headers({name: expand(value) for name, value in entry.headers.items()})
+    endpoint = Endpoint(entry.route_key[0], url, headers, entry.repeatable, Settings.load().max_message_bytes)
+
+    async def post(ctx: Context, /, **params: Any) -> Any:
+        return await endpoint.post(with_defaults(entry.input_schema, params), ctx, ctx.state)
+
+    return post
+
+
+def _expand(text: str) -> str:
+    try:
+        return VARIABLE.sub(lambda match: os.environ[match[1]], text)
+    except KeyError as error:
+        raise ConfigError(f"The environment variable {error.args[0]} is not set.") from None
+
+
+@asynccontextmanager
+async def _own_transport() -> AsyncIterator[httpx.AsyncBaseTransport]:
+    # `concurrency` already bounds the connections.
+    async with httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=100)) as transport:
+        yield transport

@@ -1,0 +1,100 @@
+"""The keys of a manifest."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from reach_mq.manifest.fields import MAX_MILLISECONDS, Callee, CapabilityName, Offer, OneOrMany, Text, Version
+from reach_mq.manifest.reader import Location
+from reach_mq.protocol.names import check_pool_part
+
+MAX_CAPABILITIES = 100
+
+Delay = Annotated[int, Field(ge=0, le=MAX_MILLISECONDS)]
+
+
+def _one_message(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("Expected milliseconds, from 0 to 30 days: one number, or a list.") from None
+
+
+def _check_handler(target: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", target) or ".py:" in target:
+        raise ValueError("Write the handler as `module:function`, as in `stock:lookup` for stock.py.")
+    return target
+
+
+class Entry(Offer):
+    """One capability of a manifest."""
+
+    route_key: Annotated[list[CapabilityName], OneOrMany] = Field(default_factory=list)
+    handler: Annotated[str, AfterValidator(_check_handler)] | None = None
+    endpoint: str | None = Field(None, repr=False)
+    headers: dict[str, Text] = Field(default_factory=dict, repr=False)
+    retries: int | None = Field(None, ge=0)
+    backoff_ms: Annotated[Delay | list[Delay] | None, WrapValidator(_one_message)] = None
+    repeatable: bool = True
+    preferred: bool = False
+    # These three describe the agent as a whole, wherever they are written.
+    weight: float | None = Field(None, ge=0, le=1e6)
+    standby: bool | None = None
+    calls: Annotated[list[Callee], OneOrMany] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _runs_one_way(self) -> Self:
+        if self.handler and self.endpoint:
+            raise ValueError("Give either `handler` or `endpoint`, not both.")
+        return self
+
+    def options(self) -> dict[str, Any]:
+        options = super().options() | self.model_dump(
+            include={"retries", "repeatable", "preferred"}, exclude_none=True
+        )
+        if isinstance(self.backoff_ms, int):
+            options["backoff"] = self.backoff_ms / 1000
+        elif self.backoff_ms:
+            options["backoff"] = [delay / 1000 for delay in self.backoff_ms]
+        return options | {"aliases": self.route_key[1:]}
+
+
+class Manifest(Entry):
+    """An agent as data. With `capabilities`, the keys beside that list are its items' defaults."""
+
+    name: Annotated[Text, AfterValidator(lambda text: check_pool_part("name", text))]
+    version: Version = "0"
+    capabilities: list[Entry] = Field(default_factory=list, max_length=MAX_CAPABILITIES)
+
+    @model_validator(mode="after")
+    def _is_one_agent(self) -> Self:
+        if self.route_key and self.capabilities:
+            raise ValueError(
+                "Give either `route_key` or `capabilities`. Move this `route_key` into the list."
+            )
+        for key in ("weight", "standby"):
+            if len({getattr(entry, key) for entry in (self, *self.capabilities)} - {None}) > 1:
+                raise ValueError(f"`{key}` holds for the whole agent. Write it once, beside `name`.")
+        return self
+
+    def entries(self) -> dict[Location, Entry]:
+        """Each capability with its defaults filled in, by its location in the manifest."""
+        if not self.capabilities:
+            return {(): self}
+        return {("capabilities", index): self._complete(one) for index, one in enumerate(self.capabilities)}
+
+    def _complete(self, entry: Entry) -> Entry:
+        inherited = set(Entry.model_fields) - entry.model_fields_set
+        if entry.handler or entry.endpoint:
+            inherited -= {"handler", "endpoint"}
+        return entry.model_copy(update={key: getattr(self, key) for key in inherited})
