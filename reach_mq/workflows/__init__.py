@@ -1,0 +1,1 @@
+"""Workflows: graphs of calls, written as data."""

@@ -1,0 +1,93 @@
+"""Checks files, each alone and then against the capabilities that are known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import chain, islice, pairwise
+from pathlib import Path
+
+from reach_mq.client.client import Client
+from reach_mq.manifest.build import outline_agent
+from reach_mq.manifest.document import MAX_PROBLEMS, Document, Finding, InvalidFile, Problem
+from reach_mq.protocol.errors import did_you_mean
+from reach_mq.protocol.names import is_pattern, matches
+from reach_mq.worker.agent import Agent, handlers
+from reach_mq.workflows import structure
+from reach_mq.workflows.files import read_definition
+from reach_mq.workflows.fit import Fit, Signature
+from reach_mq.workflows.model import Workflow
+from reach_mq.workflows.run import workflow_agent
+
+
+@dataclass
+class Check:
+    known: dict[str, Signature] = field(default_factory=dict)
+    workflows: list[tuple[Document, Workflow]] = field(default_factory=list)
+    refused: list[Problem] = field(default_factory=list)
+
+    def add_agent(self, agent: Agent) -> None:
+        for handler in handlers(agent).values():
+            signature = Signature(handler.description.input_schema, handler.description.output_schema)
+            self.known.update(dict.fromkeys((handler.name, *handler.aliases), signature))
+
+    async def add_fabric(self, url: str) -> None:
+        async with Client(url) as client:
+            for capability in await client.discover():
+                signature = Signature(capability.input_schema, capability.output_schema)
+                self.known.update(dict.fromkeys((capability.name, *capability.aliases), signature))
+
+    def add_file(self, path: Path) -> None:
+        try:
+            document = Document.read(path)
+            definition = read_definition(document)
+            if isinstance(definition, Workflow):
+                with document.blame():
+                    self.add_agent(workflow_agent(definition))
+                self.workflows.append((document, definition))
+            else:
+                self.add_agent(outline_agent(definition, document))
+        except InvalidFile as error:
+            self.refused += error.problems
+
+    def problems(self, *, knows_all: bool = False) -> list[Problem]:
+        """With `knows_all`, a capability that is not known is an error."""
+        problems = list(self.refused)
+        for document, workflow in self.workflows:
+            findings = chain(
+                self._loop(workflow),
+                Fit(workflow, self.known).findings(),
+                self._strangers(workflow, knows_all),
+                structure.warnings(workflow),
+            )
+            placed = map(document.place, islice(findings, MAX_PROBLEMS))
+            problems += sorted(dict.fromkeys(placed), key=lambda problem: problem.line or 0)
+        return problems
+
+    def unknown(self) -> list[str]:
+        """The capabilities that are called but not known, so that mappings to and from them go unchecked."""
+        called = {node.route_key for _, workflow in self.workflows for node in workflow.nodes}
+        return sorted(called - self.known.keys())
+
+    def _strangers(self, workflow: Workflow, knows_all: bool) -> Iterator[Finding]:
+        others = self.known.keys() - {workflow.workflow}
+        for index, node in enumerate(workflow.nodes):
+            name = node.route_key
+            if name in others or (is_pattern(name) and any(matches(name, other) for other in others)):
+                continue
+            # Where not all is known, only a very close name suggests a slip.
+            hint = did_you_mean(name, others if knows_all else get_close_matches(name, others, cutoff=0.85))
+            if knows_all or hint:
+                message = (
+                    f"No known capability is named `{name}`.{hint or ' Start its worker, or name its file.'}"
+                )
+                yield Finding(("nodes", index, "route_key"), message, "error" if knows_all else "warning")
+
+    def _loop(self, workflow: Workflow) -> Iterator[Finding]:
+        calls = {one.workflow: frozenset(node.route_key for node in one.nodes) for _, one in self.workflows}
+        loop = structure.find_cycle(calls)
+        for index, node in enumerate(workflow.nodes):
+            if (workflow.workflow, node.route_key) in pairwise(loop):
+                message = f"These workflows call each other: {' → '.join(loop)}. Remove one of the calls."
+                yield Finding(("nodes", index, "route_key"), message)
