@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import sys
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -59,10 +60,11 @@ def decode_request(body: bytes) -> Request | str:
         data = from_json(body, allow_inf_nan=False)
         if not isinstance(data, dict):
             return 'The message is not a JSON object. A whole request is {"params": {...}}.'
-        if _too_deep(body, data.get("params") if isinstance(data.get("params"), dict) else {}):
-            return f"The params may be nested {MAX_NESTING} levels deep at most."
+        plain(data.get("params"), what="params", code="invalid_message", limit=sys.maxsize)
         # Many languages write null for a field that they leave out.
         return Request.model_validate({name: value for name, value in data.items() if value is not None})
+    except ReachError as error:
+        return error.message
     except ValidationError as error:
         return f"The message is not a version 1 request: {explain(error)}."
     except ValueError as error:

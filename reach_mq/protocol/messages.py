@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, Literal, TypeVar, overload
+from typing import Annotated, Any, Literal, TypeVar, overload
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_json
@@ -16,6 +16,10 @@ T = TypeVar("T")
 
 DEFAULT_PRIORITY = 4
 MAX_DELAY = 30 * 86400
+# Bounded, because arithmetic near the ends of the calendar overflows.
+Moment = Annotated[
+    AwareDatetime, Field(ge=datetime(1970, 1, 2, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
+]
 
 
 def utc_now() -> datetime:
@@ -53,12 +57,12 @@ class Request(Wire):
     task_id: str = Field("", max_length=200)
     capability: str = Field("", description="For readers only: the queue decides the capability.")
     params: dict[str, Any] = Field(default_factory=dict)
-    created_at: AwareDatetime | None = None
-    deadline: AwareDatetime | None = None
+    created_at: Moment | None = None
+    deadline: Moment | None = None
     timeout_ms: float | None = Field(
         None, ge=0, le=1e12, description="From first receipt, without a deadline."
     )
-    not_before: AwareDatetime | None = Field(None, description="Set by `delay`.")
+    not_before: Moment | None = Field(None, description="Set by `delay`.")
     trace_id: str = Field("", max_length=200)
     traceparent: str | None = Field(None, max_length=200, description="The caller's W3C span.")
     parent_id: str | None = Field(None, max_length=200)

@@ -1,0 +1,119 @@
+"""The tasks of `reach demo`. All that it prints is read from their replies."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+
+from reach_mq.admin import controls, dead
+from reach_mq.cli.common import out
+from reach_mq.client.client import Client
+from reach_mq.client.link import Link
+from reach_mq.client.task import Task
+from reach_mq.protocol.errors import ReachError
+from reach_mq.settings import Settings
+
+BACKLOG = 200
+TIMEOUT = 120
+ARTICLE = (
+    "A queue holds tasks until a worker is free. The harbour was quiet that morning. "
+    "When a worker dies, the queue gives its tasks to another worker. Somebody ordered tea. "
+    "Urgent tasks leave the queue first."
+)
+MESSAGES = ["订单 A1002 的耳机坏了，我要退货", "How much is the kettle?", "Please refund order Z9999"]
+
+
+async def tour(settings: Settings) -> None:
+    async with Client(settings.url) as client, Link(settings) as link:
+        await _a_result(client)
+        await _an_urgent_task(client, link)
+        async with await asyncio.start_server(_Website().answer, "127.0.0.1", 0) as server:
+            site = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            await _a_retry(client, site)
+            await _a_dead_letter(client, link, site)
+        await _a_workflow(client)
+
+
+def _heading(text: str) -> None:
+    out.print(f"\n{text}", style="bold")
+
+
+async def _a_result(client: Client) -> None:
+    _heading("1. A result")
+    reply = await client.call("text.summarize", {"text": ARTICLE, "sentences": 1}, timeout=TIMEOUT)
+    out.print(f"   text.summarize → {reply.unwrap()['summary']} ({reply.agent}, {reply.runtime_ms:.1f} ms)")
+    reply = await client.call("faq.search", {"query": "怎么开发票", "limit": 1}, timeout=TIMEOUT)
+    out.print(f"   faq.search 怎么开发票 → {reply.unwrap()['articles'][0]['answer']}")
+
+
+async def _an_urgent_task(client: Client, link: Link) -> None:
+    _heading("2. An urgent task overtakes a backlog")
+    name, params = "text.keywords", {"text": ARTICLE}
+    await controls.set_paused(link, name, True)  # or the workers would keep up, and no backlog would form
+    try:
+        await link.directory.until(
+            lambda: {i.state for i in link.directory.instances(name)} == {"paused"}, 10
+        )
+        backlog = await asyncio.gather(*(client.submit(name, params, priority=0) for _ in range(BACKLOG)))
+        urgent = await client.submit(name, params, priority=9)
+        finished: list[Task] = []
+
+        async def follow(task: Task) -> None:
+            (await task.result(TIMEOUT)).unwrap()
+            finished.append(task)
+
+        everything = asyncio.gather(*map(follow, [urgent, *backlog]))
+    finally:
+        await controls.set_paused(link, name, False)
+    await everything
+    place = finished.index(urgent) + 1
+    out.print(
+        f"   Sent last, after {BACKLOG} tasks of priority 0, the one of priority 9 finished in place {place}."
+    )
+
+
+async def _a_retry(client: Client, site: str) -> None:
+    _heading("3. A retry that succeeds")
+    reply = await client.call("web.read", {"url": f"{site}/busy"}, timeout=TIMEOUT)
+    out.print(
+        f"   web.read of a site that answers 503 at first → {reply.unwrap()!r}, on attempt {reply.attempts}"
+    )
+
+
+async def _a_dead_letter(client: Client, link: Link, site: str) -> None:
+    _heading("4. A dead letter")
+    reply = await client.call("web.read", {"url": f"{site}/missing"}, timeout=TIMEOUT)
+    if not (letters := await dead.letters(link, capability="web.read", ids=[reply.task_id])):
+        raise ReachError(
+            "demo_failed", f"The task {reply.task_id} ended as {reply.status}, without a dead letter."
+        )
+    out.print(
+        f"   web.read of a missing page → {reply.status}: {letters[0].error.message.partition(' for url')[0]}"
+    )
+    out.print(f"   It waits in {link.topology.dead_queue('web.read')}. See: reach dead show {reply.task_id}")
+
+
+async def _a_workflow(client: Client) -> None:
+    _heading("5. Agents at an after-sales desk")
+    for message in MESSAGES:
+        reply = await client.call("desk.after_sales", {"message": message}, timeout=TIMEOUT)
+        if reply.error and reply.error.code == "ORDER_NOT_FOUND":
+            out.print(f"   {message} → {reply.error.code}")
+        else:
+            out.print(f"   {message} → {reply.unwrap()['answer']}")
+
+
+class _Website:
+    """Has one page, `/busy`, which is overloaded the first time."""
+
+    def __init__(self) -> None:
+        self._visits: Counter[bytes] = Counter()
+
+    async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        path = (await reader.readuntil(b"\r\n\r\n")).split()[1]
+        self._visits[path] += 1
+        status = 404 if path != b"/busy" else 503 if self._visits[path] == 1 else 200
+        writer.write(
+            b"HTTP/1.0 %d -\r\nContent-Type: text/html\r\n\r\n<h1>Open</h1><p>from 9 to 5</p>" % status
+        )
+        writer.close()

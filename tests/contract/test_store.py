@@ -1,0 +1,215 @@
+"""What workers and clients count on from a store."""
+
+import asyncio
+import time
+from datetime import timedelta
+
+import pytest
+
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, Update, utc_now
+from reach_mq.protocol.names import new_task_id
+from reach_mq.store import store_for
+from reach_mq.store.records import Again, Bid, End, Query
+from tests.support import eventually
+
+
+@pytest.fixture(params=["sqlite", "memory", "redis"])
+async def connect(request, namespace, tmp_path):
+    urls = {"sqlite": f"sqlite:///{tmp_path}/a folder/store.db", "memory": f"memory://{namespace}"}
+    url = urls.get(request.param) or request.getfixturevalue("redis_server").url
+    opened = []
+
+    async def connect(namespace=namespace, ttl=600):
+        opened.append(store := store_for(url, namespace, ttl))
+        await store.open()
+        for owner in "ab":
+            store.renew(owner, 600)
+        return store
+
+    yield connect
+    for store in opened:
+        await store.close()
+
+
+@pytest.fixture
+async def store(connect):
+    return await connect()
+
+
+def task(task_id, key=None, capability="pay", **fields):
+    return Request(task_id=task_id, capability=capability, idempotency_key=key, **fields)
+
+
+def bid(owner="a", **fields):
+    return Bid(owner, new_task_id(), "agent@1", f"instance-{owner}", **fields)
+
+
+def success(result="done"):
+    return End(Reply(status=Status.SUCCEEDED, result=result))
+
+
+async def die(store, owner):
+    store.renew(owner, 0)
+    now = await store.now()
+
+    async def later():
+        return await store.now() > now + 0.005
+
+    await eventually(later)
+
+
+async def test_of_many_bids_from_two_connections_one_wins(connect):
+    stores = [await connect(), await connect()]
+    verdicts = await asyncio.gather(*(stores[n % 2].claim(task(f"t{n % 10}", "k"), bid()) for n in range(40)))
+    assert sorted(verdict.kind for verdict in verdicts) == ["run"] + ["wait"] * 39
+
+
+async def test_a_write_whose_answer_was_lost_can_be_repeated(store):
+    mine = bid()
+    await store.claim(task("t"), mine)
+    verdict = await store.claim(task("t"), mine)
+    assert verdict.kind == "run"
+    for _ in range(2):
+        record = await store.release(verdict.record, Again(0, ErrorInfo(code="x")))
+    assert (record.status, record.attempt, record.retries) == (Status.RETRYING, 2, 1)
+
+
+async def test_the_first_ending_stands(store):
+    claimed = (await store.claim(task("t"), bid())).record
+    await store.cancel("t")
+    assert (await store.claim(task("u", "t"), bid("b"))).kind == "wait"  # the handler has not stopped yet
+    assert (await store.release(claimed, success())).status is Status.CANCELLED
+    assert (await store.claim(task("t"), bid())).record.reply.error.code == "cancelled"
+
+
+async def test_a_takeover_counts_a_crash_and_fences_the_old_run_out(store):
+    old = (await store.claim(task("t"), bid("a"))).record
+    await die(store, "a")
+    new = (await store.claim(task("t"), bid("b"))).record
+    assert (new.crashes, new.attempt, new.retries, new.owner) == (1, 2, 0, "b")
+    assert await store.release(old, success("stale")) is None
+    assert (await store.release(new, success("fresh"))).reply.result == "fresh"
+
+
+async def test_the_second_crash_isolates_a_task_and_the_third_ends_it(store):
+    kinds = []
+    for isolated in (False, False, False, True, True):
+        kinds.append((verdict := await store.claim(task("t"), bid("a", isolated=isolated))).kind)
+        if verdict.kind == "run":
+            await die(store, "a")
+    assert kinds == ["run", "run", "isolate", "run", "ended"]
+    assert (verdict.record.reply.error.code, verdict.record.dead) == ("crashed", True)
+
+
+async def test_a_hand_back_costs_nothing_even_if_the_handler_lingers_until_its_worker_is_gone(store):
+    claimed = (await store.claim(task("t"), bid("a"))).record
+    await store.release(claimed, Again(), lingering=True)
+    assert (await store.claim(task("t"), bid("b"))).kind == "wait"
+    await die(store, "a")
+    record = (await store.claim(task("t"), bid("b"))).record
+    assert (record.owner, record.attempt, record.crashes) == ("b", 1, 0)
+
+
+@pytest.mark.parametrize("settled_by", ["late success", "force"])
+async def test_an_unrepeatable_crash_bars_the_key_until_it_is_settled(store, settled_by):
+    claimed = (await store.claim(task("t", "k"), bid("a", repeatable=False))).record
+    await die(store, "a")
+    for task_id in ("u", "t"):
+        assert (await store.claim(task(task_id, "k"), bid("b"))).record.reply.error.code == "outcome_unknown"
+    if settled_by == "force":
+        assert await store.in_doubt("pay", "k", forgive=True)
+        assert (await store.claim(task("v", "k"), bid("b"))).kind == "run"
+    else:
+        assert (await store.release(claimed, success())).status is Status.FAILED
+        assert (await store.claim(task("v", "k"), bid("b"))).record.reply.result == "done"
+
+
+async def test_a_key_belongs_to_one_capability_and_defaults_to_the_task_id(store):
+    await store.release((await store.claim(task("t"), bid())).record, success())
+    reply = (await store.claim(task("u", "t", trace_id="own"), bid())).record.reply
+    assert (reply.task_id, reply.trace_id, reply.replayed, reply.result) == ("u", "own", True, "done")
+    assert (await store.claim(task("v", "t", capability="ship"), bid())).kind == "run"
+
+
+async def test_params_conflict_whatever_their_order_but_not_under_a_step(store):
+    await store.release((await store.claim(task("t", "k", params={"a": 1, "b": 2}), bid())).record, success())
+    later = [task("u", "k", params={"b": 2, "a": 1}), task("v", "k"), task("w", "k", step="s")]
+    statuses = [(await store.claim(request, bid())).record.status for request in later]
+    assert statuses == [Status.SUCCEEDED, Status.REJECTED, Status.SUCCEEDED]
+
+
+async def test_an_early_copy_waits_and_an_overdue_one_ends(store):
+    early = await store.claim(task("t", not_before=utc_now() + timedelta(seconds=100)), bid())
+    assert (early.kind, 60 < early.wait <= 100) == ("wait", True)
+    await store.enqueue(task("u", deadline=utc_now() - timedelta(seconds=1)))
+    assert (await store.review("u")).status is Status.TIMEOUT
+
+
+async def test_an_attached_child_of_a_cancelled_parent_does_not_start(store):
+    await store.cancel("parent", task("parent"))
+    assert (
+        await store.claim(task("c", parent_id="parent", attached=True), bid())
+    ).record.status == "cancelled"
+    assert (await store.claim(task("d", parent_id="parent"), bid())).kind == "run"
+
+
+async def test_find_filters_and_lists_the_newest_first(store):
+    for request in (task("a", "k"), task("b", capability="ship"), task("c", "k'; --")):
+        await store.enqueue(request)
+    await store.cancel("a")
+
+    async def ids(**query):
+        return [record.task_id for record in await store.find(Query(**query))]
+
+    assert await ids() == ["c", "b", "a"]
+    assert await ids(status=Status.QUEUED, limit=1) == ["c"]
+    assert await ids(capability="ship") == await ids(key="b") == ["b"]
+    assert (await ids(key="k"), await ids(key="k'; --"), await ids(key="a")) == (["a"], ["c"], [])
+    assert await ids(created_before=time.time() - 60) == []
+
+
+async def test_updates_keep_their_order_and_ignore_repeats(store):
+    updates = [Update(seq=n, attempt=1, kind="chunk", data={"n": n, "none": None}) for n in range(1, 13)]
+    await store.add_updates("t", updates[:11])
+    await store.add_updates("t", updates[9:])
+    assert (await store.updates("t"), await store.updates("t", after=8, limit=2)) == (updates, updates[8:10])
+    assert (await store.last_seq("t"), await store.last_seq("other")) == (12, 0)
+
+
+async def test_an_ended_task_expires_with_its_key_and_updates_and_a_queued_one_does_not(connect):
+    store = await connect(ttl=0.3)
+    await store.enqueue(task("queued"))
+    claimed = (await store.claim(task("t", "k", updates=True), bid())).record
+    await store.add_updates("t", [Update(seq=1, attempt=1, kind="chunk")])
+    await store.release(claimed, success())
+
+    async def gone():
+        await store.prune()
+        return not await store.records(["t"]) and not await store.updates("t")
+
+    await eventually(gone)
+    assert [record.task_id for record in await store.find(Query())] == ["queued"]
+    assert (await store.claim(task("u", "k"), bid())).kind == "run"
+
+
+async def test_turns_are_shared_between_connections(connect):
+    one, other = await connect(), await connect()
+    assert (await one.take_turns("rate", 100, wanted=5))[0] == 1
+    taken, wait = await other.take_turns("rate", 100)
+    assert (taken, 60 < wait <= 100) == (0, True)
+
+
+async def test_entries_are_shared_within_a_namespace_only(connect, namespace):
+    one, same, other = await connect(), await connect(), await connect(f"{namespace}-2")
+    await one.put("weights", "a@1", 0)
+    assert await same.put_new("weights", "a@1", 5) == 0
+    assert (await other.entries("weights"), one.id == same.id != other.id) == ({}, True)
+    await same.put("weights", "a@1", None)
+    assert await one.entries("weights") == {}
+
+
+async def test_a_newer_schema_is_refused(connect):
+    await (await connect()).put("meta", "schema", 2)
+    with pytest.raises(ConfigError, match="schema version 2"):
+        await connect()

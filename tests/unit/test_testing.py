@@ -1,0 +1,81 @@
+"""`reach_mq.testing`, as a user's tests would use it."""
+
+import asyncio
+import threading
+
+import pytest
+
+from reach_mq import Agent, Context, Fail, ReachError, SyncContext
+from reach_mq.testing import Fabric, fake_context
+
+agent = Agent("shop", calls=["price"])
+
+
+@agent.capability("quote", retries=1, backoff=3600)
+async def quote(sku: str, ctx: Context) -> int:
+    await ctx.progress(0.5)
+    return 2 * (await ctx.call("price", {"sku": sku})).unwrap()
+
+
+@agent.capability("charge", repeatable=False)
+def charge(ctx: SyncContext) -> str:
+    ctx.emit(ctx.state)
+    return ctx.idempotency_key
+
+
+async def test_stubs_answer_and_record_and_can_be_replaced():
+    async with Fabric(agent) as fabric:
+        for stub, result in [(5, 10), (lambda sku: len(sku), 6)]:
+            fabric.stub("price", stub)
+            assert (await fabric.client.call("quote", {"sku": "abc"})).result == result
+        fabric.stub("price", Fail("NO_PRICE"))
+        assert (await fabric.client.call("quote", {"sku": "x"})).error.code == "NO_PRICE"
+        assert fabric.calls("price") == [{"sku": "abc"}, {"sku": "abc"}, {"sku": "x"}]
+        fabric.stub("quote", 1)
+        assert (await fabric.client.call("quote")).result == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "times", "code", "attempts"),
+    [
+        ("slow", 1, None, 2),
+        ("slow", 2, "timeout", 2),
+        ("garbled", 1, "invalid_result", 1),
+        ("crash", 2, None, 3),
+        ("crash", 3, "crashed", 3),
+    ],
+)
+async def test_faults_meet_the_real_rules_without_the_waits(kind, times, code, attempts):
+    async with Fabric(agent) as fabric:
+        fabric.stub("price", 5)
+        fabric.fault("quote", kind, times)
+        reply = await fabric.client.call("quote", {"sku": "x"})
+        assert (reply.error and reply.error.code, reply.attempts) == (code, attempts)
+        assert len(fabric.calls("price")) <= 1  # a child that succeeded is not run again
+
+
+async def test_silence_times_the_caller_out_and_a_crash_leaves_a_charge_unknown():
+    async with Fabric(agent) as fabric:
+        fabric.fault("charge", "silent")
+        assert (await fabric.client.call("charge", timeout=1)).status == "timeout"
+        fabric.fault("charge", "crash")
+        assert (await fabric.client.call("charge")).error.code == "outcome_unknown"
+        with pytest.raises(ReachError, match="silent, slow"):
+            fabric.fault("charge", "boom")
+
+
+async def test_delays_are_skipped_and_nothing_outlives_a_fabric():
+    tasks = asyncio.all_tasks()
+    async with Fabric() as fabric:
+        fabric.stub("later", "now")
+        assert (await (await fabric.client.submit("later", delay=86400)).result(30)).result == "now"
+    assert asyncio.all_tasks() == tasks
+    assert "reach-lease" not in [thread.name for thread in threading.enumerate()]
+
+
+async def test_a_fake_context_serves_a_handler_called_as_a_function():
+    ctx = fake_context(stubs={"price": 4})
+    assert await quote("x", ctx) == 8
+    assert (ctx.reports, ctx.calls) == ([(0.5, None)], [("price", {"sku": "x"})])
+    ctx = fake_context(sync=True, state="model", idempotency_key="k")
+    assert (charge(ctx), ctx.chunks) == ("k", ["model"])
