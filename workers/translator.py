@@ -11,10 +11,10 @@ from email.utils import parsedate_to_datetime
 from typing import Annotated
 
 import httpx
-from pydantic import BaseModel, Field, HttpUrl, SecretStr
+from pydantic import BaseModel, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from reach_mq import Agent, Context, Fail, Retry
+from reach_mq import Agent, Context, Fail, ReachError, Retry
 
 
 class Settings(BaseSettings):
@@ -23,7 +23,6 @@ class Settings(BaseSettings):
         env_file_encoding="utf-8-sig",
         env_ignore_empty=True,
         extra="ignore",
-        hide_input_in_errors=True,
     )
 
     base_url: HttpUrl = Field(validation_alias="LLM_BASE_URL")
@@ -37,7 +36,11 @@ class Translation(BaseModel):
 
 @asynccontextmanager
 async def connect() -> AsyncIterator[tuple[httpx.AsyncClient, str]]:
-    settings = Settings()
+    try:
+        settings = Settings()
+    except ValidationError as error:
+        problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+        raise ReachError("invalid_config", f"{problems}. Check the environment and `.env`.") from None
     key = settings.api_key
     headers = {"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
     async with httpx.AsyncClient(base_url=str(settings.base_url), headers=headers, timeout=60) as http:

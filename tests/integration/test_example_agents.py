@@ -125,3 +125,10 @@ async def test_the_translator_retries_what_may_pass_and_nothing_else(model, wher
         with pytest.raises(TaskError, match="ended before the translation did"):
             [chunk async for chunk in client.stream("text.translate", {"text": "你好"})]
         assert len(model.requests) == 1
+
+
+def test_the_translator_names_a_missing_setting(reach):
+    done = reach.run("worker", "workers.translator", env={"LLM_BASE_URL": None, "LLM_MODEL": "tiny"})
+    assert done.returncode != 0
+    assert "Error: LLM_BASE_URL: Field required." in done.stderr
+    assert "Traceback" not in done.stderr
