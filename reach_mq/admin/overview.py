@@ -10,6 +10,7 @@ from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability, Instance
 from reach_mq.protocol.messages import ErrorInfo, Model, Status
 from reach_mq.protocol.names import CALLBACK, callback_id
+from reach_mq.store.base import Section
 from reach_mq.store.records import Query, Record
 from reach_mq.topology import RUNGS
 
@@ -76,14 +77,22 @@ async def capability_names(link: Link) -> list[str]:
     return sorted(set((await (await link.store()).entries("names")).values()))
 
 
+async def _entries(link: Link, section: Section) -> dict[str, Any]:
+    return await (await link.store()).entries(section) if link.has_store else {}
+
+
+def _lane_queues(link: Link, lanes: dict[str, Any], capability: str) -> list[str]:
+    pools = sorted(lane.partition("@")[2] for lane in lanes if lane.startswith(f"{capability}@"))
+    return [link.topology.lane_queue(capability, pool) for pool in pools]
+
+
 async def queues(link: Link) -> list[QueueInfo]:
     topology = link.topology
-    lanes = await (await link.store()).entries("lanes") if link.has_store else {}
+    lanes = await _entries(link, "lanes")
     wanted: list[tuple[str, Any, str | None]] = []
     for name in await capability_names(link):
-        pools = sorted(lane.partition("@")[2] for lane in lanes if lane.startswith(f"{name}@"))
         wanted.append((topology.shared_queue(name), "shared", name))
-        wanted += [(topology.lane_queue(name, pool), "lane", name) for pool in pools]
+        wanted += [(lane, "lane", name) for lane in _lane_queues(link, lanes, name)]
         wanted.append((topology.dead_queue(name), "dead", name))
     wanted.append((topology.parked, "dead", None))
     wanted += [(topology.rung_queue(rung), "delay", None) for rung in range(RUNGS)]
@@ -123,12 +132,9 @@ async def agents(link: Link) -> list[AgentInfo]:
 async def capabilities(link: Link, prefix: str = "") -> list[CapabilityInfo]:
     """The live ones, and those that the store remembers."""
     live = {capability.name: capability for capability in await link.directory.capabilities(prefix)}
-    stored, names, paused = {}, {}, {}
-    if link.has_store:
-        store = await link.store()
-        stored, names, paused = [
-            await store.entries(section) for section in ("capabilities", "names", "paused")
-        ]
+    stored, names, paused, lanes = [
+        await _entries(link, section) for section in ("capabilities", "names", "paused", "lanes")
+    ]
     found = []
     for name in sorted({*live, *(name for name in stored if name.startswith(prefix.removesuffix("*")))}):
         info = CapabilityInfo(**dict(live.get(name) or stored[name]), paused=name in paused)
@@ -136,8 +142,8 @@ async def capabilities(link: Link, prefix: str = "") -> list[CapabilityInfo]:
             {*info.aliases, *(alias for alias, target in names.items() if target == name != alias)}
         )
         info.completed = sum(instance.completed for instance in info.instances)
-        depth = await link.transport.depth(link.topology.shared_queue(name))
-        info.queued = depth.ready if depth else 0
+        for queue in (link.topology.shared_queue(name), *_lane_queues(link, lanes, name)):
+            info.queued += depth.ready if (depth := await link.transport.depth(queue)) else 0
         found.append(info)
     return found
 

@@ -24,6 +24,8 @@ class BrokerTracker:
     async def status(self) -> Status:
         if reply := self._received():
             return reply.status
+        if self._request and self._mailbox:  # without a store, only its updates show that it has begun
+            return Status.RUNNING if self._mailbox.updates else Status.QUEUED
         return (await self.record()).status
 
     async def result(self) -> Reply:
@@ -35,11 +37,7 @@ class BrokerTracker:
 
     async def cancel(self) -> Status:
         if self._request and self._mailbox:
-            if not self._mailbox.reply:
-                await self._broadcast(
-                    Cancel(**self._request.model_dump(include=set(Cancel.model_fields) - {"type"}))
-                )
-            return await self._status_after_broadcast()
+            return await self._cancel_without_store(self._request)
         record = self._found(await (await self._link.store()).cancel(self._id))
         assert record.reply is not None
         if record.cancelled:
@@ -120,12 +118,15 @@ class BrokerTracker:
             await self._link.connect()
             await self._link.directory.announce(cancel)
 
-    async def _status_after_broadcast(self) -> Status:
-        """Without a store only a worker can record a cancel, and only its reply can tell us."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(2):
-                return (await self.result()).status
-        return Status.QUEUED
+    async def _cancel_without_store(self, request: Request) -> Status:
+        """Only a worker can record the cancel. If none is up to answer, the task stays as it is."""
+        if not self._received():
+            reply_to = self._link.topology.reply_queue(self._link.id)
+            about = request.model_dump(include={"task_id", "trace_id", "capability"})
+            with suppress(TimeoutError):
+                await self._broadcast(Cancel(**about, reply_to=reply_to))
+                await asyncio.wait_for(self.result(), 5)
+        return await self.status()
 
     async def record(self) -> Record:
         store = await self._link.store()

@@ -11,8 +11,8 @@ from reach_mq.protocol.messages import Model, Wire
 HEARTBEAT_INTERVAL = 5.0
 SILENCE = 15.0
 
-# Why an instance does or does not take tasks. `directed` is weight 0; `open` is the breaker.
-State = Literal["serving", "directed", "standby", "paused", "open", "stalled", "stopping"]
+# Why an instance does or does not take tasks. `directed` is weight 0; `open` and `trial` are the breaker.
+State = Literal["serving", "directed", "standby", "paused", "open", "trial", "stalled", "stopping"]
 
 
 class Offer(Model):
@@ -80,6 +80,9 @@ class Cancel(Wire):
     task_id: str = Field(min_length=1, max_length=200)
     capability: str = ""
     trace_id: str = Field("", max_length=200)
+    reply_to: str | None = Field(
+        None, max_length=200, description="With `capability`, from a client without a store."
+    )
 
 
 class Changed(Wire):

@@ -56,6 +56,8 @@ class Record(Model):
     @classmethod
     def of(cls, request: Request, now: float) -> Record:
         deadline = request.deadline.timestamp() if request.deadline else None
+        if deadline is None and request.timeout_ms is not None:
+            deadline = now + request.timeout_ms / 1000
         return cls(
             task_id=request.task_id,
             capability=request.capability,
@@ -65,7 +67,7 @@ class Record(Model):
             callback_url=request.callback_url,
             updates=request.updates,
             created_at=now,
-            deadline=now + request.timeout_ms / 1000 if not deadline and request.timeout_ms else deadline,
+            deadline=deadline,
             not_before=request.not_before.timestamp() if request.not_before else None,
         )
 

@@ -46,6 +46,7 @@ class Forward:
 
     delay: float = 0
     pool: str | None = None
+    first: bool = False  # ahead of any backlog, because it has had its turn in the queue
 
 
 class HandBack:
@@ -151,7 +152,8 @@ class Executor:
             return None
         if record.reply:
             return self._answer(job, record.reply, dead=record.dead)
-        return Forward(verdict.wait or 0.25, self._own_lane(request))
+        had_its_turn = verdict.kind == "isolate" or record.status is Status.RUNNING
+        return Forward(verdict.wait or 0.25, self._own_lane(request), first=had_its_turn)
 
     async def run(self, job: Job) -> Outcome:
         request, record = job.request, job.claimed
@@ -200,7 +202,9 @@ class Executor:
         if isinstance(step, Answer):
             await self.outbox.answer(job.delivery, job.request, step.reply, dead=step.dead)
         else:
-            await self.outbox.forward(job.delivery, job.request, delay=step.delay, pool=step.pool)
+            await self.outbox.forward(
+                job.delivery, job.request, delay=step.delay, pool=step.pool, first=step.first
+            )
         return True
 
     async def tidy(self, job: Job) -> None:

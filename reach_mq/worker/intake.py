@@ -21,7 +21,7 @@ IDLE_POLL = 0.1
 
 
 class Intake:
-    """The broker pushes messages. Under a rate, or for the breaker's trial, they are pulled one by one instead,
+    """The broker pushes messages. Under a rate they are pulled one by one instead,
     so that what must wait does so in the queue, in order of priority."""
 
     def __init__(self, executor: Executor) -> None:
@@ -32,7 +32,6 @@ class Intake:
         # The shared queue and the lane each push a full load, and they share the slots.
         self._waiting: list[tuple[int, int, Delivery]] = []
         self._arrivals = itertools.count()
-        self._trial: asyncio.Task[None] | None = None
         self._poked = asyncio.Event()
         self._adjusting = asyncio.Lock()
         self._context = contextvars.copy_context()
@@ -94,12 +93,16 @@ class Intake:
             if (delivery := heapq.heappop(self._waiting)[2]).held:
                 self._start(delivery)
 
-    def _start(self, delivery: Delivery) -> asyncio.Task[None]:
+    def _start(self, delivery: Delivery) -> None:
         self.station.busy += 1
         job = asyncio.create_task(self.executor.execute(delivery), context=self._context.copy())
         self.jobs.add(job)
+        if (breaker := self.station.breaker).open:
+            # Its one trial. Until that has ended the station is halted again.
+            breaker.trying = True
+            job.add_done_callback(lambda _: setattr(breaker, "trying", False))
+            self.station.on_change()
         job.add_done_callback(self._ended)
-        return job
 
     def _ended(self, job: asyncio.Task[None]) -> None:
         self.jobs.discard(job)
@@ -112,26 +115,17 @@ class Intake:
         """Pull what may start now. Gives the time until the next look, or None to wait for a poke."""
         station, transport = self.station, self._link.transport
         free = station.policy.concurrency - station.busy
-        on_trial = station.halted == "open"
-        if on_trial:
-            if not station.breaker.wants_trial or (self._trial and not self._trial.done()):
-                return IDLE_POLL
-            free = min(free, 1)
-        elif station.halted or not station.policy.rate:
-            return None
-        if free <= 0:
+        if station.halted or not (interval := station.policy.interval) or free <= 0:
             return None
         depths = {queue: depth.ready for queue in self._queues() if (depth := await transport.depth(queue))}
         if not (count := min(free, sum(depths.values()))):
             return IDLE_POLL
-        pause = 0.0
-        if interval := station.policy.interval:
-            count, pause = await station.site.store.take_turns(f"rate:{station.name}", interval, count)
+        count, pause = await station.site.store.take_turns(f"rate:{station.name}", interval, count)
         # In proportion to their depths, so that neither the lane nor the shared queue starves.
         for queue in random.sample(list(depths), count, counts=list(depths.values())):
             if delivery := await transport.pull(queue):
-                if station.site.stopping:
+                if station.halted:
                     delivery.requeue()
                 else:
-                    self._trial = self._start(delivery)
+                    self._start(delivery)
         return pause

@@ -36,12 +36,14 @@ class Outbox:
         self._link, self._store, self._post, self._topology = link, store, link.post, link.topology
         self._batches: dict[str, _Batch] = {}
 
-    async def forward(self, delivery: Delivery, request: Request, *, delay: float, pool: str | None) -> None:
+    async def forward(
+        self, delivery: Delivery, request: Request, *, delay: float, pool: str | None, first: bool
+    ) -> None:
         """Send the task round again. Of its headers none is kept: the broker's own would get it dropped."""
         origin = delivery.message
         message = self._post.envelope(request, origin.reply_to)
         message.correlation_id = origin.correlation_id
-        message.priority = request.priority if origin.priority is None else origin.priority
+        message.priority = 9 if first else request.priority
 
         async def send() -> None:
             if not await self._post.send(message, pool=pool, delay=delay):

@@ -75,7 +75,7 @@ class Station:
             return "stalled"
         if self.name in self.site.paused:
             return "paused"
-        return "open" if self.breaker.open else None
+        return "open" if self.breaker.open and not self.breaker.wants_trial else None
 
     @property
     def reserved(self) -> State | None:
@@ -86,7 +86,7 @@ class Station:
 
     @property
     def state(self) -> State:
-        return self.halted or self.reserved or "serving"
+        return self.halted or self.reserved or ("trial" if self.breaker.open else "serving")
 
     def _others_may_serve(self) -> bool:
         directory = self.site.link.directory

@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import time
 
+from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Request
 from reach_mq.protocol.names import digest
+from reach_mq.transport.base import Message
 from reach_mq.worker.attempt import Attempt
 from reach_mq.worker.station import Site
 
@@ -48,9 +50,10 @@ async def obey(site: Site, cancel: Cancel, offered: set[str]) -> None:
     if (capability := site.names.get(cancel.capability, cancel.capability)) in offered:
         # From a client without a store, which relies on us to record it.
         trace_id = cancel.trace_id or digest(cancel.task_id)
-        await site.store.cancel(
-            cancel.task_id, Request(task_id=cancel.task_id, capability=capability, trace_id=trace_id)
-        )
+        request = Request(task_id=cancel.task_id, capability=capability, trace_id=trace_id)
+        record = await site.store.cancel(cancel.task_id, request)
+        if record and record.reply and cancel.reply_to:
+            await site.link.post.publish(Message("", cancel.reply_to, encode(record.reply)))
 
 
 async def audit(site: Site) -> None:

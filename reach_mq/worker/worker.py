@@ -49,6 +49,7 @@ class Worker:
         self._settings = Settings.load(url=url, store_url=store, namespace=namespace)
         self._intakes: list[Intake] = []
         self._executor: Callable[[Station, Outbox], Executor] = Executor
+        self._listeners: list[Callable[[dict[str, Any]], None]] = []  # hear every event of this worker
         self._outlasting: list[Attempt] = []
         self._started = False
         self._hurry = asyncio.Event()
@@ -109,6 +110,7 @@ class Worker:
         stack.push_async_callback(backend.close)
         link = backend.link
         link.directory.on_order = self._on_order
+        link.events.listeners += self._listeners
         store = await link.store()
         await backend.open()
         attempts: dict[str, Attempt] = {}
@@ -140,7 +142,7 @@ class Worker:
             await intake.adjust()
             chores.spawn(intake.keep())
         self._started = True
-        with suppress(TimeoutError):  # under a memory alarm, when its work is needed most, it cannot publish
+        with suppress(Unavailable, TimeoutError):  # under a memory alarm, when its work is needed most
             await asyncio.wait_for(self._presence.beat(), 2)
         chores.spawn(self._presence.keep())
         chores.every(0.25, self._tick)
@@ -156,7 +158,7 @@ class Worker:
 
     def _notice_changes(self) -> None:
         now = [
-            (s.halted, s.reserved, s.weight, s.aliases, bool(s.stuck), round(s.vitals.error_rate() * 4))
+            (s.state, s.reserved, s.weight, s.aliases, bool(s.stuck), round(s.vitals.error_rate() * 4))
             for s in self._stations
         ]
         if now != self._seen:
