@@ -18,6 +18,7 @@ from reach_mq.worker.executor import Executor
 
 log = get_logger("reach_mq.worker")
 IDLE_POLL = 0.1
+RECHECK = 0.25
 
 
 class Intake:
@@ -26,7 +27,8 @@ class Intake:
 
     def __init__(self, executor: Executor) -> None:
         self.executor, self.station = executor, executor.station
-        self.jobs: set[asyncio.Task[None]] = set()
+        self.jobs: dict[asyncio.Task[None], Delivery] = {}
+        self._prefetch = self.station.policy.concurrency
         self._link = executor.link
         self._subscriptions: dict[str, Subscription] = {}
         # The shared queue and the lane each push a full load, and they share the slots.
@@ -52,24 +54,38 @@ class Intake:
             except ReachError as error:
                 log.debug("cannot take tasks", capability=self.station.name, reason=error.message)
                 pause = 0.5
-            await wait(self._poked, pause)
+            await wait(self._poked, RECHECK if pause is None else pause)
 
     async def adjust(self) -> None:
         """Consume from exactly the queues that the station's state calls for."""
         async with self._adjusting:
             station = self.station
-            wanted = {} if station.halted or station.policy.rate else self._queues()
-            for queue in self._subscriptions.keys() - wanted.keys():
+            before, self._prefetch = self._prefetch, self._fitting_prefetch()
+            resized = before != self._prefetch
+            wanted = {} if station.halted or station.policy.rate or not self._prefetch else self._queues()
+            for queue in [queue for queue in self._subscriptions if resized or queue not in wanted]:
                 await self._subscriptions.pop(queue).cancel()
             # Only now, or the broker would push them straight back.
-            while self._waiting and station.halted:
+            while self._waiting and not self._subscriptions:
                 self._waiting.pop()[2].requeue()
             arguments = {"x-priority": 10} if station.policy.preferred else None
             for queue, layout in wanted.items():
                 if queue not in self._subscriptions:
-                    consumer = Consumer(layout, self._accept, station.policy.concurrency, arguments)
+                    consumer = Consumer(layout, self._accept, self._prefetch, arguments)
                     self._subscriptions[queue] = await self._link.transport.subscribe(consumer)
             self._fill_slots()
+
+    def _fitting_prefetch(self) -> int:
+        """A run whose message the broker no longer counts, as after a reconnect, still takes a slot.
+
+        A full prefetch would then hold tasks here while other workers are idle.
+        """
+        slots = self.station.policy.concurrency
+        if not self._waiting and self._prefetch == slots:
+            return slots
+        room = slots - sum(not (delivery.held or job.done()) for job, delivery in self.jobs.items())
+        crowded, ample = self._waiting and room < self._prefetch, room >= min(slots, 2 * self._prefetch)
+        return room if crowded or ample else self._prefetch
 
     def _queues(self) -> dict[str, Callable[[], Layout]]:
         station, topology = self.station, self._link.topology
@@ -96,7 +112,7 @@ class Intake:
     def _start(self, delivery: Delivery) -> None:
         self.station.busy += 1
         job = asyncio.create_task(self.executor.execute(delivery), context=self._context.copy())
-        self.jobs.add(job)
+        self.jobs[job] = delivery
         if (breaker := self.station.breaker).open:
             # Its one trial. Until that has ended the station is halted again.
             breaker.trying = True
@@ -105,14 +121,14 @@ class Intake:
         job.add_done_callback(self._ended)
 
     def _ended(self, job: asyncio.Task[None]) -> None:
-        self.jobs.discard(job)
+        del self.jobs[job]
         self.station.busy -= 1
         self._fill_slots()
         if not self._subscriptions:
             self.poke()
 
     async def _pull(self) -> float | None:
-        """Pull what may start now. Gives the time until the next look, or None to wait for a poke."""
+        """Pull what may start now. Gives the time until the next look, or None if nothing is due."""
         station, transport = self.station, self._link.transport
         free = station.policy.concurrency - station.busy
         if station.halted or not (interval := station.policy.interval) or free <= 0:

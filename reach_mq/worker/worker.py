@@ -55,14 +55,21 @@ class Worker:
         self._hurry = asyncio.Event()
 
     async def run(self) -> None:
-        """Work until SIGTERM or SIGINT, or until cancelled. A second signal skips the grace period."""
+        """Work until SIGTERM or SIGINT, or until cancelled. A further SIGINT skips the grace period."""
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+        def on_signal(number: int) -> None:
+            # Not a second SIGTERM: a service manager signals parent and children, so each child gets two.
+            if stop.is_set() and number == signal.SIGINT:
+                self._hurry.set()
+            stop.set()
+
         with ExitStack() as signals:
             for number in (signal.SIGTERM, signal.SIGINT):
                 with suppress(
                     RuntimeError, ValueError
                 ):  # only the main thread gets signals, and not on Windows
-                    loop.add_signal_handler(number, lambda: (self._hurry if stop.is_set() else stop).set())
+                    loop.add_signal_handler(number, on_signal, number)
                     signals.callback(loop.remove_signal_handler, number)
             async with self:
                 await stop.wait()
