@@ -2,33 +2,110 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
 
 from fastapi import FastAPI
 
 from reach_mq.client.broker import BrokerBackend
+from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.server import errors
-from reach_mq.server.guard import Guard
+from reach_mq.server.api import agents, operations, service, tasks
+from reach_mq.server.callbacks import courier
+from reach_mq.server.config import GatewaySettings
+from reach_mq.server.guard import Guard, is_loopback
+from reach_mq.server.outbound import LOOPBACK, AllowList, Outbound
+from reach_mq.server.registry import Registry
 from reach_mq.settings import Settings
+from reach_mq.worker.worker import Worker
+
+GRACE = 15  # seconds for running callbacks and HTTP agents' tasks, when the gateway stops
 
 
-def create_app(settings: Settings) -> FastAPI:
-    app = FastAPI(title="reach-mq", docs_url=None, redoc_url=None, lifespan=_running)
-    app.state.settings = settings
-    app.add_middleware(Guard, settings=settings)
+class _Gateway(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The guard is no dependency of the routes, so FastAPI does not know of the token."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        if self.state.settings.api_token:
+            document["security"] = [{"token": []}]
+        return document
+
+
+def create_app(
+    settings: Settings, host: str = "127.0.0.1", expose: Sequence[str] = (), underscores: bool = False
+) -> FastAPI:
+    """`host` is the address that it will listen on. `expose` and `underscores` shape the MCP tools."""
+    own = settings if isinstance(settings, GatewaySettings) else GatewaySettings.load(**dict(settings))
+    assert isinstance(own, GatewaySettings)
+    _check(own, host)
+    app = _Gateway(
+        title="reach-mq",
+        summary="Submit and follow tasks, register HTTP agents, and operate the fabric.",
+        version=service.VERSION,
+        docs_url=None,  # both pages would load their scripts from another site
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        lifespan=_running,
+    )
+    app.state.settings, app.state.stopping = own, asyncio.Event()
+    app.state.allowed = AllowList(own.outbound_allow.strip() or (LOOPBACK if is_loopback(host) else ""))
+    app.add_middleware(Guard, settings=own)
     errors.install(app)
-
-    @app.get("/healthz")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
+    for module in (tasks, agents, operations, service):
+        app.include_router(module.router)
+    _install_mcp(app, expose, underscores)
     return app
+
+
+def _check(settings: Settings, host: str) -> None:
+    if settings.scheme in ("http", "https"):
+        raise ConfigError("REACH_URL names a gateway, and a gateway needs the broker. Pass `--url amqp://…`.")
+    if not settings.api_token and not is_loopback(host):
+        raise ConfigError(
+            f"Without a token the gateway listens only on loopback, and `{host}` is not that. "
+            "Set REACH_API_TOKEN, for example to the output of `openssl rand -hex 32`."
+        )
+
+
+def _install_mcp(app: FastAPI, expose: Sequence[str], underscores: bool) -> None:
+    if find_spec("mcp"):
+        from reach_mq.server.mcp.http import Endpoint
+        from reach_mq.server.mcp.tools import Exposure
+
+        app.state.mcp = Endpoint(Exposure(expose, underscores))
+        app.add_route("/mcp", app.state.mcp, include_in_schema=False)
+        return
+
+    app.state.mcp = None
+
+    @app.post("/mcp", include_in_schema=False)
+    async def missing() -> None:
+        raise ReachError("not_found", "MCP needs an extra: pip install 'reach-mq[mcp]'")
 
 
 @asynccontextmanager
 async def _running(app: FastAPI) -> AsyncIterator[None]:
-    backend = BrokerBackend(app.state.settings, "gateway")
-    async with backend.link:
-        app.state.backend, app.state.link = backend, backend.link
+    state = app.state
+    settings: GatewaySettings = state.settings
+    new_worker = partial(
+        Worker, url=settings.url, store=settings.store_url, namespace=settings.namespace, grace=GRACE
+    )
+    async with AsyncExitStack() as stack:
+        state.backend = backend = BrokerBackend(settings, "gateway")
+        state.link = link = backend.link
+        stack.push_async_callback(backend.close)
+        store = await link.store()
+        await backend.open()
+        outbound = await stack.enter_async_context(Outbound(state.allowed))
+        await stack.enter_async_context(new_worker(courier(settings, outbound, link.events)))
+        state.registry = Registry(store, state.allowed, outbound, new_worker, settings.agent_silence)
+        await stack.enter_async_context(state.registry)
+        if state.mcp:
+            await stack.enter_async_context(state.mcp.running(backend, settings, state.stopping))
         yield

@@ -21,10 +21,12 @@ STATUSES = {
     "capability_not_found": 404,
     "task_not_found": 404,
     "agent_not_found": 404,
+    "not_found": 404,
     "name_taken": 409,
     "no_agent": 409,
     "circuit_open": 409,
     "too_large": 413,
+    "unsupported_media_type": 415,
     "too_many_agents": 429,
     "unavailable": 503,
     "unconfirmed": 503,
@@ -36,6 +38,7 @@ MEANINGS = {
     404: "No such task, capability or agent.",
     409: "The fabric's present state does not allow it.",
     413: "The body is over the limit.",
+    415: "The Content-Type is not application/json.",
     422: "A field or parameter is wrong.",
     429: "Too many agents are registered.",
     503: "The broker or the store is out of reach.",
@@ -72,7 +75,8 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def starlettes(_: Request, error: HTTPException) -> Response:
         code = HTTPStatus(error.status_code).name.lower()
-        return refusal(ReachError(code, str(error.detail)), error.status_code, error.headers)
+        message = f"{str(error.detail).rstrip('.')}. /openapi.json lists the routes."
+        return refusal(ReachError(code, message), error.status_code, error.headers)
 
     @app.exception_handler(Exception)
     async def unexpected(_: Request, error: Exception) -> Response:
@@ -81,4 +85,6 @@ def install(app: FastAPI) -> None:
 
 def _explain(problem: Mapping[str, Any]) -> str:
     """Without the value, which may be secret."""
-    return f"`{'.'.join(map(str, problem['loc'])):.200}`: {problem['msg'].rstrip('.'):.300}."
+    place = ".".join(map(str, problem["loc"])).removeprefix("body.")
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"`{place:.200}`: {message:.400}" + ("" if message.endswith((".", "?")) else ".")

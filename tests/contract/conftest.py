@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from reach_mq import Client, Worker
+from tests.support.gateway import gateway
 
 
 class Fabric:
@@ -22,10 +23,13 @@ class Fabric:
         return await self.stack.enter_async_context(Client(**self.client_where))
 
 
-@pytest.fixture(params=["memory", "amqp"])
+@pytest.fixture(params=["memory", "amqp", "http"])
 async def fabric(request, namespace):
     where = (
         {"url": f"memory://{namespace}"} if request.param == "memory" else request.getfixturevalue("where")
     )
     async with AsyncExitStack() as stack:
-        yield Fabric(stack, where, where)
+        client_where = where
+        if request.param == "http":
+            client_where = {"url": (await stack.enter_async_context(gateway(where))).url}
+        yield Fabric(stack, where, client_where)

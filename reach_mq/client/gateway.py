@@ -1,0 +1,251 @@
+"""A client's work when it speaks to a gateway.
+
+A task's id is made here, so a request can be repeated, at any gateway, and still be one task.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+from pydantic import ValidationError
+
+from reach_mq.background import persist
+from reach_mq.client.broker import CONFIRM_TIMEOUT
+from reach_mq.client.rest import Problem, Submission
+from reach_mq.directory.views import Capability
+from reach_mq.history import spans
+from reach_mq.protocol.errors import ConfigError, ReachError, TaskError, Unavailable
+from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, rejection
+from reach_mq.settings import Settings
+
+LONG_POLL = 20  # seconds; shorter than the idle timeout of common proxies
+LOOKUP_TIMEOUT = 0.2  # how long past its deadline a call may ask where the task stood
+
+
+class _Gateways:
+    """One or several gateways of one fabric. When one fails, the next is asked."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._urls = [url.rstrip("/") for url in settings.urls]
+        token = settings.api_token.get_secret_value().strip() if settings.api_token else None
+        self._http = httpx.AsyncClient(
+            headers={"Authorization": f"Bearer {token}".encode()} if token else None,  # type: ignore[arg-type]
+            timeout=httpx.Timeout(LONG_POLL + 2 * CONFIRM_TIMEOUT, connect=5),
+            limits=httpx.Limits(max_keepalive_connections=128),  # and no other limit: each wait holds one
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def ask(self, method: str, path: str, **options: Any) -> httpx.Response:
+        for _ in self._urls[1:]:
+            with suppress(Unavailable):
+                return await self._ask_first(method, path, options)
+        return await self._ask_first(method, path, options)
+
+    async def events(self, path: str, after: int) -> AsyncGenerator[tuple[str, bytes]]:
+        """The name and data of each server-sent event, of the one-line kind that a gateway writes."""
+        with self._first() as url:
+            async with self._http.stream(
+                "GET", url + path, headers={"Last-Event-ID": str(after)}
+            ) as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise _error(response)
+                name, rest = "", bytearray()
+                # Not `aiter_lines`, which also splits at U+2028 within a chunk's text.
+                async for piece in response.aiter_bytes():
+                    rest += piece
+                    if b"\n" in piece:
+                        *lines, rest = rest.split(b"\n")
+                        for line in lines:
+                            if line.startswith(b"event: "):
+                                name = line[7:].decode()
+                            elif line.startswith(b"data: "):
+                                yield name, bytes(line[6:])
+
+    async def _ask_first(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
+        with self._first() as url:
+            response = await self._http.request(method, url + path, **options)
+            if not response.is_success or response.headers.get("Content-Type") != "application/json":
+                raise _error(response)
+            return response
+
+    @contextmanager
+    def _first(self) -> Iterator[str]:
+        url = self._urls[0]
+        try:
+            yield url
+        except (httpx.TransportError, Unavailable) as error:
+            if self._urls[0] == url:
+                self._urls.append(self._urls.pop(0))
+            raise Unavailable(
+                f"Cannot use the gateway at {url} ({str(error) or type(error).__name__}). "
+                "Check REACH_URL, or start one: `reach serve`."
+            ) from None
+
+
+def _error(response: httpx.Response) -> ReachError:
+    status = response.status_code
+    try:
+        problem = Problem.model_validate_json(response.content)
+    except ValidationError:  # a proxy's page, or some other server's
+        if status == 413:
+            return ReachError("too_large", "A proxy before the gateway refuses a body of this size.")
+        if response.is_server_error or status == 429:
+            return Unavailable(f"It answered {status} {response.reason_phrase}")
+        return ConfigError(f"{response.url} answered {status}, and not as a gateway does. Check REACH_URL.")
+    code, message = problem.error.code, problem.error.message
+    if problem.reply:
+        return TaskError(problem.reply)
+    if response.is_server_error:
+        return Unavailable(message)
+    if code in ("unauthorized", "forbidden", "invalid_config", "not_found"):
+        return ConfigError(message, code)
+    return ReachError(code, message, task_id=problem.task_id)
+
+
+class GatewayTracker:
+    def __init__(self, gateways: _Gateways, task_id: str) -> None:
+        self._gateways = gateways
+        self._path = "/v1/tasks/" + quote(task_id, safe="").replace(".", "%2E")
+        self._reply: Reply | None = None
+
+    async def info(self) -> dict[str, Any]:
+        info: dict[str, Any] = (await self._gateways.ask("GET", self._path)).json()
+        return info
+
+    async def status(self) -> Status:
+        return self._reply.status if self._reply else Status((await self.info())["status"])
+
+    async def cancel(self) -> Status:
+        return Status((await self._gateways.ask("DELETE", self._path)).json()["status"])
+
+    async def result(self) -> Reply:
+        while not self._reply:
+            response = await persist(
+                lambda: self._gateways.ask("GET", f"{self._path}/reply", params={"wait": LONG_POLL})
+            )
+            self._reply = _reply_in(response)
+        return self._reply
+
+    async def updates(self, after: int) -> AsyncIterator[Update]:
+        while True:
+            with suppress(Unavailable):
+                async with aclosing(self._gateways.events(f"{self._path}/events", after)) as events:
+                    async for name, data in events:
+                        if name == "reply":
+                            self._reply = Reply.model_validate_json(data)
+                            return
+                        update = Update.model_validate_json(data)
+                        after = update.seq
+                        yield update
+            await asyncio.sleep(0.25)
+
+
+class GatewayBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._gateways = _Gateways(settings)
+        self._opened = False
+
+    async def open(self) -> None:
+        """A wrong URL or token is reported at once. Later outages are waited out."""
+        if not self._opened:
+            await self._gateways.ask("GET", "/v1")
+            self._opened = True
+
+    async def close(self) -> None:
+        await self._gateways.close()
+
+    async def call(self, request: Request, *, require_agent: bool) -> Reply:
+        options = {"require_agent": require_agent, "fail_fast": True}
+        with spans.sending(request) as span:
+            try:
+                async with asyncio.timeout(_left(request)):
+                    await self.open()
+                    response = await persist(lambda: self._post(request, LONG_POLL, **options))
+                    reply = _reply_in(response) or await self.track(request.task_id).result()
+            except TaskError as error:
+                reply = error.reply
+            except Unavailable as error:
+                reply = error_reply(request, Status.FAILED, "unavailable", error.message)
+            except TimeoutError:
+                reply = await self._overdue(request)
+            spans.mark(span, reply)
+        return reply
+
+    async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> GatewayTracker:
+        await self.open()
+        request.updates |= reply  # the store is the only way on which updates reach us
+        with spans.sending(request):
+            try:
+                async with asyncio.timeout(CONFIRM_TIMEOUT):
+                    await persist(lambda: self._post(request, 0, require_agent=require_agent))
+            except TimeoutError:
+                raise ReachError(
+                    "unconfirmed",
+                    f"No gateway confirmed the task within {CONFIRM_TIMEOUT} s, so it may or may not run. "
+                    f"Submit it again with the idempotency key `{request.key}`.",
+                    task_id=request.task_id,
+                    idempotency_key=request.key,
+                ) from None
+        return self.track(request.task_id)
+
+    def track(self, task_id: str) -> GatewayTracker:
+        return GatewayTracker(self._gateways, task_id)
+
+    async def discover(self, prefix: str) -> list[Capability]:
+        response = await self._gateways.ask("GET", "/v1/capabilities", params={"prefix": prefix})
+        return [Capability.model_validate(entry) for entry in response.json() if entry["instances"]]
+
+    async def _post(self, request: Request, wait: float, **options: Any) -> httpx.Response:
+        # Times travel as durations, so the two clocks need not agree.
+        delay = max(request.not_before.timestamp() - time.time(), 0) if request.not_before else 0
+        left = _left(request)
+        submission = Submission.model_construct(
+            **{name: value for name, value in request if name in Submission.model_fields},
+            **options,
+            delay=delay or None,
+            expires=None if left is None else max(left - delay, 0),
+        )
+        headers = {"Content-Type": "application/json"}
+        if request.traceparent:
+            headers["traceparent"] = request.traceparent
+        body = submission.model_dump_json()
+        try:
+            return await self._gateways.ask(
+                "POST", "/v1/tasks", params={"wait": wait}, headers=headers, content=body
+            )
+        except ReachError as error:
+            if error.code == "too_large":
+                raise rejection(request, error.code, error.message) from None
+            raise
+
+    async def _overdue(self, request: Request) -> Reply:
+        where = "The gateway does not say where it stood."
+        with suppress(ReachError, TimeoutError):
+            async with asyncio.timeout(LOOKUP_TIMEOUT):
+                info = await self.track(request.task_id).info()
+                if Status(info["status"]).ended and info["status"] != Status.TIMEOUT:
+                    return await self.track(request.task_id).result()
+                where = (
+                    f"It was running on {info['instance']}."
+                    if info["instance"]
+                    else "It never started: it waited in the queue."
+                )
+        message = f"No reply by the deadline. {where}"
+        return error_reply(request, Status.TIMEOUT, "timeout", message, {"final": False})
+
+
+def _left(request: Request) -> float | None:
+    return request.deadline.timestamp() - time.time() if request.deadline else None
+
+
+def _reply_in(response: httpx.Response) -> Reply | None:
+    return Reply.model_validate_json(response.content) if response.status_code == 200 else None

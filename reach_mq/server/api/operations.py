@@ -1,0 +1,127 @@
+"""What the operator's commands show and change."""
+
+from typing import Annotated, Any, Self
+
+from fastapi import Query, Request
+from pydantic import Field, model_validator
+
+from reach_mq.admin import controls, dead, overview
+from reach_mq.client.rest import Order
+from reach_mq.protocol.errors import ReachError
+from reach_mq.protocol.messages import DeadLetter, Model
+from reach_mq.protocol.names import CALLBACK
+from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
+from reach_mq.server.errors import documented
+
+router = new_router("operations")
+
+
+class Weight(Order):
+    weight: float | None = Field(ge=0, le=1e6, description="null clears it.")
+
+
+class Alias(Order):
+    capability: str
+
+
+class Pause(Order):
+    paused: bool
+
+
+class Paused(Model):
+    capability: str
+    paused: bool
+
+
+class Letters(Order):
+    """Either `ids`, or `all`. `capability` narrows both."""
+
+    ids: list[str] | None = Field(None, max_length=1000)
+    all: bool = False
+    capability: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _says_which(self) -> Self:
+        if self.all == (self.ids is not None):
+            raise ValueError('Give either `ids`, or `"all": true`.')
+        return self
+
+
+class Replay(Letters):
+    """Either `ids`, or `all`. `capability` narrows both."""
+
+    force: bool = Field(False, description="Also replay tasks whose outcome is unknown.")
+
+
+@router.get("/capabilities")
+async def list_capabilities(link: Fabric, prefix: str = "") -> list[overview.CapabilityInfo]:
+    """With schemas and live instances. One that has had a worker stays listed without instances."""
+    return await overview.capabilities(link, prefix)
+
+
+@router.get("/queues")
+async def list_queues(link: Fabric) -> list[overview.QueueInfo]:
+    """Depths and consumers."""
+    return await overview.queues(link)
+
+
+@router.get("/traces/{id:path}", responses=documented(404))
+async def get_trace(http: Request, id: str) -> Any:
+    """All tasks of a trace, from the event stream."""
+    return await http.app.state.history.trace(id)
+
+
+@router.put("/weights/{pool}", responses=documented(*WITH_A_BODY, 404))
+async def set_weight(link: Fabric, pool: str, body: Weight) -> list[controls.Share]:
+    """Set the weight of `name@version`. Gives the resulting shares."""
+    return await controls.set_weight(link, pool, body.weight)
+
+
+@router.put("/aliases/{name}", status_code=204, responses=documented(*WITH_A_BODY, 404, 409))
+async def set_alias(link: Fabric, name: str, body: Alias) -> None:
+    """Give a capability another name."""
+    if body.capability == CALLBACK:
+        raise ReachError("forbidden", f"`{CALLBACK}` takes no alias: only workers publish it.")
+    await controls.set_alias(link, name, body.capability)
+
+
+@router.delete("/aliases/{name}", status_code=204, responses=documented(404))
+async def clear_alias(link: Fabric, name: str) -> None:
+    """Free an alias, or the name of a retired capability."""
+    await controls.clear_name(link, name)
+
+
+@router.put("/capabilities/{name}/paused", responses=documented(*WITH_A_BODY, 404))
+async def set_paused(link: Fabric, name: str, body: Pause) -> Paused:
+    """While it is paused, running tasks finish and new ones queue."""
+    return Paused(capability=await controls.set_paused(link, name, body.paused), paused=body.paused)
+
+
+@router.get("/dead", responses=documented(404))
+async def list_dead_letters(
+    link: Fabric,
+    capability: Annotated[str | None, Query(min_length=1)] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> list[DeadLetter]:
+    """Oldest first within a capability, without their bodies."""
+    return await dead.letters(link, capability=capability, limit=limit)
+
+
+@router.post("/dead/replay", responses=documented(*WITH_A_BODY, 404))
+async def replay_dead_letters(link: Fabric, body: Replay) -> list[dead.Handled]:
+    """Run the tasks again, under the same key and trace."""
+    return await dead.replay(link, body.ids, capability=body.capability, force=body.force)
+
+
+@router.post("/dead/purge", responses=documented(*WITH_A_BODY, 404))
+async def purge_dead_letters(link: Fabric, body: Letters) -> list[dead.Handled]:
+    """Delete dead letters for good."""
+    return await dead.purge(link, body.ids, capability=body.capability)
+
+
+@router.get("/dead/{id:path}", responses=documented(404))
+async def get_dead_letter(link: Fabric, id: str) -> DeadLetter:
+    """With the original request as `body`."""
+    if not (found := await dead.letters(link, ids=[id], bodies=True)):
+        raise ReachError("task_not_found", "No such dead letter. /v1/dead lists what there is.", task_id=id)
+    return found[0]

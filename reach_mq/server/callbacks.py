@@ -1,0 +1,86 @@
+"""Posts replies to their `callback_url`. A callback is a task, so it has retries and a dead letter."""
+
+from __future__ import annotations
+
+from contextlib import aclosing
+from itertools import accumulate
+from typing import Any
+
+import httpx
+from pydantic_core import to_json
+from standardwebhooks import Webhook
+
+from reach_mq.history.events import EventLog
+from reach_mq.manifest.endpoint import check_url
+from reach_mq.protocol.errors import Fail
+from reach_mq.protocol.messages import utc_now
+from reach_mq.protocol.names import CALLBACK, callback_id
+from reach_mq.server.config import GatewaySettings
+from reach_mq.worker.agent import Agent, BuiltinAgent
+from reach_mq.worker.context import Context
+
+TIMEOUT = 15
+FIRST_DELAYS = (1, 2, 4, 8, 10, 10, 15, 30, 60, 120, 300, 600, 1800)
+LATER_DELAY = 3600
+
+
+def schedule(patience: float) -> list[float]:
+    """The delays between attempts, as many as fit into `patience` seconds."""
+    delays: list[float] = [*FIRST_DELAYS, *[LATER_DELAY] * int(patience // LATER_DELAY)]
+    return [delay for delay, total in zip(delays, accumulate(delays), strict=True) if total <= patience]
+
+
+def courier(settings: GatewaySettings, transport: httpx.AsyncBaseTransport, events: EventLog) -> Agent:
+    agent = BuiltinAgent("gateway")
+    signer = Webhook(settings.webhook_secret.get_secret_value()) if settings.webhook_secret else None
+    delays = schedule(settings.callback_patience)
+
+    # No breaker: one receiver that is down must not stop the callbacks of all others.
+    @agent.capability(
+        CALLBACK,
+        timeout=TIMEOUT,
+        retries=len(delays),
+        backoff=delays or 0,
+        concurrency=128,
+        breaker=None,
+        text_param=False,
+    )
+    async def deliver(url: str, reply: dict[str, Any], ctx: Context) -> dict[str, int]:
+        """Posts a task's reply to its `callback_url`."""
+        task_id = ctx._scope.request.parent_id
+        # Outside callers cannot set a parent. So no alias gets their text signed.
+        if not task_id or task_id != reply.get("task_id"):
+            raise Fail("forbidden", f"Only workers publish `{CALLBACK}`. Submit with `callback_url`.")
+        status = await _post(transport, _request(check_url(url), reply, callback_id(task_id), signer))
+        capability = str(reply.get("capability", ""))
+        events.emit("callback_delivered", task_id=task_id, trace_id=ctx.trace_id, capability=capability)
+        return {"http_status": status}
+
+    return agent
+
+
+def _request(url: httpx.URL, reply: dict[str, Any], message_id: str, signer: Webhook | None) -> httpx.Request:
+    body, now = to_json(reply), utc_now()
+    headers = {
+        "Content-Type": "application/json",
+        "User-Agent": "reach-mq",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+    }
+    if signer:
+        headers["webhook-signature"] = signer.sign(message_id, now, body.decode())
+    request = httpx.Request("POST", url, headers=headers, content=body)
+    return next(httpx.BasicAuth(url.username, url.password).auth_flow(request)) if url.userinfo else request
+
+
+async def _post(transport: httpx.AsyncBaseTransport, request: httpx.Request) -> int:
+    """Raises `ConnectionError`, which is retried. No message quotes the URL, since it may hold a secret."""
+    try:
+        async with aclosing(await transport.handle_async_request(request)) as response:
+            status = response.status_code  # the body says nothing that we need, and may have no end
+    except httpx.TransportError as error:
+        raise ConnectionError(f"No answer from the receiver: {type(error).__name__}: {error}") from None
+    if not response.is_success:
+        hint = " No redirect is followed: use the final URL." if response.is_redirect else ""
+        raise ConnectionError(f"The receiver answered {status}.{hint}")
+    return status

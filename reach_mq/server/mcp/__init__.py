@@ -1,0 +1,1 @@
+"""Live capabilities as MCP tools. Only `http` needs the `[server]` extra."""

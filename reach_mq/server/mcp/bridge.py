@@ -1,0 +1,124 @@
+"""The MCP server. A call of a tool is a task, and the worker validates its arguments."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from mcp import MCPError, types
+from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from reach_mq.background import Background
+from reach_mq.client.backend import Backend, Tracker
+from reach_mq.client.client import DEFAULT_TIMEOUT
+from reach_mq.client.requests import build_request
+from reach_mq.protocol.errors import ReachError, did_you_mean
+from reach_mq.server.mcp.tools import Exposure, Tool
+
+WATCH_INTERVAL = 1.0
+SESSION_HEADER = "mcp-session-id"
+
+
+class Bridge:
+    def __init__(
+        self, backend: Backend, exposure: Exposure, limit: int, timeout: float = DEFAULT_TIMEOUT
+    ) -> None:
+        self._backend, self._exposure, self._limit, self._timeout = backend, exposure, limit, timeout
+        self._known: dict[str, Tool] = {}
+        self._changes = InMemorySubscriptionBus()
+        self._tell_older_host: Callable[[], Awaitable[None]] | None = None
+        #: The calls under way, by HTTP session and request id.
+        self.calls: dict[Hashable, Tracker] = {}
+        self.listeners = ListenHandler(self._changes)
+        self.server: Server[Any] = Server(
+            "reach-mq",
+            version=version("reach-mq"),
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_subscriptions_listen=self.listeners,
+        )
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Tell hosts when the tools change."""
+        background = Background()
+        background.every(WATCH_INTERVAL, self._look_for_changes)
+        try:
+            yield
+        finally:
+            await background.close()
+
+    async def serve_stdio(self) -> None:
+        options = self.server.create_initialization_options(NotificationOptions(tools_changed=True))
+        async with self.watching(), stdio_server() as (read, write):
+            await self.server.run(read, write, options)
+
+    async def _tools(self) -> dict[str, Tool]:
+        return self._exposure.tools(await self._backend.discover(""))
+
+    async def _look_for_changes(self) -> None:
+        if (tools := await self._tools()) != self._known:
+            self._known = tools
+            await self._changes.publish(ToolsListChanged())
+            if self._tell_older_host:
+                await self._tell_older_host()
+
+    async def _list_tools(self, ctx: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
+        if ctx.request is None and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            self._tell_older_host = ctx.session.send_tool_list_changed  # on stdio, it does not subscribe
+        tools = await self._tools()
+        self._known = self._known or tools
+        return types.ListToolsResult(tools=[tool.listing for tool in tools.values()])
+
+    async def _call_tool(
+        self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        # Only a listed name is taken: a pattern or an alias could lead to what is not exposed.
+        if not (tool := self._known.get(params.name) or (await self._tools()).get(params.name)):
+            hint = did_you_mean(params.name, self._known)
+            raise MCPError(types.INVALID_PARAMS, f"No tool `{params.name:.120}`.{hint}")
+        try:
+            return await self._run(ctx, tool, params.arguments)
+        except ReachError as error:
+            text = types.TextContent(text=f"{error.code}: {error.message}")
+            return types.CallToolResult(content=[text], is_error=True)
+
+    async def _run(self, ctx: ServerRequestContext[Any], tool: Tool, arguments: Any) -> types.CallToolResult:
+        request = build_request(tool.capability, arguments, limit=self._limit, timeout=self._timeout)
+        session = ctx.request.headers.get(SESSION_HEADER) if ctx.request else None
+        key = (session or request.task_id, ctx.request_id)
+        with anyio.CancelScope(shield=True):  # or a cancel could leave a task that nobody knows of
+            tracker = self.calls[key] = await self._backend.submit(request, reply=True, require_agent=False)
+        try:
+            chunks = await _relay_progress(tracker, ctx)
+            return tool.result(await tracker.result(), chunks)
+        except asyncio.CancelledError:
+            with anyio.move_on_after(3, shield=True), suppress(ReachError, TimeoutError):
+                await tracker.cancel()
+            raise
+        finally:
+            self.calls.pop(key, None)
+
+
+async def _relay_progress(tracker: Tracker, ctx: ServerRequestContext[Any]) -> list[Any]:
+    """Until the task ends. Gives the chunks of its last attempt."""
+    chunks: list[Any] = []
+    done, total, attempt = -1e-6, None, 0
+    async for update in tracker.updates(0):
+        if update.attempt != attempt:
+            chunks, attempt = [], update.attempt
+        if update.kind == "chunk":
+            chunks.append(update.data)
+            continue
+        fraction = update.data.get("fraction")
+        # MCP wants each figure above the last, also for a bare message and after a retry.
+        done, total = max(fraction or 0, done + 1e-6), total if fraction is None else 1
+        await ctx.session.report_progress(done, total, update.data.get("message"))
+    return chunks

@@ -1,0 +1,88 @@
+"""Between capabilities and tools, and between replies and tool results."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mcp import types
+from pydantic_core import to_json
+
+from reach_mq.directory.views import Capability
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.messages import Reply
+from reach_mq.protocol.names import is_capability, is_pattern, matches
+
+
+@dataclass(frozen=True)
+class Tool:
+    capability: str
+    listing: types.Tool
+    wrapped: bool  # MCP wants an object, so any other result travels as {"result": ...}
+
+    @classmethod
+    def of(cls, capability: Capability, name: str) -> Tool:
+        output = dict(capability.output_schema)
+        if wrapped := bool(output) and output.get("type") != "object":
+            definitions = {"$defs": output.pop("$defs")} if "$defs" in output else {}
+            output = {
+                "type": "object",
+                "properties": {"result": output},
+                "required": ["result"],
+            } | definitions
+        listing = types.Tool(
+            name=name,
+            description=capability.description or None,
+            input_schema={"properties": {}, **capability.input_schema, "type": "object"},
+            output_schema=output or None,
+        )
+        return cls(capability.name, listing, wrapped)
+
+    def result(self, reply: Reply, chunks: list[Any]) -> types.CallToolResult:
+        """A failure is a result too, so that the model can read it and correct its call."""
+        meta = {"reach-mq/task_id": reply.task_id, "reach-mq/trace_id": reply.trace_id}
+        if error := reply.error:
+            said = [f"{error.code}: {error.message}", *([error.details] if error.details else [])]
+            return types.CallToolResult(content=list(map(_text, said)), is_error=True, _meta=meta)
+        result = reply.result
+        structured = {"result": result} if self.wrapped else result if isinstance(result, dict) else None
+        content = _text(chunks if result is None and chunks else result)
+        return types.CallToolResult(content=[content], structured_content=structured, _meta=meta)
+
+
+def _text(value: Any) -> types.ContentBlock:
+    return types.TextContent(text=value if isinstance(value, str) else to_json(value).decode())
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Which capabilities are tools, and under which names."""
+
+    patterns: Sequence[str] = ()
+    underscores: bool = False
+
+    def __post_init__(self) -> None:
+        for pattern in self.patterns:
+            if not (is_capability(pattern) or is_pattern(pattern)):
+                raise ConfigError(
+                    f"--expose takes a capability or a pattern such as `text.*`, not `{pattern:.100}`. "
+                    "Repeat the option for several."
+                )
+
+    def tools(self, capabilities: Sequence[Capability]) -> dict[str, Tool]:
+        chosen = [
+            capability
+            for capability in capabilities
+            if not capability.name.startswith("reach.")
+            and any(matches(pattern, capability.name) for pattern in self.patterns or ["*"])
+        ]
+        flat = Counter(capability.name.replace(".", "_") for capability in chosen)
+        tools = {}
+        for capability in chosen:
+            name = capability.name.replace(".", "_")
+            if not self.underscores or flat[name] > 1:  # `a.b` and `a_b` stay apart
+                name = capability.name
+            tools[name] = Tool.of(capability, name)
+        return tools
