@@ -2,16 +2,35 @@
 
 from __future__ import annotations
 
+import asyncio
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reach_mq.cli.common import Json, Url, out, print_json, print_table
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.cli import params as parsing
+from reach_mq.cli.common import (
+    Json,
+    LogFormat,
+    LogLevel,
+    Url,
+    err,
+    exit_code,
+    out,
+    print_json,
+    print_reply,
+    print_table,
+    run,
+)
+from reach_mq.cli.produce import Key, Pairs, Params, Priority, TraceId
+from reach_mq.protocol.errors import ConfigError, TaskError
+from reach_mq.protocol.names import ROUTE
 
 if TYPE_CHECKING:
+    from reach_mq.client.client import Client
+    from reach_mq.protocol.messages import Reply
+    from reach_mq.protocol.routes import Route
     from reach_mq.semantic.evaluation import Report
 
 app = typer.Typer()
@@ -43,6 +62,107 @@ def _need_extra() -> None:
         import_module("reach_mq.semantic")
     except ModuleNotFoundError as error:
         raise ConfigError(str(error)) from None
+
+
+@app.command()
+def ask(
+    text: Annotated[str, typer.Argument(help="The request, in plain words.")],
+    pairs: Pairs = None,
+    params: Params = None,
+    split: Annotated[bool, typer.Option("--split", help="The text may hold several requests.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the routes, and call nothing.")] = False,
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds for the router, and for each call.")] = 300,
+    priority: Priority = 4,
+    key: Key = None,
+    trace_id: TraceId = None,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Call the capabilities that fit a text. Needs a running `reach router`."""
+    from reach_mq.client.client import Client
+
+    given, texts = parsing.from_option(params), parsing.split_pairs(pairs or [])
+
+    async def work() -> int:
+        async with Client(url) as client:
+            if dry_run:
+                return _print_routes(await client.route(text, split=split, timeout=timeout), json)
+            replies = await client.ask(
+                text,
+                given | await _typed(texts, client),
+                split=split,
+                timeout=timeout,
+                priority=priority,
+                idempotency_key=key,
+                trace_id=trace_id,
+            )
+            return _print_replies(replies, json)
+
+    raise typer.Exit(run(work()))
+
+
+async def _typed(texts: dict[str, str], client: Client) -> dict[str, Any]:
+    """Nobody knows yet who will get them, so each value is typed by all who might."""
+    if not texts:
+        return {}
+    schemas = [each.input_schema for each in await client.discover() if each.text_param]
+    specs = {key: {"anyOf": [schema.get("properties", {}).get(key) for schema in schemas]} for key in texts}
+    shared = {name: spec for schema in schemas for name, spec in schema.get("$defs", {}).items()}
+    return parsing.typed(texts, {"properties": specs, "$defs": shared})
+
+
+def _print_routes(routes: list[Route], json: bool) -> int:
+    if json:
+        print_json(routes)
+    else:
+        rows = [(route.capability, f"{route.score:.2f}", route.text) for route in routes]
+        print_table(["Capability", "Score", "Text"], rows, empty="No capability fits this text.")
+    return 0 if routes else 1
+
+
+def _print_replies(replies: list[Reply], json: bool) -> int:
+    if json:
+        print_json(replies)
+        return max((exit_code(TaskError(reply)) for reply in replies if not reply.ok), default=0)
+    codes = []
+    for reply in replies:
+        if reply.capability != ROUTE:
+            err.print(f"{reply.capability}:", style="bold")
+        codes.append(print_reply(reply, json=False))
+    return max(codes)
+
+
+@router_app.callback(invoke_without_command=True)
+def router(
+    context: typer.Context,
+    model: Model = None,
+    threshold: Threshold = None,
+    url: Url = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(help="auto is text on a terminal, else JSON.")
+    ] = LogFormat.AUTO,
+    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
+) -> None:
+    """Route texts to capabilities by meaning, until SIGTERM or Ctrl-C."""
+    if context.invoked_subcommand:
+        # So that these mean the same before `eval` as after it.
+        context.default_map = {"eval": {"model": model, "threshold": threshold}}
+        return
+    _need_extra()
+    from reach_mq.cli import logs
+    from reach_mq.client.client import Client
+    from reach_mq.semantic.agent import router_agent
+    from reach_mq.semantic.router import Router
+    from reach_mq.worker.worker import Worker
+
+    logs.configure(log_format, log_level)
+    blank = Router([], model, threshold=threshold)
+
+    async def serve() -> None:
+        async with Client(url) as client:
+            await Worker(router_agent(blank, client), url=url).run()
+
+    asyncio.run(serve())
 
 
 @router_app.command("eval")

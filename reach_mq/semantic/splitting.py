@@ -13,6 +13,7 @@ MAX_CUTS = 11  # every run of clauses is scored, so the work is quadratic in thi
 PART_COST = 0.85  # in typical scores: what one more part must add to be worth it
 WEAK_COST = 0.2  # on top, where only a comma or the next word suggests a cut
 LEAST_WORDS = 3  # on either side of a cut that has no mark
+LEAST_CHARACTERS = 4  # the same, in Chinese
 
 _JOINER = (
     r"\b(?:and|also|plus|then|but|as well as|by the way)\b"
@@ -24,6 +25,7 @@ _OPENER = re.compile(
     r"(?:i|my|what|how|when|where|why|who|which|can|could|would|will|is|are|do|does|please|tell)\b",
     re.IGNORECASE,
 )
+_CHINESE_OPENER = re.compile(rf"(?<=[{CJK}])(?:[并並再请請]|[帮幫]我|我[想要])")
 
 
 class Cut(NamedTuple):
@@ -61,6 +63,9 @@ def _unmarked(text: str, start: int, end: int) -> Iterator[Cut]:
     for at in range(LEAST_WORDS, len(words) - LEAST_WORDS + 1):
         if _OPENER.match(words[at].group()):
             yield Cut(words[at - 1].end(), words[at].start(), WEAK_COST)
+    for opener in _CHINESE_OPENER.finditer(text, start + LEAST_CHARACTERS, end):
+        if end - opener.start() >= LEAST_CHARACTERS:
+            yield Cut(opener.start(), opener.start(), WEAK_COST)
 
 
 def split(text: str, rate: Callable[[Sequence[Span]], Sequence[float | None]]) -> list[Span]:

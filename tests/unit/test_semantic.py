@@ -123,6 +123,7 @@ def test_a_threshold_replaces_the_calibrated_one(encoder):
             for gap in (" and ", ", and also ", ". By the way, ", ", ", "\r\n", " ")
         ),
         *(("我想把这件外套退货", gap, "我的快递到哪里了？") for gap in ("，另外", "。", "顺便", ",", " ")),
+        ("我想把这件外套退货", "", "并查一下我的快递到哪了"),
     ],
 )
 def test_splits_only_when_asked(router, first, gap, second):
@@ -278,6 +279,11 @@ def test_eval_prints_tables_and_needs_no_hub_once_the_model_is_cached(offline_re
     assert "account.password 2" in lines
 
 
+def test_eval_takes_options_before_its_name_too(offline_reach, cases):
+    done = offline_reach.run("router", "--threshold", "0", "eval", str(cases), "--json")
+    assert json.loads(done.stdout)["out_of_scope_refused"]["right"] == 0
+
+
 def test_a_model_that_cannot_be_downloaded_is_a_clear_error(offline_reach, cases, tmp_path):
     env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     done = offline_reach.run("router", "eval", str(cases), env=env)
@@ -309,6 +315,7 @@ def test_a_bad_file_of_cases_is_named(tmp_path, content, message):
     [
         ("from reach_mq.semantic import Router", [], 1),
         ("from reach_mq.cli.main import main; main()", ["router", "eval", "cases.json"], 2),
+        ("from reach_mq.cli.main import main; main()", ["router"], 2),
     ],
 )
 def test_without_the_extra_the_error_names_it(code, arguments, status):
