@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from reach_mq.client.link import Link
-from reach_mq.directory.roster import DEFAULT_WEIGHT
+from reach_mq.directory.roster import DEFAULT_WEIGHT, by_version
 from reach_mq.protocol.control import Changed
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.messages import Model
 from reach_mq.protocol.names import check_capability, check_pool_part
 from reach_mq.worker.agent import check_weight
+
+PATIENCE = 3  # seconds for the workers to show that they have read a change
 
 
 class Share(Model):
@@ -41,9 +43,8 @@ async def set_weight(link: Link, pool: str, weight: float | None) -> list[Share]
             if heard.heartbeat.agent == pool
         )
 
-    await directory.until(
-        applied, 1
-    )  # a cleared weight may fall back to the agent's own, and never equal None
+    # A cleared weight may fall back to the agent's own, and never equal None.
+    await directory.until(applied, 1 if weight is None else PATIENCE)
     return [share for share in shares(link) if pool in directory.providers[share.capability].pools]
 
 
@@ -52,7 +53,8 @@ def shares(link: Link) -> list[Share]:
     for capability, providers in sorted(link.directory.providers.items()):
         weighted = any(pool.weight is not None for pool in providers.pools.values())
         total = sum(pool.share for pool in providers.pools.values())
-        for name, pool in sorted(providers.pools.items()):
+        for name in sorted(providers.pools, key=by_version):
+            pool = providers.pools[name]
             weight = DEFAULT_WEIGHT if weighted and pool.weight is None else pool.weight
             share = round(pool.share / (total or 1), 4) if weighted else None
             found.append(Share(capability=capability, pool=name, weight=weight, share=share))
@@ -76,32 +78,39 @@ async def clear_name(link: Link, name: str) -> None:
     """Free an alias, or the name of a capability that is retired."""
     capability = await _known(link, name)
     await link.directory.warmed()
-    store, topology = await link.store(), link.topology
-    if name == capability:
-        depth = await link.transport.depth(topology.shared_queue(name))
-        if name in link.directory.providers or (depth and any(depth)):
-            raise ConfigError(
-                f"`{name}` still has workers or queued tasks. Let them drain, stop them, and try again."
-            )
-        if await link.transport.depth(topology.dead_queue(name)) not in (None, (0, 0)):
-            raise ConfigError(f"`{name}` still has dead letters. Replay or purge them first.")
-        await link.transport.delete(topology.shared_queue(name))
-        await store.put("capabilities", name, None)
-        freed = [alias for alias, target in (await store.entries("names")).items() if target == name]
-    else:
-        freed = [name]
-    for each in freed:
-        await store.put("names", each, None)
+    await (_retire(link, name) if name == capability else _clear_alias(link, name, capability))
+
+
+async def _retire(link: Link, name: str) -> None:
+    store, topology, transport = await link.store(), link.topology, link.transport
+    lanes = [lane for lane in await store.entries("lanes") if lane.startswith(f"{name}@")]
+    queues = [topology.shared_queue(name), *(topology.lane_queue(*lane.split("@", 1)) for lane in lanes)]
+    depths = [await transport.depth(queue) for queue in queues]
+    if name in link.directory.providers or any(depth and any(depth) for depth in depths):
+        raise ConfigError(
+            f"`{name}` still has workers or queued tasks. Let them drain, stop them, and try again."
+        )
+    if any(await transport.depth(topology.dead_queue(name)) or ()):
+        raise ConfigError(f"`{name}` still has dead letters. Replay or purge them first.")
+    for queue in (*queues, topology.dead_queue(name)):
+        await transport.delete(queue)
+    names = [each for each, target in (await store.entries("names")).items() if target == name]
+    for section, keys in {"lanes": lanes, "capabilities": [name], "paused": [name], "names": names}.items():
+        for key in keys:
+            await store.put(section, key, None)
     await link.directory.announce(Changed())
-    if name != capability:
-        # A worker that still believed in the alias would bind it again.
-        await link.directory.until(lambda: link.directory.resolve(name) == name, 2)
-        if link.directory.resolve(name) != name:
-            await store.put_new("names", name, capability)
-            raise ConfigError(
-                f"A running agent declares `{name}`. Remove it from the agent's `aliases` first."
-            )
-        await link.transport.unbind(topology.name_binding(name, capability))
+
+
+async def _clear_alias(link: Link, name: str, capability: str) -> None:
+    store, directory = await link.store(), link.directory
+    await store.put("names", name, None)
+    await directory.announce(Changed())
+    # A worker that still believed in the alias would bind it again.
+    await directory.until(lambda: directory.resolve(name) == name, PATIENCE)
+    if directory.resolve(name) != name:
+        await store.put_new("names", name, capability)
+        raise ConfigError(f"A running agent declares `{name}`. Remove it from the agent's `aliases` first.")
+    await link.transport.unbind(link.topology.name_binding(name, capability))
 
 
 async def set_paused(link: Link, capability: str, paused: bool) -> str:

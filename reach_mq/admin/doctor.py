@@ -7,16 +7,20 @@ import re
 import time
 from collections.abc import AsyncIterator
 from itertools import combinations
-from typing import Any, Literal
+from typing import Literal
 
 from reach_mq.admin import overview
 from reach_mq.client.link import Link
+from reach_mq.directory.compatibility import incompatibility
+from reach_mq.directory.roster import by_version
 from reach_mq.protocol.control import Changed
 from reach_mq.protocol.errors import redact
 from reach_mq.protocol.messages import Model
+from reach_mq.protocol.names import CALLBACK, ROUTE
 
 MAX_SKEW = 2.0
 ALARM_PATIENCE = 3
+STARTED_BY = {CALLBACK: "Start `reach serve`, which delivers callbacks.", ROUTE: "Start `reach router`."}
 
 
 class Finding(Model):
@@ -100,47 +104,34 @@ async def _instances(link: Link) -> AsyncIterator[Finding]:
 
 
 async def _queues(link: Link) -> AsyncIterator[Finding]:
-    for queue in await overview.queues(link):
+    queues = await overview.queues(link)
+    for queue in queues:
+        name = queue.capability or ""
         # By the directory, since an instance under a rate reads its queue without being a consumer.
-        states = {instance.state for instance in link.directory.instances(queue.capability or "")}
+        states = {instance.state for instance in link.directory.instances(name)}
         if queue.kind == "dead" and queue.ready:
             yield _warning("dead letters", f"{queue.name} holds {queue.ready}.", "See `reach dead list`.")
         elif queue.kind == "shared" and "serving" not in states and (states or not queue.consumers):
-            fix = f"Start a worker for `{queue.capability}`, or retire it: `reach alias {queue.capability} --clear`."
+            start = STARTED_BY.get(name)
+            fix = start or f"Start a worker for `{name}`, or retire it: `reach alias {name} --clear`."
             if states:
                 fix = f"Its instances are {', '.join(sorted(states))}. See `reach agents`, `resume` and `weight`."
-            finding = _error if queue.ready else _warning
-            yield finding("consumers", f"{queue.name} has no consumer, and {queue.ready} task(s) wait.", fix)
+            waiting = queue.ready + sum(
+                lane.ready
+                for lane in queues
+                if (lane.kind, lane.capability, lane.consumers) == ("lane", name, 0)
+            )
+            finding = _error if waiting else _warning
+            yield finding("consumers", f"Nothing serves {queue.name}, and {waiting} task(s) wait.", fix)
 
 
 async def _schemas(link: Link) -> AsyncIterator[Finding]:
     for name, pools in (await link.directory.descriptions(list(link.directory.providers))).items():
-        for (one, first), (other, second) in combinations(sorted(pools.items()), 2):
-            problem = (
-                incompatibility(first.input_schema, second.input_schema)
-                or incompatibility(second.input_schema, first.input_schema)
-                or incompatibility(first.output_schema, second.output_schema, results=True)
-            )
+        for one, other in combinations(sorted(pools, key=by_version), 2):
+            problem = incompatibility(pools[one], pools[other])
+            if one.partition("@")[0] != other.partition("@")[0]:  # neither is an upgrade of the other
+                problem = problem or incompatibility(pools[other], pools[one])
             if problem:
                 message = f"{one} and {other} offer `{name}` with incompatible schemas: {problem}."
-                yield _warning("schemas", message, "Keep new params optional, or use a new capability name.")
-
-
-def incompatibility(one: dict[str, Any], other: dict[str, Any], *, results: bool = False) -> str | None:
-    """Why a value that fits `one` may not fit `other`, as far as types and required fields tell."""
-    if one.get("type") and other.get("type") and one["type"] != other["type"]:
-        return f"{one['type']} against {other['type']}"
-    mine, theirs = one.get("properties", {}), other.get("properties", {})
-    # A result may gain fields, but must not lose any.
-    needed, given = (
-        (one.get("required", []), theirs) if results else (other.get("required", []), one.get("required", []))
-    )
-    if missing := set(needed) - set(given):
-        return f"only one requires `{min(missing)}`"
-    for field in sorted(mine.keys() & theirs.keys()):
-        both = mine[field], theirs[field]
-        if all(isinstance(spec, dict) for spec in both) and (
-            problem := incompatibility(*both, results=results)
-        ):
-            return f"`{field}`: {problem}"
-    return None
+                fix = "Only add optional params and result fields, or use a new capability name."
+                yield _warning("schemas", message, fix)

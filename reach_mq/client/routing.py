@@ -27,26 +27,43 @@ class Routing:
         if name in self._directory.providers:
             return
         if is_pattern(name):
-            await self._directory.warmed()  # on a part of the directory, a key would choose differently
-            await self._directory.expect(lambda: self._directory.below(name, request.key))
-            if not (chosen := self._directory.below(name, request.key)):
-                raise rejection(request, "capability_not_found", f"No live capability matches `{name}`.")
-            request.capability = chosen
+            request.capability = await self._match(request)
         elif is_capability(name):
             request.capability = self._directory.resolve(name)
         else:
             raise await self.not_found(request)
 
+    async def _match(self, request: Request) -> str:
+        def choose() -> str | None:
+            return self._directory.below(request.capability, request.key, request.agent)
+
+        await self._directory.warmed()  # on a part of the directory, a key would choose differently
+        if chosen := choose():
+            return chosen
+        await self._directory.expect(choose)
+        if chosen := choose():
+            return chosen
+        raise rejection(
+            request, "capability_not_found", f"No live capability matches `{request.capability}`."
+        )
+
     async def choose_pool(self, request: Request, *, require_agent: bool, waits: bool) -> str | None:
         """The pool whose lane takes the request, or None for the shared queue. Raises `TaskError`."""
+        if not self._directory.acquainted.is_set():
+            # Or a short-lived client would never follow the weights, and a canary would get half its tasks.
+            await self._directory.acquainted.wait()
         await self.resolve(request)
         if request.agent or require_agent:
             await self._require_instance(request)
         if request.not_before:
             await self._require_queue(request)
-        if not (providers := self._directory.providers.get(request.capability)):
+        providers = self._directory.providers.get(request.capability)
+        if waits and providers and providers.all_open and not self._directory.warm:
+            await self._directory.warmed()  # a healthy instance may not have answered yet
+            providers = self._directory.providers.get(request.capability)
+        if not providers:
             return None
-        if waits and providers.open == providers.instances:
+        if waits and providers.all_open:
             message = (
                 f"Every instance of `{request.capability}` keeps failing, and has stopped taking tasks. "
             )

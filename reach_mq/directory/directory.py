@@ -12,13 +12,13 @@ from functools import cache
 from pydantic import TypeAdapter, ValidationError
 
 from reach_mq.background import Background, persist, wait
-from reach_mq.directory.roster import Roster
+from reach_mq.directory.roster import Roster, by_version
 from reach_mq.directory.views import Capability
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Control, Describe, Description, Heartbeat, Probe
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.topology import Layout, Topology
-from reach_mq.transport.base import Consumer, Delivery, Message, Subscription, Transport
+from reach_mq.transport.base import Consumer, Delivery, Message, Refused, Subscription, Transport
 
 
 @cache
@@ -36,6 +36,8 @@ class Directory(Roster):
         self._layout: Layout = []
         self._warm_at = float("inf")
         self._news = asyncio.Event()
+        #: Set once the quick answers to the first probe are in, which takes a tenth of a second at most.
+        self.acquainted = asyncio.Event()
         #: Set before `start`, by a worker, to get probes, cancels and changes.
         self.on_order: Callable[[Control], None] | None = None
 
@@ -43,6 +45,7 @@ class Directory(Roster):
         self._subscription = await self._transport.subscribe(
             Consumer(self._new_layout, self._hear, on_start=lambda: self._background.spawn(self._probe()))
         )
+        self._background.spawn(self._get_acquainted())
         self._background.every(1, self._sweep)
         # An operator may have deleted the exchange, and our bindings with it.
         self._background.every(15, lambda: self._transport.declare(self._topology.base() + self._layout))
@@ -68,7 +71,11 @@ class Directory(Roster):
         await self.until(condition, self._transport.echo_time)
 
     async def announce(self, message: Control, to: str = "workers") -> None:
-        await self._transport.publish(Message(self._topology.control, to, encode(message), persistent=False))
+        # The broker refuses while a listener's queue is bound on a dead node, but the live queues do get it.
+        with suppress(Refused):
+            await self._transport.publish(
+                Message(self._topology.control, to, encode(message), persistent=False)
+            )
 
     async def capabilities(self, prefix: str = "") -> list[Capability]:
         await self.warmed()
@@ -76,7 +83,7 @@ class Directory(Roster):
         descriptions = await self.descriptions([name for name in self.providers if name.startswith(prefix)])
         return [
             Capability(
-                **pools[max(pools)].model_dump(exclude={"name"}) if pools else {},
+                **pools[max(pools, key=by_version)].model_dump(exclude={"name"}) if pools else {},
                 name=name,
                 aliases=self.aliases(name),
                 instances=self.instances(name),
@@ -126,6 +133,18 @@ class Directory(Roster):
     async def _probe(self) -> None:
         await persist(lambda: self.announce(Probe(sender=self._name)))
         self._warm_at = time.monotonic() + self._transport.echo_time
+
+    async def _get_acquainted(self) -> None:
+        patience = self._transport.echo_time / 5
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    known = 0
+                    while not known or len(self.heard) > known:
+                        known = len(self.heard)
+                        await asyncio.sleep(patience / 6)
+        finally:
+            self.acquainted.set()
 
     async def _sweep(self) -> None:
         self.forget_silent()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import random
+import re
 import time
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
@@ -13,12 +14,17 @@ from typing import NamedTuple
 
 from reach_mq.directory.views import Instance
 from reach_mq.protocol.control import SILENCE, Heartbeat, Offer, State
-from reach_mq.protocol.names import in_pool, matches
+from reach_mq.protocol.names import in_pool
 
 DEFAULT_WEIGHT = 100.0
 # A failing pool keeps a trickle of work, so that its recovery is noticed.
 MIN_SHARE = 0.02
-READS_ITS_LANE: tuple[State, ...] = ("serving", "directed", "standby")
+READS_ITS_LANE: tuple[State, ...] = ("serving", "trial", "directed", "standby")
+
+
+def by_version(pool: str) -> list[tuple[int, str]]:
+    """A sort key that puts `a@1.9` before `a@1.10`."""
+    return [(int(number or -1), text) for number, text in re.findall(r"(\d+)|(\D+)", pool)]
 
 
 class Heard(NamedTuple):
@@ -37,9 +43,9 @@ class Pool:
     @property
     def share(self) -> float:
         """Its weight for undirected tasks, scaled down by its recent failures."""
-        if not (serving := self.states["serving"]):
-            return 0
         weight = DEFAULT_WEIGHT if self.weight is None else self.weight
+        if not (serving := self.states["serving"]):
+            return weight if self.states["trial"] else 0  # without a task, its breaker could never close
         return weight * max(MIN_SHARE, round(1 - self.errors / serving, 2))
 
     @property
@@ -60,6 +66,10 @@ class Providers:
         self.instances = 0
         self.open = 0
         self._tables: dict[str | None, tuple[list[str], list[float]]] = {}
+
+    @property
+    def all_open(self) -> bool:
+        return self.open == self.instances
 
     def update(self, heartbeat: Heartbeat, offer: Offer | None) -> None:
         pool = self.pools.get(heartbeat.agent) or self.pools.setdefault(heartbeat.agent, Pool())
@@ -144,9 +154,12 @@ class Roster:
     def aliases(self, capability: str) -> list[str]:
         return sorted(alias for alias, (name, _) in self._aliases.items() if name == capability)
 
-    def below(self, pattern: str, key: str) -> str | None:
+    def below(self, pattern: str, key: str, agent: str | None = None) -> str | None:
         """A live capability below the pattern. A key keeps its choice while others come and go."""
-        names = (name for name in self.providers if matches(pattern, name) and not name.startswith("reach."))
+        prefix = pattern.removesuffix("*")
+        names = [name for name in self.providers if name.startswith(prefix) and not name.startswith("reach.")]
+        if agent:
+            names = [name for name in names if self.providers[name].choose(agent)] or names
         return max(names, key=lambda name: hashlib.blake2s(f"{name} {key}".encode()).digest(), default=None)
 
     def instances(self, capability: str) -> list[Instance]:
@@ -162,7 +175,7 @@ def _view(heard: Heard, capability: str) -> Instance:
         id=heartbeat.instance,
         agent=agent,
         version=version,
-        healthy=heartbeat.healthy and offer.state not in ("open", "stalled", "stopping"),
+        healthy=heartbeat.healthy and offer.state not in ("open", "trial", "stalled", "stopping"),
         weight=heartbeat.weight,
         last_heartbeat=datetime.fromtimestamp(heard.at, UTC),
         **offer.model_dump(exclude={"digest", "aliases"}),

@@ -15,6 +15,7 @@ class Breaker:
         self._failed: set[str] = set()  # one task that fails again and again says little about the instance
         self._pause = FIRST_PAUSE
         self._trial_at: float | None = None
+        self.trying = False  # the trial's task is in hand
 
     @property
     def open(self) -> bool:
@@ -22,16 +23,20 @@ class Breaker:
 
     @property
     def wants_trial(self) -> bool:
+        return self._pause_is_over and not self.trying
+
+    @property
+    def _pause_is_over(self) -> bool:
         return self._trial_at is not None and time.monotonic() >= self._trial_at
 
     def succeeded(self) -> None:
         self._failed.clear()
-        self._pause, self._trial_at = FIRST_PAUSE, None
+        self._pause, self._trial_at, self.trying = FIRST_PAUSE, None, False
 
     def failed(self, task_id: str) -> None:
-        if self.wants_trial:
+        if self._pause_is_over:
             self._pause = min(self._pause * 2, LONGEST_PAUSE)
-            self._trial_at = time.monotonic() + self._pause
+            self._trial_at, self.trying = time.monotonic() + self._pause, False
         elif self._threshold and not self.open:
             self._failed.add(task_id)
             if len(self._failed) >= self._threshold:

@@ -23,14 +23,13 @@ class Presence:
     async def register(self) -> None:
         """Put the names in the store and the queues on the broker. Repeated, since an operator can remove both."""
         store = self._site.store
+        names = [(name, s.name) for s in self._stations for name in (s.name, *s.handler.aliases)]
+        holders = await store.entries("names")
+        for name, capability in names:  # all before any is taken, so that a refused worker leaves none behind
+            _check_holder(name, capability, holders.setdefault(name, capability))
+        for name, capability in names:
+            _check_holder(name, capability, await store.put_new("names", name, capability))
         for station in self._stations:
-            for name in (station.name, *station.handler.aliases):
-                if (holder := await store.put_new("names", name, station.name)) != station.name:
-                    # A name that bound two queues would run every task twice.
-                    was = "a capability" if holder == name else f"an alias of `{holder}`"
-                    raise ConfigError(
-                        f"`{name}` is already {was}. Choose another name, or free it: `reach alias {name} --clear`."
-                    )
             await store.put("capabilities", station.name, station.description.model_dump(mode="json"))
             await store.put("lanes", f"{station.name}@{station.pool}", True)
         await self.read_settings()
@@ -73,3 +72,12 @@ class Presence:
     async def describe(self, instance: str, to: str) -> None:
         for station in self._instances.get(instance, ()):
             await self._directory.announce(station.description, to)
+
+
+def _check_holder(name: str, capability: str, holder: str) -> None:
+    """A name that bound two queues would run every task twice."""
+    if holder != capability:
+        was = "a capability" if holder == name else f"an alias of `{holder}`"
+        raise ConfigError(
+            f"`{name}` is already {was}. Choose another name, or free it: `reach alias {name} --clear`."
+        )

@@ -1,0 +1,114 @@
+"""Workers that come and go in the test's own process, and a client that watches them."""
+
+import asyncio
+from collections import Counter
+from contextlib import asynccontextmanager
+
+import pytest
+
+from reach_mq import Agent, Client, Worker
+from tests.support.waiting import eventually
+
+
+def echo_agent(
+    name="echo", version="1", *, capability="echo", work=None, weight=None, standby=False, **options
+):
+    """It awaits `work(n)`, if given, and answers `n`. `agent.ran` lists every `n` that it began."""
+    agent = Agent(name, version, weight=weight, standby=standby)
+    agent.ran = []
+
+    @agent.capability(capability, **options)
+    async def echo(n: int = 0) -> int:
+        """Give back the number."""
+        agent.ran.append(n)
+        if work:
+            await work(n)
+        return n
+
+    return agent
+
+
+def by_pool(replies):
+    """How many each pool answered. All must have succeeded."""
+    assert [reply.error for reply in replies if not reply.ok] == []
+    return Counter(reply.agent for reply in replies)
+
+
+class Fleet:
+    def __init__(self, where, client, reach):
+        self.where, self.client, self._reach = where, client, reach
+        self._workers = {}
+
+    async def start(self, *agents):
+        """A worker for each. Returns when the client has heard of them."""
+        for agent in agents:
+            self._workers[agent] = await Worker(agent, **self.where, grace=5).__aenter__()
+        await self._settle()
+        return agents[0]
+
+    async def stop(self, *agents):
+        await asyncio.gather(*(self._workers.pop(agent).__aexit__() for agent in agents))
+        await self._settle()
+
+    async def close(self):
+        await asyncio.gather(*(worker.__aexit__() for worker in self._workers.values()))
+
+    async def _settle(self):
+        wanted = Counter(f"{agent.name}@{agent.version}" for agent in self._workers)
+        heard = self.link.directory.heard
+        await eventually(lambda: Counter(each.heartbeat.agent for each in heard.values()) == wanted)
+
+    @property
+    def link(self):
+        return self.client._backend.link
+
+    def states(self, capability="echo"):
+        return {
+            f"{each.agent}@{each.version}": each.state for each in self.link.directory.instances(capability)
+        }
+
+    async def depth(self, queue):
+        """The ready messages of `cap.echo`, say, or None if there is no such queue."""
+        depth = await self.link.transport.depth(f"{self.where['namespace']}.{queue}")
+        return depth and depth.ready
+
+    async def calls(self, count, capability="echo", **options):
+        items = ({"n": n} for n in range(count))
+        return [reply async for reply in self.client.map(capability, items, timeout=120, **options)]
+
+    @asynccontextmanager
+    async def load(self, lanes=16, **options):
+        """Calls without a break, each with its own `n`. Gives the growing list of replies."""
+        replies, numbers, stop = [], iter(range(10**9)), asyncio.Event()
+
+        async def lane():
+            while not stop.is_set():
+                replies.append(await self.client.call("echo", {"n": next(numbers)}, timeout=60, **options))
+
+        running = asyncio.gather(*(lane() for _ in range(lanes)))
+        try:
+            yield replies
+        finally:
+            stop.set()
+            await running
+
+    async def reach(self, *args, exit_code=0, **options):
+        """Run the command while the workers go on."""
+        done = await asyncio.to_thread(self._reach.run, *args, **options)
+        assert done.returncode == exit_code, done.stdout + done.stderr
+        return done
+
+
+async def more(replies, count):
+    """The next `count` replies of a `load`."""
+    start = len(replies)
+    await eventually(lambda: len(replies) >= start + count, timeout=90)
+    return replies[start : start + count]
+
+
+@pytest.fixture
+async def fleet(where, reach):
+    async with Client(**where) as client:
+        fleet = Fleet(where, client, reach)
+        yield fleet
+        await fleet.close()
