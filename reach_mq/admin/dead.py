@@ -18,7 +18,7 @@ from reach_mq.client.link import Link
 from reach_mq.protocol.codec import dead_letter, decode_request, original_body
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.messages import DeadLetter, Model, Request, Status, error_reply, utc_now
-from reach_mq.protocol.names import digest, is_capability
+from reach_mq.protocol.names import digest, is_capability, replay_id
 from reach_mq.transport.base import Delivery, Message
 
 
@@ -86,7 +86,7 @@ async def _replay(link: Link, letter: DeadLetter, force: bool) -> Handled:
     if isinstance(original, str):
         return kept(f"{original} Publish a corrected task, and purge this one.")
     store, key = await link.store(), original.idempotency_key or letter.task_id
-    task_id = digest("replay", letter.task_id)
+    task_id = replay_id(letter.task_id)
     earlier = (await store.records([task_id])).get(task_id)
     if earlier and earlier.status is not Status.QUEUED:  # an interrupted run got this far
         return Handled(task_id=letter.task_id, outcome="replayed", new_task_id=task_id)

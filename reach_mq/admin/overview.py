@@ -9,7 +9,7 @@ from reach_mq.client.link import Link
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability, Instance
 from reach_mq.protocol.messages import ErrorInfo, Model, Status
-from reach_mq.protocol.names import CALLBACK, callback_id
+from reach_mq.protocol.names import CALLBACK, callback_id, replay_id
 from reach_mq.store.base import Section
 from reach_mq.store.records import Query, Record
 from reach_mq.topology import RUNGS
@@ -157,6 +157,7 @@ async def task(link: Link, task_id: str) -> TaskInfo:
     record = await BrokerTracker(link, task_id).record()
     info = TaskInfo.of(record)
     if record.callback_url and record.capability != CALLBACK:
-        callback = (await (await link.store()).records([callback_id(task_id)])).get(callback_id(task_id))
-        info.callback = callback.status if callback else Status.QUEUED
+        store, latest, info.callback = await link.store(), callback_id(task_id), Status.QUEUED
+        while callback := (await store.records([latest])).get(latest):
+            latest, info.callback = replay_id(latest), callback.status
     return info

@@ -71,5 +71,9 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def replay_id(task_id: str) -> str:
+    return digest("replay", task_id)
+
+
 def callback_id(task_id: str) -> str:
     return digest(CALLBACK, task_id)

@@ -69,7 +69,7 @@ def decide(
     if isinstance(error, Retry):
         return retry(_handler_error(error), Status.FAILED, _seconds(error.after))
 
-    info = _handler_error(error) if error else _interruption(outcome, policy, record)
+    info = _handler_error(error) if error is not None else _interruption(outcome, policy, record)
     if not policy.repeatable:
         message = (
             f"{info.message.rstrip('.')}. It may or may not have had its effect. {advice(record.task_id)}"
@@ -78,7 +78,7 @@ def decide(
     if outcome.kind in ("shutdown", "fenced"):
         return Again(starts_over=outcome.reported)
     status = {"raised": Status.FAILED, "cancelled": Status.CANCELLED}.get(outcome.kind, Status.TIMEOUT)
-    transient = policy.is_transient(error) if error else outcome.kind == "timeout"
+    transient = policy.is_transient(error) if error is not None else outcome.kind == "timeout"
     return retry(info, status) if transient and not outcome.chunks else end(status, info)
 
 
@@ -124,7 +124,7 @@ def _business_error(error: Fail | TaskError) -> ErrorInfo:
 
 def _handler_error(error: BaseException) -> ErrorInfo:
     """The type and the text. The traceback stays in the worker's log."""
-    if isinstance(error, Retry) and error.__cause__:
+    if isinstance(error, Retry) and error.__cause__ is not None:
         error = error.__cause__
     text = "the handler asked for another attempt" if isinstance(error, Retry) else _text(error, 1000)
     return ErrorInfo(code="handler_error", message=f"{type(error).__name__}: {text}".removesuffix(": "))
@@ -133,7 +133,7 @@ def _handler_error(error: BaseException) -> ErrorInfo:
 def _text(value: object, length: int) -> str:
     try:
         return redact(str(value)[: length * 2])[:length].encode(errors="replace").decode()
-    except Exception:
+    except BaseException:  # `__str__` is the handler's code too
         return "(unprintable)"
 
 

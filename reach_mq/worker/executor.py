@@ -237,12 +237,18 @@ class Executor:
             job.refusal,
             job.isolated,
         )
-        while not lease.held:
-            if self.site.stopping or not job.delivery.held:
+        sent = False
+
+        async def send() -> Verdict:
+            nonlocal sent
+            # Before every try: just after an outage, live workers' leases look like dead ones.
+            if not lease.held:
                 raise Unavailable("The store is out of reach.")
-            await asyncio.sleep(0.1)
+            sent = True
+            return await self.store.claim(job.request, bid)
+
         # Once sent, a bid may have been granted, so only an answer ends the trying.
-        return await persist(lambda: self.store.claim(job.request, bid))
+        return await persist(send, lambda: sent or (job.delivery.held and not self.site.stopping))
 
     async def _redirect(self, job: Job) -> Next:
         """The task is directed at another agent. It circles until that one is there, or until it has ended."""

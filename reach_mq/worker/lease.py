@@ -50,8 +50,8 @@ class Lease:
     def _renew(self) -> None:
         began = time.monotonic()
         self._store.renew(self.owner, self._seconds)
-        if 0 < self._expires < time.monotonic():
-            # After an outage every lease has lapsed. The others get time to renew before we take theirs over.
+        if self._failing or 0 < self._expires < time.monotonic():
+            # After an outage any lease may have lapsed. The others get time to renew before we take theirs over.
             self._trusted_from = time.monotonic() + self._period
         self._expires = began + self._seconds
 

@@ -28,10 +28,10 @@ class Observer:
         )
 
     def ran(self, request: Request, outcome: Outcome, span: Any) -> None:
-        if outcome.error and not isinstance(outcome.error, Fail | Retry | TaskError):
+        if outcome.kind == "raised" and not isinstance(outcome.error, Fail | Retry | TaskError):
             log.error("handler raised", exc_info=outcome.error)
         if outcome.kind != "returned":
-            spans.mark(span, None, type(outcome.error).__name__ if outcome.error else outcome.kind)
+            spans.mark(span, None, type(outcome.error).__name__ if outcome.kind == "raised" else outcome.kind)
         self._station.observe(request.task_id, outcome)
 
     def postponed(self, request: Request, again: Again) -> None:
