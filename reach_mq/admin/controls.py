@@ -95,9 +95,12 @@ async def _retire(link: Link, name: str) -> None:
     for queue in (*queues, topology.dead_queue(name)):
         await transport.delete(queue)
     names = [each for each, target in (await store.entries("names")).items() if target == name]
-    for section, keys in {"lanes": lanes, "capabilities": [name], "paused": [name], "names": names}.items():
-        for key in keys:
-            await store.put(section, key, None)
+    for lane in lanes:
+        await store.put("lanes", lane, None)
+    await store.put("capabilities", name, None)
+    await store.put("paused", name, None)
+    for each in names:
+        await store.put("names", each, None)
     await link.directory.announce(Changed())
 
 
