@@ -1,0 +1,9 @@
+"""One module for each library. All publish persistent, confirmed messages, and ack after the handler.
+
+A contender takes URL, QUEUE, WINDOW, OPTIONS and the handler `echo` from `common`, and has:
+
+serve()     The worker, sync or async. It consumes from QUEUE until it is killed.
+Client      Async: start(), close(), send(payload), and call(payload), which gives the reply.
+            Blocking: send(payload), and call(payload), which gives a function that waits for the reply.
+WORKLOADS   Only if it cannot do them all.
+"""

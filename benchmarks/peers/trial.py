@@ -1,0 +1,107 @@
+"""One contender, once: fresh processes and a fresh queue, in the peers' own environment."""
+
+import asyncio
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from reach_mq.transport import transport_for
+from tests.support import Process, eventually
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+VENV = ROOT / ".venv-bench"
+PYTHON = VENV / "bin/python"
+# What a producer has to import, for the two libraries that the target compares.
+IMPORTS = {"reach": "from reach_mq import Client", "faststream": "from faststream.rabbit import RabbitBroker"}
+
+
+class TrialFailed(Exception):
+    pass
+
+
+def install():
+    """The project is installed as editable, so only a change of requirements calls for another install."""
+    requirements, stamp = HERE / "requirements.txt", VENV / "installed"
+    wanted = requirements.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
+    if stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    print(f"Installing the peers into {VENV.name}", file=sys.stderr)
+    subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "-r", requirements, "--editable", f"{ROOT}[redis]"], check=True, stdout=sys.stderr)
+    stamp.write_bytes(wanted)
+
+
+def run_trial(contender, workload_settings, broker, redis):
+    name, *options = contender.split(":")
+    namespace = f"bench{secrets.token_hex(4)}"
+    with tempfile.TemporaryDirectory() as scratch:
+        counter = Path(scratch, "counter")
+        counter.write_bytes(bytes(8 * 64))
+        settings = workload_settings | {
+            "url": broker.url,
+            "redis_url": redis and redis.url,
+            "servers": {"broker": broker.pid} | ({"redis": redis.pid} if "redis" in options else {}),
+            "namespace": namespace,
+            "queue": f"{namespace}.cap.echo",
+            "options": dict(option.partition("=")[::2] for option in options),
+            "scratch": scratch,
+            "counter": str(counter),
+        }
+        try:
+            result = _worker_and_producer(name, settings)
+        finally:
+            broker.delete_namespace(namespace)
+    if contender in IMPORTS:
+        result["idle"]["import_ms"] = _import_ms(IMPORTS[contender])
+    return result
+
+
+def _worker_and_producer(name, settings):
+    child = [PYTHON, "-m", "benchmarks.peers.child"]
+    log = Path(settings["scratch"], "worker.log")
+    with closing(Process([*child, "worker", name], log, _environment(settings), ROOT)) as worker:
+        try:
+            asyncio.run(_await_consumer(settings["url"], settings["queue"], worker))
+            producer = subprocess.run(
+                [*child, "producer", name],
+                env=_environment(settings | {"worker_pid": worker.pid}),
+                cwd=ROOT,
+                stdout=subprocess.PIPE,
+                timeout=90 + 10 * settings["seconds"],
+                check=True,
+            )
+        except (AssertionError, subprocess.SubprocessError) as error:
+            raise TrialFailed(f"{error}\nThe worker's last output:\n{worker.output[-2000:]}") from None
+    return json.loads(producer.stdout)
+
+
+def _environment(settings):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("REACH_")}
+    return inherited | {"BENCH_SETTINGS": json.dumps(settings)}
+
+
+async def _await_consumer(url, queue, worker):
+    async def consuming():
+        assert worker.returncode is None, "The worker ended before it consumed."
+        depth = await transport.depth(queue)
+        return depth and depth.consumers
+
+    transport = transport_for([url], "benchmark")
+    await transport.open()
+    try:
+        await eventually(consuming, timeout=60)
+    finally:
+        await transport.close()
+
+
+def _import_ms(statement):
+    """In a fresh interpreter, so that the standard library's modules count too."""
+    code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+    return 1e3 * float(subprocess.check_output([PYTHON, "-c", code], cwd=ROOT))
