@@ -6,7 +6,9 @@ aio-pika's robust connection can look healthy after a failed restore, so the rec
 from __future__ import annotations
 
 import asyncio
+import os
 import random
+import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
@@ -26,6 +28,10 @@ log = get_logger("reach_mq.transport")
 CONNECT_TIMEOUT = 10
 RPC_TIMEOUT = 20
 HEARTBEAT = 10
+# aiormq's buffers of 10 frames let three messages through per turn of the loop, so none would share a
+# commit or a reply.
+FRAME_BUFFER = 1024
+aiormq.Connection.FRAME_BUFFER_SIZE = FRAME_BUFFER
 
 
 @contextmanager
@@ -48,6 +54,38 @@ def failures_as(error: type[Unavailable], what: str) -> Iterator[None]:
 async def closed(resource: Any) -> None:
     """Wait until an aiormq channel or connection has closed, for whatever reason."""
     await asyncio.wait([resource.closing])
+
+
+async def _dial(url: URL) -> AbstractConnection:
+    """Raises `ConfigError` for what no waiting will mend."""
+    for option in ("cafile", "certfile", "keyfile"):
+        if option in url.query and not os.access(url.query[option], os.R_OK):
+            raise ConfigError(f"Cannot read `{url.query[option]}`, the `{option}` in REACH_URL.")
+    try:
+        return await aio_pika.connect(url, timeout=CONNECT_TIMEOUT)
+    except (aiormq.ProbableAuthenticationError, aiormq.AuthenticationError):
+        raise ConfigError(
+            f"The broker at {url.host} refused the user `{url.user}` or the password. Check REACH_URL."
+        ) from None
+    except Exception as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            raise ConfigError(
+                f"The certificate of the broker at {url.host} cannot be trusted: {cause.verify_message}. "
+                "In REACH_URL, use the name that it was issued for, and `?cafile=` for a private authority."
+            ) from None
+        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
+            raise ConfigError(
+                f"TLS with the broker at {url.host} failed: {cause}. "
+                "Check the port in REACH_URL, and its `cafile`, `certfile` and `keyfile`."
+            ) from None
+        # aiormq keeps the broker's reason from us, and tells only which frame it missed.
+        if "NOT_ALLOWED" in str(error) or "['Connection.OpenOk'], got <Connection.Close" in str(error):
+            raise ConfigError(
+                f"The broker at {url.host} has no vhost `{url.path[1:] or '/'}` open to `{url.user}`. "
+                "Check REACH_URL."
+            ) from None
+        raise
 
 
 class Connection:
@@ -77,33 +115,28 @@ class Connection:
         # The channel below aio-pika's costs a third less for each message.
         with failures_as(Unavailable, "Could not open a channel"):
             async with asyncio.timeout(RPC_TIMEOUT):
-                return cast(
-                    Channel, await self.raw.channel(publisher_confirms=confirms, on_return_raises=True)
+                channel = await self.raw.channel(
+                    publisher_confirms=confirms, frame_buffer_size=FRAME_BUFFER, on_return_raises=True
                 )
+                return cast(Channel, channel)
 
     async def _connect(self) -> AbstractConnection:
-        problems = []
+        """Try each URL once, from the one that last worked. A node that refuses us may be the only one to."""
+        problems, mistake = [], None
         for _ in self._urls:
             url = self._urls[0]
             try:
-                return await aio_pika.connect(
-                    url.with_query({"heartbeat": HEARTBEAT, "name": self._name, **url.query}),
-                    timeout=CONNECT_TIMEOUT,
-                )
-            except (aiormq.ProbableAuthenticationError, aiormq.AuthenticationError):
-                raise ConfigError(
-                    f"The broker at {url.host} refused the user `{url.user}` or the password. Check REACH_URL."
-                ) from None
-            except Exception as error:
-                if "NOT_ALLOWED" in str(error):
-                    raise ConfigError(
-                        f"The broker at {url.host} has no vhost `{url.path[1:] or '/'}` open to `{url.user}`. "
-                        "Check REACH_URL."
-                    ) from None
-                problems.append(f"{url.with_query(None)} ({str(error) or type(error).__name__})")
-                self._urls.append(self._urls.pop(0))
-        raise Unavailable(
-            f"No broker answers at {' or '.join(problems)}. Start one with `reach broker up`, or set REACH_URL."
+                with failures_as(Unavailable, str(url.with_query(None).with_password(None))):
+                    return await _dial(
+                        url.with_query({"heartbeat": HEARTBEAT, "name": self._name, **url.query})
+                    )
+            except ConfigError as error:
+                mistake = error
+            except Unavailable as error:
+                problems.append(error.message)
+            self._urls.append(self._urls.pop(0))
+        raise mistake or Unavailable(
+            f"No broker answers at {', or at '.join(problems)}. Start one with `reach broker up`, or set REACH_URL."
         )
 
     async def _keep(self, connection: AbstractConnection) -> None:
@@ -127,8 +160,7 @@ class Connection:
         while True:
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             try:
-                with failures_as(Unavailable, "Could not connect"):
-                    return await self._connect()
+                return await self._connect()
             except (Unavailable, ConfigError) as error:  # a booting broker may not know its users yet
                 (log.warning if pause == 1.6 else log.debug)("broker still away", reason=error.message)
                 pause = min(pause * 2, 2)
