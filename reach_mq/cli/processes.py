@@ -10,8 +10,9 @@ import sys
 import threading
 import time
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from http.client import HTTPException
 from pathlib import Path
 
 from reach_mq.background import wait
@@ -22,9 +23,9 @@ log = get_logger("reach_mq.processes")
 
 # Names the socket on which a child answers its parent's probes, and makes `reach worker` a child.
 CHILD = "_REACH_CHILD_SOCKET"
-# A child that cannot start exits with 112 or 113 for 2 or 3, which a handler's `os._exit` is unlikely to use.
+# A child that cannot start adds this to its exit code, which a handler's `os._exit` is unlikely to do.
 CHILD_EXIT_BASE = 110
-REFUSED_TO_START = {CHILD_EXIT_BASE + code: code for code in (2, 3)}
+REFUSED_TO_START = {CHILD_EXIT_BASE + code: code for code in (1, 2, 3)}
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -33,8 +34,13 @@ def adopted() -> socket.socket | None:
     if not (descriptor := os.environ.pop(CHILD, None)):
         return None
 
+    # The parent holds the other end of stdin. A handler that read from it would wait for ever.
+    lifeline = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
     def follow_parent() -> None:
-        os.read(0, 1)
+        os.read(lifeline, 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=follow_parent, name="reach-parent", daemon=True).start()
@@ -44,7 +50,8 @@ def adopted() -> socket.socket | None:
 
 
 class Child:
-    def __init__(self) -> None:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
         self.process: asyncio.subprocess.Process | None = None
         self._port = 0
 
@@ -54,7 +61,7 @@ class Child:
             self.process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-m", "reach_mq", *sys.argv[1:]),
                 stdin=asyncio.subprocess.PIPE,
-                env={**os.environ, CHILD: str(listener.fileno())},
+                env={**os.environ, **self._env, CHILD: str(listener.fileno())},
                 pass_fds=[listener.fileno()],
                 start_new_session=True,  # or Ctrl-C would reach it twice, and skip its grace period
             )
@@ -62,19 +69,24 @@ class Child:
 
     def get(self, path: str) -> str | None:
         """Its page, or None unless it answers 200."""
-        with suppress(OSError), _direct.open(f"http://127.0.0.1:{self._port}{path}", timeout=2) as response:
+        with (
+            suppress(OSError, HTTPException),
+            _direct.open(f"http://127.0.0.1:{self._port}{path}", timeout=2) as response,
+        ):
             return str(response.read().decode())
         return None
 
-    def terminate(self) -> None:
+    def terminate(self, number: int = signal.SIGTERM) -> None:
         if self.process:
             with suppress(ProcessLookupError):
-                self.process.terminate()
+                self.process.send_signal(number)
 
 
 class Parent:
     def __init__(self, count: int, watch: Sequence[Path]) -> None:
-        self.children = [Child() for _ in range(count)]
+        # Cached bytecode would hide an edit of the same size within the same second.
+        env = {"PYTHONDONTWRITEBYTECODE": "1"} if watch else {}
+        self.children = [Child(env) for _ in range(count)]
         self._watch = watch
         self._stopping = asyncio.Event()
         self._changed = asyncio.Event()
@@ -85,15 +97,16 @@ class Parent:
 
     async def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+            asyncio.get_running_loop().add_signal_handler(number, self._stop, number)
         await asyncio.gather(*map(self._keep, self.children), self._reload_on_change())
         return self._exit_code
 
-    def _stop(self) -> None:
+    def _stop(self, number: int = signal.SIGTERM) -> None:
+        """A SIGINT while stopping is passed on as such, and skips the grace period."""
+        for child in self.children:
+            child.terminate(number if self._stopping.is_set() else signal.SIGTERM)
         self._stopping.set()
         self._changed.set()
-        for child in self.children:
-            child.terminate()
 
     async def _keep(self, child: Child) -> None:
         pause, first = 0.1, True
