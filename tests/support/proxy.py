@@ -1,6 +1,7 @@
 """A TCP proxy on loopback that fails the way networks do."""
 
 import asyncio
+import math
 import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -22,6 +23,7 @@ class Proxy:
         self.accepted = 0
         self._target_port = target.port
         self._server = None
+        self._allowance = math.inf
         self._links = set()
         self._flowing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
@@ -33,6 +35,10 @@ class Proxy:
     def connections(self):
         return len(self._links)
 
+    @property
+    def silent(self):
+        return not self._flowing.is_set()
+
     def cut(self):
         """Drop every open connection. New ones are accepted."""
         self._run(self._cut())
@@ -40,6 +46,10 @@ class Proxy:
     def silence(self):
         """Pass nothing on, not even a close, on old connections and new. `resume` delivers what was held."""
         self._run(self._silence())
+
+    def silence_after(self, size):
+        """Fall silent once this many more bytes have come by, in either direction."""
+        self._allowance = size
 
     def refuse(self):
         """Drop every open connection and refuse new ones."""
@@ -104,6 +114,10 @@ class Proxy:
     async def _pump(self, reader, writer):
         with suppress(OSError):
             while data := await reader.read(1 << 16):
+                self._allowance -= len(data)
+                if self._allowance < 0:
+                    self._allowance = math.inf
+                    self._flowing.clear()
                 await self._flowing.wait()
                 writer.write(data)
                 await writer.drain()

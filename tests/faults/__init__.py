@@ -1,0 +1,1 @@
+"""Real processes, brokers and stores, made to fail."""

@@ -1,0 +1,116 @@
+"""What the journal of a chaos run must show. Each check takes its entries and yields the violations."""
+
+from collections import Counter, defaultdict
+
+RESTART_LIMIT = 15
+# Each of these sees a task's reply by a way of its own.
+WITNESSES = {"caller", "topic", "store"}
+
+
+def none_lost(entries):
+    seen = defaultdict(set)
+    for reply in _of(entries, "reply"):
+        seen[reply["task"]].add(reply["witness"])
+    for task in _of(entries, "submitted"):
+        if missing := WITNESSES - seen[task["task"]]:
+            yield f"{task['task']} has no reply at: {', '.join(sorted(missing))}"
+
+
+def one_final_state(entries):
+    states = defaultdict(set)
+    for reply in _of(entries, "reply"):
+        states[reply["task"]].add((reply["outcome"], reply["run"]))
+    for task, seen in states.items():
+        if len(seen) > 1:
+            yield f"{task} ended as {seen}"
+
+
+def no_overlap(entries):
+    running = {}
+    for entry in entries:
+        if entry["event"] == "start":
+            if other := running.get(entry["key"]):
+                yield f"{entry['key']} ran in {entry['pid']} while it still ran in {other['pid']}"
+            running[entry["key"]] = entry
+        elif entry["event"] in ("end", "abort"):
+            running.pop(entry["key"], None)
+        elif entry["event"] == "killed":
+            running = {key: run for key, run in running.items() if run["pid"] != entry["victim"]}
+
+
+def no_rerun_after_success(entries):
+    """A success carries the id of its run, so that run must be the last of its key."""
+    recorded = {reply["run"] for reply in _of(entries, "reply") if reply["outcome"] == "succeeded"}
+    done = set()
+    for start in _of(entries, "start"):
+        if start["key"] in done:
+            yield f"{start['key']} ran again after its success was recorded"
+        if start["run"] in recorded:
+            done.add(start["key"])
+
+
+def unrepeatable_ran_once(entries):
+    runs = Counter(start["key"] for start in _of(entries, "start") if start["kind"] == "charge")
+    for key, count in runs.items():
+        if count > 1:
+            yield f"{key} ran {count} times"
+
+
+def right_outcomes(entries):
+    """Without this, a fabric that failed every task, or made up results, would pass."""
+    tasks = {task["task"]: task for task in _of(entries, "submitted")}
+    finished = {(end["key"], end["run"]) for end in _of(entries, "end")}
+    killed = {kill["victim"] for kill in _of(entries, "killed")}
+    survivors = {start["key"] for start in _of(entries, "start") if start["pid"] not in killed}
+    for reply in _of(entries, "reply"):
+        task = tasks[reply["task"]]
+        allowed = {"DECLINED" if task["kind"] == "decline" else "succeeded"}
+        if task["kind"] == "charge" and killed and task["key"] not in survivors:
+            allowed.add("outcome_unknown")
+        if reply["outcome"] not in allowed:
+            yield f"{reply['task']}, a {task['kind']} task, ended as {reply['outcome']}"
+        elif reply["outcome"] == "succeeded" and (task["key"], reply["run"]) not in finished:
+            yield f"{reply['task']} has the result of no finished run of its key"
+
+
+def restarts_in_time(entries):
+    times = restart_times(entries)
+    if not times:
+        yield "no timed kill interrupted a task"
+    for key, seconds in times:
+        if seconds > RESTART_LIMIT:
+            yield f"{key} started again after {seconds:.1f} s"
+
+
+def restart_times(entries):
+    """For each repeatable run that a timed kill cut short, its key and the seconds until the next run."""
+    running, waiting, times = {}, {}, []
+    for entry in entries:
+        if entry["event"] == "start" and entry["kind"] != "charge":
+            running[entry["key"]] = entry["pid"]
+            if entry["key"] in waiting:
+                times.append((entry["key"], entry["at"] - waiting.pop(entry["key"])))
+        elif entry["event"] in ("end", "abort"):
+            running.pop(entry["key"], None)
+        elif entry["event"] == "killed" and entry["timed"]:
+            waiting |= {key: entry["at"] for key, pid in running.items() if pid == entry["victim"]}
+    return times + [(key, float("inf")) for key in waiting]
+
+
+CHECKS = [
+    none_lost,
+    one_final_state,
+    no_overlap,
+    no_rerun_after_success,
+    unrepeatable_ran_once,
+    right_outcomes,
+    restarts_in_time,
+]
+
+
+def violations(entries):
+    return {check.__name__: found for check in CHECKS if (found := list(check(entries)))}
+
+
+def _of(entries, event):
+    return (entry for entry in entries if entry["event"] == event)

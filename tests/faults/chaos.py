@@ -1,0 +1,293 @@
+"""Runs tasks on three workers while workers, connections, the broker and Redis fail, then audits them all.
+
+The seed fixes the tasks, the order of the faults and their targets. Timing is the machine's.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+from reach_mq import Client, ReachError, Reply
+from reach_mq.store import store_for
+from reach_mq.topology import Binding, Queue, Topology
+from reach_mq.transport import transport_for
+from reach_mq.transport.base import Consumer
+from tests.faults import audit
+from tests.faults.journal import Journal
+from tests.support import Broker, Cluster, Proxy, Reach, Redis, eventually
+
+NAMESPACE = "chaos"
+WORKERS = 3
+WINDOW = 1000  # tasks under way at most
+PATIENCE = 120  # seconds without progress, after which what is left counts as lost
+# Each kind of task: its share in percent, its capability, and the least and most seconds that it takes.
+KINDS = {
+    "quick": (62, "chaos.work", 0, 0.05),
+    "slow": (5, "chaos.work", 1, 3),
+    "flaky": (8, "chaos.work", 0, 0.05),
+    "decline": (2, "chaos.work", 0, 0.05),
+    "thread": (10, "chaos.thread", 0, 0.1),
+    "charge": (13, "chaos.charge", 0, 0.4),
+}
+TWINS = 0.1  # the share of tasks that repeat the key of a recent one
+# One round. Each fault has this many seconds' worth of tasks submitted around it.
+FAULTS = {
+    "kill_worker_and_time_it": 11,
+    "kill_worker": 3,
+    "cut_worker": 2,
+    "cut_caller": 2,
+    "cut_redis": 2,
+    "kill_broker": 6,
+    "restart_broker": 6,
+    "kill_redis": 4,
+}
+
+
+def plan_tasks(rng, count):
+    tasks = []
+    for number in range(count):
+        if tasks and rng.random() < TWINS:
+            twin = rng.choice(tasks[-20:])
+        else:
+            (kind,) = rng.choices(list(KINDS), [share for share, *_ in KINDS.values()])
+            twin = {"key": f"key-{number}", "kind": kind, "seconds": round(rng.uniform(*KINDS[kind][2:]), 3)}
+        tasks.append({**twin, "task": f"task-{number}"})
+    return tasks
+
+
+class Fleet:
+    """The servers and the workers, and the faults that befall them."""
+
+    def __init__(self, stack, folder, rng, cluster):
+        self.rng, self.journal = rng, Journal(folder / "journal.jsonl")
+        self.broker = stack.enter_context((Cluster if cluster else Broker)(folder / "rabbitmq"))
+        self.nodes = list(self.broker.nodes) if cluster else [self.broker]
+        self.redis = stack.enter_context(Redis(folder / "redis", ["--appendfsync", "always"]))
+        # One set of proxies for each worker and one for the caller, each with another node first.
+        self.proxies = [
+            [stack.enter_context(Proxy(node.url)) for node in self.nodes[party:] + self.nodes[:party]]
+            for party in range(WORKERS + 1)
+        ]
+        self.reach = Reach(folder, {"REACH_STORE_URL": self.redis.url, "REACH_NAMESPACE": NAMESPACE})
+        stack.callback(self.reach.close)
+        self.workers = [self.spawn(number) for number in range(WORKERS)]
+        for worker in self.workers:
+            worker.wait_for("worker ready")
+
+    def url(self, party):
+        return ",".join(proxy.url for proxy in self.proxies[party])
+
+    def spawn(self, number):
+        return self.reach.spawn("worker", "tests.faults.chaos_agent", "--url", self.url(number))
+
+    async def kill_worker(self, timed=False):
+        number = self.rng.randrange(WORKERS)
+        victim, since = self.workers[number], time.time() - 0.5
+        with suppress(AssertionError):  # in the middle of a task, if one comes
+            await eventually(lambda: self._started_slow_task(victim.pid, since), 5)
+        victim.kill()
+        self.journal.write("killed", victim=victim.pid, timed=timed)
+        self.workers[number] = self.spawn(number)
+        await asyncio.to_thread(self.workers[number].wait_for, "worker ready")
+
+    async def kill_worker_and_time_it(self):
+        """No other fault comes until its tasks run again, or are late."""
+        await self.kill_worker(timed=True)
+        for _ in range(audit.RESTART_LIMIT):
+            if all(seconds < float("inf") for _, seconds in audit.restart_times(self.journal.read())):
+                break
+            await asyncio.sleep(1)
+
+    async def cut_worker(self):
+        for proxy in self.proxies[self.rng.randrange(WORKERS)]:
+            proxy.cut()
+
+    async def cut_caller(self):
+        for proxy in self.proxies[WORKERS]:
+            proxy.cut()
+
+    async def cut_redis(self):
+        await asyncio.to_thread(self.redis.command, "CLIENT", "KILL", "TYPE", "normal")
+
+    async def kill_broker(self):
+        node = self.rng.choice(self.nodes)
+        await asyncio.to_thread(node.kill)
+        await asyncio.to_thread(node.start)
+
+    async def restart_broker(self):
+        await asyncio.to_thread(self.rng.choice(self.nodes).restart)
+
+    async def lose_node(self):
+        await asyncio.to_thread(self.rng.choice(self.nodes).kill)
+
+    async def kill_redis(self):
+        await asyncio.to_thread(self.redis.kill)
+        await asyncio.sleep(self.rng.uniform(0, 3))
+        await asyncio.to_thread(self.redis.start)
+
+    def _started_slow_task(self, pid, since):
+        starts = self.journal.read("start", pid=pid, kind="slow")
+        return starts and starts[-1]["at"] > since
+
+
+class Caller:
+    """Submits the tasks, and notes each reply as the caller, a topic's reader and the store have it."""
+
+    def __init__(self, client, journal):
+        self.client, self.journal = client, journal
+        self.waiting, self.unheard = set(), set()
+        self._window = asyncio.Semaphore(WINDOW)
+
+    async def feed(self, tasks, seconds):
+        began = time.monotonic()
+        for number, task in enumerate(tasks):
+            await asyncio.sleep(began + seconds * number / len(tasks) - time.monotonic())
+            await asyncio.wait_for(self._window.acquire(), PATIENCE)
+            self.waiting.add(following := asyncio.create_task(self._follow(task)))
+            following.add_done_callback(self.waiting.discard)
+
+    async def listen(self, transport, topology):
+        (queue,) = topology.dead("chaos.unused")  # for the arguments of this queue type
+        layout = [*topology.base(), Queue("tap", queue.arguments), Binding(topology.results, "tap", "#")]
+
+        def hear(delivery):
+            reply = Reply.model_validate_json(delivery.message.body)
+            self.note("topic", reply)
+            self.unheard.discard(reply.task_id)
+            delivery.ack()
+
+        await transport.subscribe(Consumer(lambda: layout, hear, prefetch=256))
+
+    def note(self, witness, reply):
+        outcome = reply.error.code if reply.error else reply.status.value
+        self.journal.write("reply", witness=witness, task=reply.task_id, outcome=outcome, run=reply.result)
+
+    async def _follow(self, task):
+        self.journal.write("submitted", **task)
+        self.unheard.add(task["task"])
+        params = {"kind": task["kind"], "seconds": task["seconds"]}
+        options = {"task_id": task["task"], "idempotency_key": task["key"], "topic": "done"}
+        while True:
+            try:
+                handle = await self.client.submit(KINDS[task["kind"]][1], params, **options)
+                break
+            except ReachError as error:  # the task is not accepted yet, so the caller tries again
+                self.journal.write("refused", task=task["task"], code=error.code)
+                await asyncio.sleep(0.5)
+        self.note("caller", await handle.result())
+        self._window.release()
+
+
+async def drive(fleet, topology, tasks, faults):
+    transport = transport_for([node.url for node in fleet.nodes], "chaos tap")
+    await transport.open()
+    async with Client(fleet.url(WORKERS), store=fleet.redis.url, namespace=NAMESPACE) as client:
+        caller = Caller(client, fleet.journal)
+        await caller.listen(transport, topology)
+        # A node killed in the first half second of a quorum queue never recovers it. See docs/guarantees.md.
+        await transport.declare([part for rung in range(6) for part in topology.rung(rung)])
+        spans = [FAULTS.get(fault, 6) for fault in faults]
+        edges = [len(tasks) * sum(spans[:n]) // sum(spans) for n in range(len(spans) + 1)]
+        try:
+            for fault, seconds, first, last in zip(faults, spans, edges, edges[1:], strict=False):
+                feeding = asyncio.create_task(caller.feed(tasks[first:last], seconds))
+                await asyncio.sleep(1)
+                print(f"{last:>6} {fault.replace('_', ' ')}", file=sys.stderr)
+                await getattr(fleet, fault)()
+                fleet.journal.write("fault", name=fault)
+                await feeding
+            await eventually(lambda: not caller.waiting and not caller.unheard, PATIENCE)
+        except (TimeoutError, AssertionError) as error:  # the audit names what is missing
+            print(f"The run came to a halt. {error}", file=sys.stderr)
+        for following in caller.waiting:
+            following.cancel()
+    await transport.close()
+    store = store_for(fleet.redis.url, NAMESPACE, 3600)
+    for record in (await store.records([task["task"] for task in tasks])).values():
+        if record.reply:
+            caller.note("store", record.reply)
+    await store.close()
+
+
+def run(folder, *, tasks, rounds, seed, cluster):
+    """Gives the figures, with `violations` empty if every promise held."""
+    rng, queue_type = random.Random(seed), "quorum" if cluster else "classic"
+    planned = plan_tasks(rng, tasks)
+    faults = [fault for _ in range(rounds) for fault in rng.sample(list(FAULTS), len(FAULTS))]
+    if cluster:  # for good, once no other node is due to go down
+        last = max(n for n, fault in enumerate(faults) if fault.endswith("broker"))
+        faults[last] = "lose_node"
+    env = {name: value for name, value in os.environ.items() if not name.startswith("REACH_")}
+    with patch.dict(os.environ, env, clear=True, REACH_QUEUE_TYPE=queue_type), ExitStack() as stack:
+        fleet = Fleet(stack, Path(folder), rng, cluster)
+        began = time.monotonic()
+        asyncio.run(drive(fleet, Topology(NAMESPACE, queue_type), planned, faults))
+        seconds = time.monotonic() - began
+        ended = [worker.pid for worker in fleet.workers if worker.returncode is not None]
+    report = summarise(fleet.journal)
+    if ended:
+        report["violations"]["workers_live"] = [f"{pid} ended by itself" for pid in ended]
+    if report["tasks"] < tasks or sum(report["faults"].values()) < len(faults):
+        report["violations"]["ran_to_the_end"] = ["the run came to a halt"]
+    return {"seed": seed, "queues": queue_type, "seconds": round(seconds), **report}
+
+
+def summarise(journal):
+    def count(field, event, **facts):
+        return dict(Counter(entry[field] for entry in journal.read(event, **facts)))
+
+    restarts = [seconds for _, seconds in audit.restart_times(journal.read())]
+    return {
+        "tasks": len(journal.read("submitted")),
+        "faults": count("name", "fault"),
+        "outcomes": count("outcome", "reply", witness="store"),
+        "submits_repeated": count("code", "refused"),
+        "runs": len(journal.read("start")),
+        "effects_repeated": len(journal.read("end")) - len(count("key", "end")),
+        "replies_repeated": len(journal.read("reply", witness="topic"))
+        - len(count("task", "reply", witness="topic")),
+        "restarts_timed": len(restarts),
+        "slowest_restart": round(max(restarts, default=0), 1),
+        "violations": {
+            check: [f"{len(found)} in all", *found[:5]]
+            for check, found in audit.violations(journal.read()).items()
+        },
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", type=int, default=20_000)
+    parser.add_argument("--rounds", type=int, default=4, help=f"of {len(FAULTS)} faults each")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", choices=["node", "cluster"], help="one of the two runs")
+    options = parser.parse_args()
+    if options.tasks < 1 or options.rounds < 1:
+        parser.error("--tasks and --rounds must be at least 1")
+    failed = False
+    for form in [options.only] if options.only else ["node", "cluster"]:
+        folder = tempfile.mkdtemp(prefix=f"reach-chaos-{form}-")
+        print(f"The journal and the logs are in {folder}, and stay if a check fails.", file=sys.stderr)
+        report = run(
+            folder, tasks=options.tasks, rounds=options.rounds, seed=options.seed, cluster=form == "cluster"
+        )
+        print(json.dumps(report, indent=2), flush=True)
+        if report["violations"]:
+            failed = True
+        else:
+            shutil.rmtree(folder)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

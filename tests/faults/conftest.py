@@ -1,0 +1,17 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.faults.scene")
+
+from tests.faults.scene import Health, Scene  # noqa: E402
+
+
+@pytest.fixture
+def scene(broker, tmp_path):
+    """A module that stops or reconfigures its broker overrides `broker` with one of its own."""
+    with Scene(broker, tmp_path) as scene:
+        yield scene
+
+
+@pytest.fixture
+def health():
+    return Health()

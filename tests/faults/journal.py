@@ -1,0 +1,46 @@
+"""A file in which handlers note their runs. It knows nothing of the store, so it can contradict it.
+
+Each entry is one append, so the order of the lines is the order of events across all processes.
+"""
+
+import json
+import os
+import secrets
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class Journal:
+    def __init__(self, path="journal.jsonl"):
+        self.path = Path(path).absolute()
+        self.path.touch()
+        self._entries = []
+        self._offset = 0
+
+    def write(self, event, **facts):
+        line = json.dumps({"event": event, "at": time.time(), "pid": os.getpid(), **facts})
+        with self.path.open("ab", buffering=0) as file:
+            file.write(f"{line}\n".encode())
+
+    @contextmanager
+    def run(self, ctx, **facts):
+        """Note the start and the end of a handler's run. Gives an id that no other run has."""
+        run = secrets.token_hex(8)
+        facts |= {"run": run, "task": ctx.task_id, "key": ctx.idempotency_key, "attempt": ctx.attempt}
+        self.write("start", **facts)
+        try:
+            yield run
+        except BaseException:
+            self.write("abort", **facts)
+            raise
+        self.write("end", **facts)
+
+    def read(self, event=None, **facts):
+        """The entries so far: all, or those of one event that have these facts."""
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            *lines, _unfinished = file.read().split(b"\n")
+        self._offset += sum(len(line) + 1 for line in lines)
+        self._entries += map(json.loads, lines)
+        return [e for e in self._entries if event in (None, e["event"]) and facts.items() <= e.items()]

@@ -1,0 +1,150 @@
+"""Redis goes away or forgets, or a worker stops long enough to lose its lease."""
+
+import signal
+import time
+
+import pytest
+
+from reach_mq import ReachError, Status
+from tests.faults.scene import Scene
+from tests.support import Redis, eventually_sync
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with Redis(tmp_path / "redis", ["--appendfsync", "always"]) as redis:
+        yield redis
+
+
+@pytest.fixture
+def scene(broker, redis, tmp_path):
+    with Scene(broker, tmp_path, store=redis.url) as scene:
+        yield scene
+
+
+def leases(redis):
+    return redis.command("KEYS", "*:lease:*")
+
+
+def test_tasks_that_end_while_redis_is_down_are_recorded_when_it_is_back(scene, redis, health):
+    worker = scene.worker(*health.args, offer="work charge")
+    running = [scene.send(name, {"gate": "gate"}) for name in ("work", "charge")]
+    for task in running:
+        scene.started(task)
+
+    redis.kill()
+    health.becomes("/readyz", 503)
+    waiting = scene.send("work")
+    with pytest.raises(ReachError) as refusal:
+        scene.client.submit("work")
+    scene.open_gate()
+    eventually_sync(lambda: len(scene.journal.read("end")) == 2)
+
+    assert refusal.value.code == "unavailable"
+    assert health.status("/livez") == 200
+    assert not scene.messages("replies") and not scene.runs(waiting)
+    redis.start()
+    worker.wait_for("store restored")
+    scene.ran_once_and_replied_once(*running, waiting)
+
+
+def test_an_outage_longer_than_the_lease_is_taken_for_no_crash(scene, redis):
+    options = {"offer": "work charge", "REACH_LEASE": None}
+    broker, store = scene.proxy(), scene.proxy(redis.url)
+    owner = scene.worker("--url", broker.url, REACH_STORE_URL=store.url, **options)
+    running = [scene.send(name, {"gate": "gate"}) for name in ("work", "charge") * 4]
+    for task in running:
+        scene.started(task)
+    scene.worker(**options)
+    broker.cut()  # from now on, copies of them all go round and ask for the claims
+    owner.wait_for("broker connection restored", count=2)
+
+    store.refuse()
+    redis.kill()
+    time.sleep(11)
+    redis.start()
+    eventually_sync(lambda: leases(redis))  # the other worker is the first to find it again
+    store.resume()
+    owner.wait_for("store restored")
+    assert scene.client.call("work", timeout=30).ok
+
+    scene.open_gate()
+    scene.ran_once_and_replied_once(*running)
+
+
+def test_a_flush_in_the_middle_of_a_task_repeats_nothing_that_runs(scene, redis):
+    scene.worker(offer="work charge")
+    running = [scene.send(name, {"gate": "gate"}) for name in ("work", "charge")]
+    for task in running:
+        scene.started(task)
+
+    redis.command("FLUSHALL")
+    eventually_sync(lambda: leases(redis))
+    scene.open_gate()
+
+    assert scene.client.call("work", timeout=30).ok
+    scene.ran_once_and_replied_once(*running)
+    assert scene.client.task(running[0]).status() is Status.SUCCEEDED
+
+
+def test_a_full_redis_ends_no_task(scene, redis):
+    worker = scene.worker()
+    task = scene.send("work", {"gate": "gate"})
+    scene.started(task)
+
+    redis.command("CONFIG", "SET", "maxmemory", "1")
+    scene.open_gate()
+    worker.wait_for("store lost")
+    assert not scene.messages("replies")
+    redis.command("CONFIG", "SET", "maxmemory", "0")
+
+    scene.ran_once_and_replied_once(task)
+
+
+def test_a_worker_that_alone_lost_redis_is_fenced_out(scene, redis):
+    store, broker = scene.proxy(redis.url), scene.proxy()
+    cut_off = scene.worker("--url", broker.url, REACH_STORE_URL=store.url)
+    task = scene.send("work", {"gate": "gate"})
+    scene.started(task)
+    other = scene.worker()
+
+    store.refuse()
+    broker.cut()
+    second = scene.started(task, 2)
+    store.resume()
+    eventually_sync(lambda: scene.journal.read("abort", pid=cut_off.pid))
+    scene.open_gate()
+
+    assert (second["pid"], scene.reply(task)["result"]) == (other.pid, second["run"])
+    scene.stop(cut_off, other)
+    assert len(scene.messages("replies")) == 1
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_a_frozen_worker_is_fenced_out(broker, redis, tmp_path, store):
+    with Scene(broker, tmp_path, store=redis.url if store == "redis" else None) as scene:
+        frozen = scene.worker("--url", f"{broker.url}?heartbeat=1", offer="work thread charge")
+        work, thread, charge = (scene.send(name, {"gate": "gate"}) for name in ("work", "thread", "charge"))
+        for task in (work, thread, charge):
+            scene.started(task)
+        other = scene.worker(offer="work thread charge")
+
+        frozen.send_signal(signal.SIGSTOP)
+        reruns = {task: scene.started(task, 2) for task in (work, thread)}
+        assert scene.reply(charge)["error"]["code"] == "outcome_unknown"
+        scene.open_gate()
+        replies = {task: scene.reply(task) for task in reruns}
+        frozen.send_signal(signal.SIGCONT)
+        frozen.wait_for("this run is void", count=2)
+        eventually_sync(lambda: scene.journal.read("end", task=charge))
+
+        # The late success of the charge settles its key. Its task keeps the state that was written first.
+        late = eventually_sync(
+            lambda: scene.client.call("charge", {"gate": "gate"}, idempotency_key=charge).result
+        )
+        assert [run["run"] for run in scene.runs(charge)] == [late]
+        assert scene.client.task(charge).status() is Status.FAILED
+        scene.stop(frozen, other)
+        for task, rerun in reruns.items():
+            assert scene.messages("replies", task_id=task) == [replies[task]]
+            assert scene.client.task(task).result(5).result == replies[task]["result"] == rerun["run"]
