@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from reach_mq import Agent, Context, Fail
 
 agent = Agent("desk", version="1.0.0", calls=["order.lookup", "product.prices"])
+parcels = Agent("parcels", version="1.0.0", calls=["order.lookup"])
 
 Topic = Literal["return", "track", "price", "other"]
 Language = Literal["en", "zh"]
@@ -158,7 +159,7 @@ async def return_goods(text: Message, ctx: Context, order_id: str | None = None)
     return await about_order("return", text, order_id, ctx)
 
 
-@agent.capability(
+@parcels.capability(
     "desk.track_parcel",
     text_param="text",
     examples=[

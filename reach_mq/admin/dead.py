@@ -17,7 +17,7 @@ from reach_mq.admin.overview import capability_names
 from reach_mq.client.link import Link
 from reach_mq.protocol.codec import dead_letter, decode_request, original_body
 from reach_mq.protocol.errors import ConfigError, did_you_mean
-from reach_mq.protocol.messages import DeadLetter, Model, Request, Status, error_reply, utc_now
+from reach_mq.protocol.messages import DeadLetter, Model, Reply, Request, Status, error_reply, utc_now
 from reach_mq.protocol.names import digest, is_capability, replay_id
 from reach_mq.transport.base import Delivery, Message
 
@@ -59,7 +59,7 @@ async def replay(
             if letter.task_id not in handled:  # a task's letter can be there twice
                 handled[letter.task_id] = await _replay(link, letter, force)
             if handled[letter.task_id].outcome == "replayed":
-                delivery.ack()
+                await _remove(link, delivery, letter)
     return _with_missing(handled, ids)
 
 
@@ -67,9 +67,16 @@ async def purge(link: Link, ids: Collection[str] | None, *, capability: str | No
     handled: dict[str, Handled] = {}
     async with aclosing(_scan(link, capability, ids)) as scan:
         async for delivery, letter in scan:
-            delivery.ack()
+            await _remove(link, delivery, letter)
             handled[letter.task_id] = Handled(task_id=letter.task_id, outcome="purged")
     return _with_missing(handled, ids)
+
+
+async def _remove(link: Link, delivery: Delivery, letter: DeadLetter) -> None:
+    if letter.dead_at is None and link.has_store:  # parked by the broker, so no worker has ended its record
+        fields = letter.model_dump(include={"task_id", "trace_id", "capability", "status", "error"})
+        await (await link.store()).reject(Reply(**fields))
+    delivery.ack()
 
 
 def _with_missing(handled: dict[str, Handled], ids: Collection[str] | None) -> list[Handled]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+from datetime import UTC, datetime
 from typing import Any
 
 import structlog
@@ -16,8 +17,14 @@ from reach_mq.protocol.log import Line
 
 class _Formatter(structlog.stdlib.ProcessorFormatter):
     def format(self, record: logging.LogRecord) -> str:
-        # Last of all, so that it covers tracebacks and other libraries' lines too.
-        return redact(super().format(record))
+        if isinstance(record.msg, Line) and not record.exc_info:
+            # Our own lines have their fields already. There is one for every task, so the chain is skipped.
+            when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+            about = {"level": record.levelname.lower(), "logger": record.name, "timestamp": when}
+            text = str(self.processors[-1](None, about["level"], {**record.msg, **about}))
+        else:
+            text = super().format(record)
+        return redact(text)  # last of all, so that it covers tracebacks and other libraries' lines too
 
 
 def _unpack(_logger: Any, _method: str, event: EventDict) -> EventDict:

@@ -48,7 +48,9 @@ def _object(data: bytes, source: str) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ConfigError(f"{source} is not UTF-8. Save it as UTF-8.") from None
     except ValueError as error:
-        raise ConfigError(f'{source} is not JSON: {error}. Write an object, as in {{"n": 3}}.') from None
+        raise ConfigError(
+            f'{source} is not JSON: {error}. Write one object, as in {{"n": 3}}, without comments or NaN.'
+        ) from None
     if not isinstance(value, dict):
         raise ConfigError(f'{source} must be a JSON object of params, as in {{"n": 3}}.')
     return value

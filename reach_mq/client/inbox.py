@@ -72,7 +72,10 @@ class Inbox:
         if self._subscription is None:
             async with self._subscribing:
                 consumer = Consumer(
-                    lambda: self._link.topology.replies(self._link.id), self._receive, prefetch=256
+                    lambda: self._link.topology.replies(self._link.id),
+                    self._receive,
+                    prefetch=256,
+                    on_start=self._started,
                 )
                 self._subscription = self._subscription or await self._link.transport.subscribe(consumer)
         return self._mailboxes.setdefault(task_id, Mailbox())
@@ -83,6 +86,18 @@ class Inbox:
                 async with asyncio.timeout(3):
                     await self._subscription.cancel()
                     await self._link.transport.delete(self.queue)
+
+    def _started(self) -> None:
+        if self._subscription and self._link.has_store:
+            self._link.background.spawn(self._recover())
+
+    async def _recover(self) -> None:
+        """The queue may have been deleted or have expired meanwhile. The store has the replies that it lost."""
+        await asyncio.sleep(2)  # if it was only a reconnect, the queue's own updates and replies come first
+        waiting = [task_id for task_id, mailbox in self._mailboxes.items() if not mailbox.reply]
+        for record in (await (await self._link.store()).records(waiting)).values():
+            if record.reply and (mailbox := self._mailboxes.get(record.task_id)):
+                mailbox.put_reply(record.reply)
 
     def _receive(self, delivery: Delivery) -> None:
         delivery.ack()

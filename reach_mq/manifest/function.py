@@ -11,6 +11,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from reach_mq.manifest.schemas import JsonSchema, with_defaults
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 
@@ -52,7 +54,9 @@ def filling_defaults(function: Function, schema: JsonSchema) -> Function:
     """`function`, of the same kind and signature, with the schema's defaults for the params left out."""
 
     def plain(*context: Any, **params: Any) -> Any:
-        return function(*context, **with_defaults(schema, params))
+        # Params that have become one pydantic model have that model's defaults.
+        whole = any(isinstance(value, BaseModel) for value in params.values())
+        return function(*context, **(params if whole else with_defaults(schema, params)))
 
     async def coroutine(*context: Any, **params: Any) -> Any:
         return await plain(*context, **params)

@@ -106,7 +106,8 @@ def cancel(ledger: Ledger, task_id: str, request: Request | None = None) -> Reco
 
 
 def reject(ledger: Ledger, task_id: str, reply: Reply) -> None:
-    if (record := ledger.record(task_id)) and record.status is Status.QUEUED:
+    """End a waiting task whose message will reach no worker."""
+    if (record := ledger.record(task_id)) and record.status in (Status.QUEUED, Status.RETRYING):
         record.reply, record.status = reply, reply.status
         _save(ledger, record)
 

@@ -58,7 +58,7 @@ async def test_the_after_sales_desk(reach, where, reach_home):
 
 
 async def test_phone_and_address_never_reach_the_solution_and_a_price_takes_another_branch():
-    async with Fabric(desk.agent, shop.agent, faq.agent, load_agent(AFTER_SALES)) as fabric:
+    async with Fabric(desk.agent, desk.parcels, shop.agent, faq.agent, load_agent(AFTER_SALES)) as fabric:
         assert (await fabric.client.call("desk.after_sales", {"message": "How much is the kettle?"})).ok
         assert (len(fabric.calls("product.prices")), fabric.calls("order.lookup")) == (1, [])
 

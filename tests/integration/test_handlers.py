@@ -277,3 +277,20 @@ async def test_a_worker_removes_expired_records_and_the_key_protects_no_longer(
 
         await eventually(removed)
         assert (reply.ok, (await client.call("work", idempotency_key="k")).replayed) == (True, False)
+
+
+async def test_a_caller_gets_a_reply_that_was_lost_with_its_queue(agent, running, link):
+    gate, started = asyncio.Event(), asyncio.Event()
+
+    @agent.capability("work")
+    async def work():
+        started.set()
+        await gate.wait()
+        return "kept"
+
+    async with running(agent) as client:
+        call = asyncio.create_task(client.call("work", timeout=None))
+        await started.wait()
+        await link.transport.delete(client._backend._inbox.queue)
+        gate.set()
+        assert (await asyncio.wait_for(call, 30)).result == "kept"

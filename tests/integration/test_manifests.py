@@ -18,6 +18,7 @@ from reach_mq.manifest.build import http_agent
 from reach_mq.manifest.endpoint import retry_after
 from reach_mq.manifest.model import Manifest
 from reach_mq.protocol.errors import ConfigError
+from reach_mq.testing import Fabric
 from reach_mq.workflows.files import load_agent
 from tests.support import free_port
 from tests.support.stand_in import Answer, StandIn
@@ -231,3 +232,15 @@ async def test_a_manifest_from_the_network_reads_no_variable_and_imports_nothing
             assert (await client.call("svc")).ok
     assert sent == [service.server_port]
     assert service.requests[0].headers["A"] == "${TOKEN}"
+
+
+async def test_a_handler_that_takes_one_model_works_beside_a_schema_with_defaults(tmp_path):
+
+    source = "from pydantic import BaseModel\nclass Box(BaseModel):\n    n: int = 3\ndef size(box: Box): return box.n"
+    (tmp_path / "boxes.py").write_text(source)
+    manifest = (
+        "{name: a, route_key: size, handler: 'boxes:size', input_schema: {n: {type: integer, default: 3}}}"
+    )
+    (tmp_path / "boxes.yaml").write_text(manifest)
+    async with Fabric(load_agent(tmp_path / "boxes.yaml")) as fabric:
+        assert [(await fabric.client.call("size", params)).result for params in ({}, {"n": 5})] == [3, 5]

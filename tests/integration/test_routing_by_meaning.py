@@ -178,6 +178,7 @@ async def test_one_message_reaches_two_after_sales_capabilities_in_either_langua
                 ("desk.return_goods", "refund"),
                 ("desk.track_parcel", "answer"),
             ], text
+            assert [reply.agent for reply in replies] == ["desk@1.0.0", "parcels@1.0.0"]
 
     router.terminate()
     assert await asyncio.to_thread(router.wait) == 0
