@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import hmac
 import re
@@ -16,6 +17,7 @@ from reach_mq.protocol.errors import ReachError
 from reach_mq.server.errors import refusal
 from reach_mq.settings import Settings
 
+LINGER_SECONDS, LINGER_BYTES = 3, 16 * 2**20
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::\d+)?")
 
 
@@ -57,11 +59,7 @@ class Guard:
             self._admit(scope["path"], headers)
             unread = [await self._read_body(headers, receive)]
         except ReachError as error:
-            # Closing the connection spares us the rest of the body.
-            extra = {"Connection": "close"}
-            if error.code == "unauthorized":
-                extra["WWW-Authenticate"] = "Bearer"
-            await refusal(error, headers=extra)(scope, receive, send)
+            await _turn_away(error, receive, send)
             return
 
         async def receive_again() -> Message:
@@ -100,6 +98,22 @@ class Guard:
                 f"The body is over the limit of {self._limit:,} bytes. "
                 "Send a reference to the data instead, or raise REACH_MAX_MESSAGE_BYTES.",
             )
+
+
+async def _turn_away(error: ReachError, receive: Receive, send: Send) -> None:
+    """Answer at once, and close soon. Many clients read only when they have sent all, so some is discarded."""
+    challenge = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else {}
+    response = refusal(error, headers={"Connection": "close", **challenge})
+    await send(
+        {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
+    )
+    await send({"type": "http.response.body", "body": response.body, "more_body": True})
+    discarded = 0
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LINGER_SECONDS):
+            while discarded < LINGER_BYTES and (message := await receive()).get("more_body"):
+                discarded += len(message["body"])
+    await send({"type": "http.response.body"})
 
 
 def _from_another_origin(headers: Headers) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 
 import httpx
@@ -10,6 +10,7 @@ import httpx
 from reach_mq.server.app import create_app
 from reach_mq.server.config import GatewaySettings
 from reach_mq.server.serving import serving
+from tests.support import free_port
 
 
 @asynccontextmanager
@@ -45,3 +46,41 @@ async def server_sent(response):
         elif "data" in fields:
             yield SimpleNamespace(id=fields.get("id"), event=fields["event"], data=json.loads(fields["data"]))
             fields = {}
+
+
+class Receiver:
+    """An HTTP server on loopback. It gives its `statuses` in order, and the last one from then on."""
+
+    def __init__(self, host="127.0.0.1", port=None, *, statuses=(200,), headers="", tls=None):
+        self.host, self.port, self._headers, self._tls = host, port or free_port(), headers, tls
+        self.url = f"http://{host}:{self.port}"
+        self.statuses, self.requests, self.connections = list(statuses), [], 0
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._answer, self.host, self.port, ssl=self._tls)
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+
+    async def _answer(self, reader, writer):
+        """A request's own body is the answer's."""
+        self.connections += 1
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+            first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+            headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
+            body = await reader.readexactly(int(headers.get("content-length", 0)))
+            self.requests.append(
+                SimpleNamespace(
+                    path=first.split()[1], headers=headers, body=body, json=json.loads(body or "null")
+                )
+            )
+            status = self.statuses.pop(0) if len(self.statuses) > 1 else self.statuses[0]
+            head = f"HTTP/1.1 {status} -\r\n{self._headers}Connection: close\r\nContent-Length: {len(body)}"
+            writer.write(head.encode() + b"\r\n\r\n" + body)
+            await writer.drain()
+
+
+def problem(response):
+    """The status and code of an error."""
+    return response.status_code, response.json()["error"]["code"]
