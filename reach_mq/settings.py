@@ -45,7 +45,9 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in arguments.items() if value is not None})
         except ValidationError as error:
             problems = (f"REACH_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
-            raise ConfigError("; ".join(problems) + ". Check the environment and `.env`.") from None
+            raise ConfigError(
+                "; ".join(problems) + ". Check the argument, the environment and `.env`."
+            ) from None
         except UnicodeDecodeError:
             raise ConfigError("`.env` is not UTF-8. Save it as UTF-8.") from None
 
@@ -65,7 +67,7 @@ class Settings(BaseSettings):
             except ValueError:
                 pass  # its text may quote a piece of the password
             raise ValueError(
-                "expected a URL such as amqp://user:password@host:5672/, "
+                "expected a URL such as amqp://user:***@host:5672/, "
                 "with any of / ? # , in the password percent-encoded"
             )
         return urls

@@ -61,7 +61,9 @@ def split_pairs(pairs: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not key or not equals:
-            raise ConfigError(f'`{pair:.80}` is not KEY=VALUE. Quote a value with spaces: text="two words".')
+            raise ConfigError(
+                f"`{pair:.80}` is not KEY=VALUE. Quote a value with spaces, and pass JSON with --params."
+            )
         if key in found:
             raise ConfigError(f'`{key}` is given twice. For a list, write {key}=\'["a", "b"]\'.')
         found[key] = text

@@ -37,16 +37,23 @@ class BrokerBackend:
         self.link = Link(settings, role)
         self.routing = Routing(self.link)
         self._inbox = Inbox(self.link)
+        self._calls: dict[str, _Sending] = {}
 
     async def open(self) -> None:
         await self.link.connect()
 
     async def close(self) -> None:
+        for sending in self._calls.values():
+            if sending.mailbox:
+                message, details = "The client was closed; the task may still run.", {"final": False}
+                sending.mailbox.put_reply(
+                    error_reply(sending.request, Status.FAILED, "unavailable", message, details)
+                )
         await self._inbox.close()
         await self.link.close()
 
     async def call(self, request: Request, *, require_agent: bool) -> Reply:
-        sending = _Sending(request)
+        sending = self._calls[request.task_id] = _Sending(request)
         request.batch = True
         with spans.sending(request) as span:
             try:
@@ -58,7 +65,9 @@ class BrokerBackend:
                         request, require_agent=require_agent, waits=True
                     )
                     self.link.events.about(request, "created")
-                    await persist(lambda: self._send(sending, expect_reply=True))
+                    await persist(
+                        lambda: self._send(sending, expect_reply=True), lambda: not self.link.closed
+                    )
                     self.routing.note_waiting(request)
                     assert sending.mailbox is not None
                     while not sending.mailbox.reply:
@@ -70,6 +79,8 @@ class BrokerBackend:
                 reply = error_reply(request, Status.FAILED, "unavailable", error.message)
             except TimeoutError:
                 reply = await self._overdue(sending)
+            finally:
+                del self._calls[request.task_id]
             spans.mark(span, reply)
         return reply
 
@@ -96,10 +107,12 @@ class BrokerBackend:
                 self._refused(request, error)
                 raise
             except TimeoutError:
-                if store:
-                    with suppress(Unavailable):
-                        await store.let_expire(request.task_id)
                 raise _unconfirmed(request) from None
+            except asyncio.CancelledError:
+                if store and not sending.left:  # or its record would wait for a message that never comes
+                    with suppress(Unavailable):
+                        await store.cancel(request.task_id)
+                raise
         return BrokerTracker(self.link, request.task_id, None if store else request, sending.mailbox)
 
     def track(self, task_id: str) -> BrokerTracker:
@@ -171,10 +184,10 @@ class BrokerBackend:
 
 
 def _unconfirmed(request: Request) -> ReachError:
-    return ReachError(
-        "unconfirmed",
+    return Unavailable(
         f"The broker did not confirm the task within {CONFIRM_TIMEOUT} s, so it may or may not run. "
         f"Submit it again with the idempotency key `{request.key}`.",
+        "unconfirmed",
         task_id=request.task_id,
         idempotency_key=request.key,
     )

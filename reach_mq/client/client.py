@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
 from reach_mq.client import asking
 from reach_mq.client.backend import Backend, backend_for
-from reach_mq.client.mapping import windowed
+from reach_mq.client.mapping import check_map, key_of, windowed
 from reach_mq.client.requests import build_request
 from reach_mq.client.task import Task, chunks
 from reach_mq.directory.views import Capability
@@ -32,9 +33,21 @@ class Client:
         self._settings = Settings.load(url=url, store_url=store, namespace=namespace)
         self._limit = self._settings.max_message_bytes
         self._current: Backend | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._streams: set[Task] = set()
 
     @property
     def _backend(self) -> Backend:
+        loop = None
+        with suppress(RuntimeError):  # `task` needs none
+            loop = asyncio.get_running_loop()
+        if self._loop and loop and loop is not self._loop:
+            if not self._loop.is_closed():
+                raise ConfigError(
+                    "This client belongs to another event loop. Make one for each, or use `SyncClient`."
+                )
+            self._current = None  # its connections ended with their loop
+        self._loop = loop or self._loop
         if self._current is None:
             self._current = backend_for(self._settings)
         return self._current
@@ -48,8 +61,16 @@ class Client:
 
     async def close(self) -> None:
         if self._current:
-            backend, self._current = self._current, None
+            # A stream that was left with `break` is finalised only later.
+            await asyncio.gather(*map(self._leave, list(self._streams)))
+            backend, self._current, self._loop = self._current, None, None
             await backend.close()
+
+    async def _leave(self, stream: Task) -> None:
+        if stream in self._streams:
+            with suppress(ReachError, TimeoutError):
+                await stream.cancel()
+            self._streams.discard(stream)
 
     async def call(
         self,
@@ -144,14 +165,13 @@ class Client:
         task = Task(
             request.task_id, await self._backend.submit(request, reply=True, require_agent=require_agent)
         )
+        self._streams.add(task)
         try:
-            async for chunk in chunks(task, capability):
+            async for chunk in chunks(task, request):
                 yield chunk
-        except BaseException:
-            if self._current:  # a generator that was dropped may be finalised after `close`
-                with suppress(ReachError, TimeoutError):
-                    await task.cancel()
-            raise
+            self._streams.discard(task)
+        finally:
+            await self._leave(task)
 
     def map(
         self,
@@ -164,13 +184,10 @@ class Client:
         **options: Any,
     ) -> AsyncIterator[Reply]:
         """One `call` for each item, `window` at a time. With `key`, a second run skips what has succeeded."""
-        if window < 1:
-            raise ConfigError(f"`window` must be at least 1, not {window}.")
+        check_map(window, options)
 
         async def call(item: Any) -> Reply:
-            return await self.call(
-                capability, item, idempotency_key=str(key(item)) if key else None, **options
-            )
+            return await self.call(capability, item, idempotency_key=key_of(item, key), **options)
 
         return windowed(call, items, window, ordered)
 

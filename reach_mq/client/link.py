@@ -13,7 +13,7 @@ from reach_mq.background import Background
 from reach_mq.client.post import Post
 from reach_mq.directory.directory import Directory
 from reach_mq.history.events import FLUSH_INTERVAL, EventLog
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.settings import Settings
 from reach_mq.store import store_for
 from reach_mq.store.base import Store
@@ -36,6 +36,7 @@ class Link:
         self.events = EventLog(self.transport, self.topology.events)
         #: Multiplies every `delay` and backoff. `reach_mq.testing` sets it to 0.
         self.pace = 1.0
+        self.closed = False
         self._connecting: asyncio.Task[None] | None = None
         self._store: Store | None = None
         self._opening_store = asyncio.Lock()
@@ -43,6 +44,7 @@ class Link:
         self.scanning = asyncio.Lock()
 
     async def connect(self) -> None:
+        self._check_open()
         if self._connecting is None:
             self._connecting = asyncio.create_task(self._connect(), context=contextvars.Context())
             self._connecting.add_done_callback(self._forget_failure)
@@ -64,7 +66,12 @@ class Link:
         if connecting.cancelled() or connecting.exception():
             self._connecting = None
 
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ConfigError(CLOSED, "closed")
+
     async def close(self) -> None:
+        self.closed = True
         if self._connecting and self._connecting.cancel():
             await asyncio.wait([self._connecting])
         await self.background.close()
@@ -87,6 +94,7 @@ class Link:
 
     async def store(self) -> Store:
         if self._store is None:
+            self._check_open()
             async with self._opening_store:
                 self._store = self._store or await open_store(self.settings)
         return self._store

@@ -6,8 +6,22 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
+from reach_mq.protocol.errors import ConfigError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def check_map(window: int, options: dict[str, Any]) -> None:
+    if window < 1:
+        raise ConfigError(f"`window` must be at least 1, not {window}.")
+    if "idempotency_key" in options:
+        raise ConfigError("Each item of a `map` needs its own key. Pass `key=lambda item: ...`.")
+
+
+def key_of(item: Item, key: Callable[[Item], object] | None) -> str | None:
+    value = key(item) if key else None
+    return None if value is None else str(value)
 
 
 async def _each(items: Iterable[Item] | AsyncIterable[Item]) -> AsyncIterator[Item]:

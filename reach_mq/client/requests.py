@@ -28,10 +28,10 @@ def build_request(
     **fields: Any,
 ) -> Request:
     """Raises `TaskError` for what is wrong with the task, and `ConfigError` for a wrong option."""
-    if delay is not None and not 0 <= delay <= MAX_DELAY:
-        raise ConfigError(f"`delay` must be from 0 to {MAX_DELAY} seconds (30 days), not {delay}.")
-    if timeout is not None and not 0 <= timeout <= MAX_TIMEOUT:
-        raise ConfigError(f"A time limit must be from 0 to {MAX_TIMEOUT} seconds, or None, not {timeout}.")
+    _check_seconds("`delay`", delay, MAX_DELAY)
+    _check_seconds("A time limit", timeout, MAX_TIMEOUT)
+    if task_id and len(str(task_id).encode()) > 200:  # it is also the correlation id
+        raise ConfigError("`task_id` may have 200 bytes at most.")
     if fields.get("idempotency_key") == "":
         raise ConfigError("`idempotency_key` is empty, so it would protect nothing. Give a key, or None.")
     now = utc_now()
@@ -61,3 +61,8 @@ def build_request(
         raise rejection(request, "invalid_params", message)
     request.params = data
     return request
+
+
+def _check_seconds(what: str, seconds: object, most: int) -> None:
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds <= most):
+        raise ConfigError(f"{what} is a number of seconds from 0 to {most:,}, or None, not {seconds!r:.60}.")

@@ -12,9 +12,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Self, TypeVar
 
 from reach_mq.client.client import Client
+from reach_mq.client.mapping import check_map, key_of
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.protocol.messages import Reply, Status, Update
 from reach_mq.protocol.routes import Route
 
@@ -28,6 +29,9 @@ class Bridge:
         self.loop = loop
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        if self.loop.is_closed():
+            work.close()
+            raise ConfigError(CLOSED, "closed")
         return asyncio.run_coroutine_threadsafe(work, self.loop)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
@@ -158,12 +162,11 @@ class SyncClient:
         ordered: bool = True,
         **options: Any,
     ) -> Iterator[Reply]:
-        if window < 1:
-            raise ConfigError(f"`window` must be at least 1, not {window}.")
+        check_map(window, options)
         runtime = self._runtime
         # `items` and `key` run in the caller's thread: they may block, or belong to it as a database cursor does.
         calls = (
-            runtime.client.call(capability, item, idempotency_key=str(key(item)) if key else None, **options)
+            runtime.client.call(capability, item, idempotency_key=key_of(item, key), **options)
             for item in items
         )
         return _windowed(map(runtime.start, calls), window, ordered)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Awaitable
+from typing import Any, TypeVar
 
 from reach_mq.client.backend import Tracker
 from reach_mq.protocol.errors import TaskError
-from reach_mq.protocol.messages import ErrorInfo, Reply, Status, Update
+from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply
+
+T = TypeVar("T")
 
 
 class Task:
@@ -38,22 +41,32 @@ class Task:
         return self._tracker.updates(max(after, 0))
 
 
-async def chunks(task: Task, capability: str) -> AsyncIterator[Any]:
-    """The task's chunks. Raises `TaskError` unless they are all of one attempt, and it succeeds."""
+async def chunks(task: Task, request: Request) -> AsyncIterator[Any]:
+    """The task's chunks. Raises `TaskError` unless they are all of one attempt, and it succeeds in time."""
     seen, attempt = 0, 0
 
-    def broken(code: str, message: str) -> TaskError:
-        error = ErrorInfo(code=code, message=message, details={"final": False})
-        return TaskError(Reply(task_id=task.id, capability=capability, status=Status.FAILED, error=error))
+    def broken(code: str, message: str, status: Status = Status.FAILED) -> TaskError:
+        return TaskError(error_reply(request, status, code, message, {"final": False}))
+
+    async def in_time(step: Awaitable[T]) -> T:
+        # A second late, so that the worker's own word comes first. What has arrived is never overdue.
+        left = max(request.deadline.timestamp() - time.time(), 0) + 1 if request.deadline else None
+        try:
+            async with asyncio.timeout(left):
+                return await step
+        except TimeoutError:
+            raise broken("timeout", "The stream did not end by the deadline.", Status.TIMEOUT) from None
 
     started_over = "The task started over, so the chunks so far are void. Stream it again."
-    async for update in task.updates():
+    updates = task.updates()
+    while update := await in_time(anext(updates, None)):
         if seen and update.attempt != attempt:
             raise broken("restarted", started_over)
         if update.kind == "chunk":
             seen, attempt = seen + 1, update.attempt
-            yield update.data
-    reply = await task.result()
+            chunk, update.data = update.data, None  # we are its only reader, so it need not be kept
+            yield chunk
+    reply = await in_time(task.result())
     result = reply.unwrap()
     if seen and reply.attempts != attempt:
         raise broken("restarted", started_over)

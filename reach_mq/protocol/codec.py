@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import base64
+import math
 import sys
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import DeadLetter, Reply, Request, utc_now
@@ -15,6 +16,7 @@ from reach_mq.protocol.messages import DeadLetter, Reply, Request, utc_now
 MAX_NESTING = 100
 # Room for our own fields around params or a result of the largest size.
 ENVELOPE = 64 * 1024
+_ANYTHING = SchemaSerializer(core_schema.any_schema())
 
 
 def encode(message: BaseModel) -> bytes:
@@ -25,7 +27,7 @@ def encode(message: BaseModel) -> bytes:
 def plain(value: Any, *, what: str, code: str, limit: int) -> Any:
     """`value` as plain JSON data. Raises `ReachError` with `code`, or with `too_large`."""
     try:
-        text = to_json(value, by_alias=True, inf_nan_mode="constants")
+        text = to_json(value, by_alias=True, inf_nan_mode="constants", round_trip=what == "params")
         if len(text) > limit:
             raise ReachError(
                 "too_large",
@@ -33,6 +35,8 @@ def plain(value: Any, *, what: str, code: str, limit: int) -> Any:
                 "Send a reference to the data instead, or raise REACH_MAX_MESSAGE_BYTES.",
             )
         data = from_json(text, allow_inf_nan=False)
+        if (b"null" in text or b"**********" in text) and (type(value) is not type(data) or value != data):
+            _check_nothing_lost(_ANYTHING.to_python(value), secrets=what == "params")
     except ValueError as error:
         raise ReachError(
             code,
@@ -42,6 +46,19 @@ def plain(value: Any, *, what: str, code: str, limit: int) -> Any:
     if _too_deep(text, data):
         raise ReachError(code, f"The {what} may be nested {MAX_NESTING} levels deep at most.")
     return data
+
+
+def _check_nothing_lost(value: Any, *, secrets: bool) -> None:
+    """A pydantic model writes a NaN as null and a secret as stars, without a word."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"it holds {value}")
+    if secrets and hasattr(value, "get_secret_value"):
+        raise ValueError(
+            "a secret would arrive as stars; send its `get_secret_value()` if the broker may see it"
+        )
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_nothing_lost(item, secrets=secrets)
 
 
 def _too_deep(text: bytes, data: Any) -> bool:

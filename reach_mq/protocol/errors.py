@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from reach_mq.protocol.messages import Reply
 
+CLOSED = "This task's client is closed. Follow it from an open one, with `client.task(task.id)`."
+
 # Greedy up to the last `@`, because people leave `@` and `/` in passwords unescaped.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}):(?:(?!://)\S){1,1024}@")
 _QUERY_PASSWORD = re.compile(r"([?&]\w*password=)[^&\s\"\\]+")
@@ -68,8 +70,8 @@ class ConfigError(ReachError, ValueError):
 class Unavailable(ReachError):
     """The broker or the store is out of reach. Trying again may help."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__("unavailable", message)
+    def __init__(self, message: str, code: str = "unavailable", **task: str) -> None:
+        super().__init__(code, message, **task)
 
 
 class Fail(Exception):

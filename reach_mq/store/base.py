@@ -49,9 +49,6 @@ class Store(ABC):
     async def enqueue(self, request: Request) -> Record:
         return await self._change(rules.enqueue, request)
 
-    async def let_expire(self, task_id: str) -> None:
-        await self._change(rules.let_expire, task_id)
-
     async def reject(self, reply: Reply) -> None:
         await self._change(rules.reject, reply.task_id, reply)
 

@@ -5,7 +5,7 @@ All are safe to repeat, because a store's answer can be lost after its write.
 
 from __future__ import annotations
 
-from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
+from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.names import digest
 from reach_mq.store.records import Again, Bid, End, Ledger, Record, Verdict
 
@@ -17,13 +17,6 @@ SUSPECT_CRASHES = 2
 def enqueue(ledger: Ledger, request: Request) -> Record:
     record = ledger.record(request.task_id)
     return record or _save(ledger, Record.of(request, ledger.now))
-
-
-def let_expire(ledger: Ledger, task_id: str) -> None:
-    """The message may never have reached the broker, so the record must not wait for it for ever."""
-    if (record := ledger.record(task_id)) and record.status is Status.QUEUED:
-        record.expires_at = max(ledger.now, record.not_before or 0) + ledger.ttl
-        ledger.save(record)
 
 
 def review(ledger: Ledger, task_id: str, request: Request | None = None) -> Record | None:
@@ -183,6 +176,8 @@ def _end_if_unwanted(ledger: Ledger, record: Record, request: Request, bid: Bid)
     if parent and parent.cancelled:
         record.cancelled = True
         _end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task was cancelled.")
+    elif parent and parent.reply and not parent.reply.ok and record.status is Status.QUEUED:
+        _end(ledger, record, Status.CANCELLED, "cancelled", f"Its parent task had ended as {parent.status}.")
     elif bid.refusal:
         _end(ledger, record, Status.REJECTED, bid.refusal.code, bid.refusal.message)
     else:
@@ -245,6 +240,10 @@ def _end(ledger: Ledger, record: Record, status: Status, code: str, message: str
 
 def _save(ledger: Ledger, record: Record) -> Record:
     record.updated_at = ledger.now
-    record.expires_at = ledger.now + ledger.ttl if record.reply else None
+    if record.status is Status.QUEUED:
+        # Its producer may have died before publishing. If the message does come later, so does a new record.
+        record.expires_at = max(ledger.now, record.not_before or 0) + max(ledger.ttl, MAX_DELAY)
+    else:
+        record.expires_at = ledger.now + ledger.ttl if record.reply and not record.doubt else None
     ledger.save(record)
     return record

@@ -42,6 +42,9 @@ class _FakeScope:
     def emit(self, chunk: Any) -> None:
         self.chunks.append(chunk)
 
+    async def breathe(self) -> None:
+        """Nothing is on its way."""
+
     async def call(self, capability: str, params: Any, **_: Any) -> Reply:
         self.calls.append((capability, params))
         child = Request(task_id=new_task_id(), trace_id=self.request.trace_id, capability=capability)

@@ -13,12 +13,14 @@ from typing import Any, Literal, Self, get_args
 
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import Client
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
+from reach_mq.protocol.messages import ErrorInfo
 from reach_mq.store.records import Again, End
 from reach_mq.store.sqlite import DATABASES
 from reach_mq.topology import Topology
 from reach_mq.transport.memory import BROKERS, Broker
 from reach_mq.worker.agent import Agent, BuiltinAgent, handlers
+from reach_mq.worker.breaker import Breaker
 from reach_mq.worker.decide import Outcome
 from reach_mq.worker.executor import Executor, HandBack, Job, Next
 from reach_mq.worker.handler import BadResult, Handler
@@ -63,9 +65,9 @@ class Fabric:
         self._stack = None
 
     def stub(self, capability: str, result_or_function: Any) -> None:
-        """Answer `capability` with a fixed result, an exception, or a function that takes the params."""
+        """Answer `capability` with a fixed result, an exception, or a handler."""
         agent = BuiltinAgent(f"stub-{len(self._agents)}", calls=["*"])
-        agent.capability(self._resolve(capability))(as_function(result_or_function))
+        agent.capability(self._resolve(capability), breaker=None)(as_function(result_or_function))
         self._stubs |= handlers(agent)
         if not any(self._resolve(capability) in handlers(known) for known in self._agents):
             self._agents.append(agent)
@@ -79,7 +81,7 @@ class Fabric:
 
     def calls(self, capability: str) -> list[dict[str, Any]]:
         """The params of each attempt so far, in order."""
-        return list(self._calls[self._resolve(capability)])
+        return list(self._calls[self._known(capability)])
 
     def fault(self, capability: str, kind: Fault, times: int = 1) -> None:
         """Spoil the next `times` attempts.
@@ -89,7 +91,13 @@ class Fabric:
         """
         if kind not in get_args(Fault):
             raise ConfigError(f"There is no fault `{kind}`. Use one of: {', '.join(get_args(Fault))}.")
-        self._faults[self._resolve(capability)].extend([kind] * times)
+        self._faults[self._known(capability)].extend([kind] * times)
+
+    def _known(self, name: str) -> str:
+        names = [known for agent in self._agents for known in handlers(agent)]
+        if self._resolve(name) not in names:
+            raise ConfigError(f"This fabric has no capability or stub `{name}`.{did_you_mean(name, names)}")
+        return self._resolve(name)
 
     def _resolve(self, name: str) -> str:
         offered = (handler for agent in self._agents for handler in handlers(agent).values())
@@ -107,11 +115,21 @@ class _Rigged(Executor):
         super().__init__(station, outbox)
         self.link.pace = 0
         self._fabric, self._faults = fabric, fabric._faults[station.name]
+        self._real = None if station.agent.name.startswith("stub-") else station.handler
         self._spoiled: dict[Job, Fault] = {}
 
     async def admit(self, job: Job) -> Next | None:
-        self.station.handler = self._fabric._stubs.get(self.station.name, self.station.handler)
-        return await super().admit(job)
+        if stub := self._fabric._stubs.get(self.station.name):
+            self.station.handler, self.station.breaker = stub, Breaker(None)
+        step = await super().admit(job)
+        try:
+            if stub and self._real:
+                self._real.bind(
+                    job.request.params
+                )  # a stub accepts nothing that the real handler would refuse
+        except ReachError as error:
+            job.refusal = ErrorInfo(code=error.code, message=error.message)
+        return step
 
     async def run(self, job: Job) -> Outcome:
         self._fabric._calls[self.station.name].append(copy.deepcopy(job.request.params))

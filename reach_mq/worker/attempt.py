@@ -12,7 +12,7 @@ from reach_mq.store.records import Record
 from reach_mq.transport.base import Message
 from reach_mq.worker.children import Children
 from reach_mq.worker.context import Context
-from reach_mq.worker.decide import Interruption, Outcome
+from reach_mq.worker.decide import Interruption, Outcome, ungrouped
 from reach_mq.worker.handler import sendable
 from reach_mq.worker.station import Station
 from reach_mq.worker.updates import Reporter
@@ -88,7 +88,7 @@ class Attempt:
             result = await handler.invoke(arguments, Context(self), self.station.in_thread, self._limit)
             self.own_outcome = Outcome("returned", result, streamed=handler.is_generator)
         except BaseException as error:  # `sys.exit()` in a handler ends its task, not the worker
-            self.own_outcome = Outcome("raised", error=error)
+            self.own_outcome = Outcome("raised", error=ungrouped(error, self.station.policy))
         self._wake()
 
     def _set_timer(self) -> asyncio.TimerHandle | None:
@@ -123,9 +123,15 @@ class Attempt:
     @cached_property
     def children(self) -> Children:
         agent = self.station.agent
-        return Children(self.request, agent.name, agent.calls, self.station.site.backend)
+        return Children(
+            self.request, agent.name, agent.calls, self.station.site.backend, self.station.site.awaited
+        )
 
     def progress(self, fraction: float | None, message: str | None) -> None:
+        if isinstance(fraction, str):
+            raise TypeError(
+                "`progress` takes a fraction first. For text alone, write `progress(message=...)`."
+            )
         data = sendable(
             {"fraction": fraction and float(fraction), "message": message}, "progress", self._limit
         )
@@ -143,6 +149,11 @@ class Attempt:
         if reporter := self._open_reporter():
             self._chunks += 1
             reporter.add("chunk", data)
+
+    async def breathe(self) -> None:
+        await asyncio.sleep(0)  # or a busy handler would keep its own news from leaving
+        while self._reporter and self._reporter.behind and not self.interruption:
+            await asyncio.sleep(0.01)
 
     def _open_reporter(self) -> Reporter | None:
         if self.interruption or self.own_outcome:

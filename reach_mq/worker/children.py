@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from reach_mq.background import persist
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import DEFAULT_TIMEOUT
 from reach_mq.client.requests import build_request
@@ -20,9 +21,17 @@ from reach_mq.protocol.names import ROUTE, digest, matches
 class Children:
     """The children of one attempt."""
 
-    def __init__(self, parent: Request, agent: str, allowed: Sequence[str], backend: BrokerBackend) -> None:
+    def __init__(
+        self,
+        parent: Request,
+        agent: str,
+        allowed: Sequence[str],
+        backend: BrokerBackend,
+        awaited: dict[str, str],
+    ) -> None:
         self._parent, self._agent, self._allowed, self._backend = parent, agent, allowed, backend
-        self._occurrences: Counter[str] | None = None
+        self._awaited = awaited
+        self._occurrences: Counter[str] = Counter()
         self.attached = False  # whether a cancel of the parent has any to reach
 
     async def call(
@@ -39,7 +48,11 @@ class Children:
         if deadline and request.deadline:
             request.deadline = min(deadline, request.deadline)
         self.attached = True
-        return await self._backend.call(request, require_agent=require_agent)
+        self._awaited[request.task_id] = request.capability
+        try:
+            return await self._backend.call(request, require_agent=require_agent)
+        finally:
+            del self._awaited[request.task_id]
 
     async def submit(
         self,
@@ -52,9 +65,11 @@ class Children:
         **options: Any,
     ) -> Task:
         request = await self._request(capability, params, timeout=expires, **options)
-        return Task(
-            request.task_id, await self._backend.submit(request, reply=reply, require_agent=require_agent)
+        # An outage is not the handler's failure. The attempt's own timeout bounds the wait.
+        tracker = await persist(
+            lambda: self._backend.submit(request, reply=reply, require_agent=require_agent)
         )
+        return Task(request.task_id, tracker)
 
     async def discover(self, prefix: str) -> list[Capability]:
         return await self._backend.discover(prefix)
@@ -85,10 +100,7 @@ class Children:
     def _derive_key(self, request: Request) -> str:
         """The same in every attempt, so that a handler that runs again skips what has succeeded."""
         origin = (self._parent.capability, self._parent.key, request.capability)
-        if request.step:
-            return digest(*origin, request.step)
-        self._occurrences = self._occurrences or Counter()
-        same = digest(*origin, request.params)
+        same = digest(*origin, request.step or request.params)
         self._occurrences[same] += 1
         return digest(same, self._occurrences[same])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Protocol
@@ -35,6 +34,7 @@ class Scope(Protocol):
     def children(self) -> Calls: ...
     def progress(self, fraction: float | None, message: str | None) -> None: ...
     def emit(self, chunk: Any) -> None: ...
+    async def breathe(self) -> None: ...
 
 
 class _Facts:
@@ -85,12 +85,12 @@ class Context(_Facts):
 
     async def progress(self, fraction: float | None = None, message: str | None = None) -> None:
         self._scope.progress(fraction, message)
-        await asyncio.sleep(0)  # or a busy handler would keep its own news from leaving
+        await self._scope.breathe()
 
     async def emit(self, chunk: Any) -> None:
         """Stream a chunk to the caller. From now on only `Retry` retries this attempt."""
         self._scope.emit(chunk)
-        await asyncio.sleep(0)
+        await self._scope.breathe()
 
     async def call(
         self, capability: str, params: Any = None, *, step: str | None = None, **options: Any

@@ -39,6 +39,16 @@ class Outcome:
         return None
 
 
+def ungrouped(error: BaseException, policy: Policy) -> BaseException:
+    """The first error of a `TaskGroup`, if it can speak for all of them."""
+    # Where it matters, one branch's `Fail` or `Retry` cannot vouch that the cancelled others had no effect.
+    if not isinstance(error, BaseExceptionGroup) or not policy.repeatable:
+        return error
+    errors = [ungrouped(member, policy) for member in error.exceptions]
+    alike = all(isinstance(e, Fail | TaskError) for e in errors) or all(map(policy.is_transient, errors))
+    return errors[0] if alike or len(errors) == 1 else error
+
+
 def decide(
     outcome: Outcome, policy: Policy, record: Record, *, now: float, jitter: float, pace: float = 1
 ) -> End | Again:

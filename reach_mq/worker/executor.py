@@ -123,6 +123,8 @@ class Executor:
         request, station, max_depth = job.request, self.station, self.link.settings.max_depth
         if request.agent and not in_pool(request.agent, station.pool):
             return await self._redirect(job)
+        if self.site.stopping and request.task_id not in self.site.awaited:
+            return Forward(0.5, self._own_lane(request))  # out of the way of the children that we still owe
         if not request.agent and station.reserved:
             return Forward()
         try:

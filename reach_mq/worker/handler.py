@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, closing
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
 from reach_mq.client.sync import Bridge
 from reach_mq.protocol.codec import plain
 from reach_mq.protocol.control import Description
@@ -55,6 +57,24 @@ class _Schema:
         return f"{place:.200}: {error.message if error.validator == 'required' else wanted}"
 
 
+class _Chunks:
+    """What a generator has yielded. It is the result, so it has the result's limit."""
+
+    def __init__(self, limit: int) -> None:
+        self.all: list[Any] = []
+        self._limit, self._size = limit, 1
+
+    def add(self, chunk: Any) -> Any:
+        self.all.append(chunk := sendable(chunk, "chunk", self._limit))
+        self._size += len(to_json(chunk)) + 1
+        if self._size > self._limit:
+            message = (
+                f"The chunks are the result, and pass its {self._limit:,} bytes. Stream more with `ctx.emit`."
+            )
+            raise BadResult("too_large", message)
+        return chunk
+
+
 class Handler:
     def __init__(
         self,
@@ -81,6 +101,10 @@ class Handler:
             typed_params=input_schema is None,
             typed_result=output_schema is None,
         )
+        if self.is_async and self._signature.context and self._signature.context.annotation is SyncContext:
+            raise ConfigError(
+                f"`{name}` is an `async def`, so annotate its context as `Context`, and await its methods."
+            )
         self._input = None if input_schema is None else _Schema(input_schema, "input_schema")
         self._output = None if output_schema is None else _Schema(output_schema, "output_schema")
         input_schema = self._signature.input_schema if input_schema is None else input_schema
@@ -110,27 +134,26 @@ class Handler:
     ) -> Any:
         """Run the function and give its result as plain JSON data."""
         if self.is_async:
-            result = await self._on_the_loop(arguments, context)
+            result = await self._on_the_loop(arguments, context, limit)
         else:
             sync_context = SyncContext(context, Bridge(asyncio.get_running_loop()))
-            result = await in_thread(lambda: self._in_a_thread(arguments, sync_context))
+            result = await in_thread(lambda: self._in_a_thread(arguments, sync_context, limit))
         result = sendable(result if self.is_generator else self._checked(result), "result", limit)
         if self._output and (problem := self._output.problem(result)):
             raise BadResult("invalid_result", f"The result does not fit the output schema: {problem}.")
         return result
 
-    async def _on_the_loop(self, arguments: dict[str, Any], context: Context) -> Any:
+    async def _on_the_loop(self, arguments: dict[str, Any], context: Context, limit: int) -> Any:
         positional, keywords = self._signature.arrange(arguments, context)
         if not self.is_generator:
             return await self.function(*positional, **keywords)
-        chunks = []
+        chunks = _Chunks(limit)
         async with aclosing(self.function(*positional, **keywords)) as generator:
             async for chunk in generator:
-                chunks.append(self._checked(chunk))
-                await context.emit(chunks[-1])
-        return chunks
+                await context.emit(chunks.add(self._checked(chunk)))
+        return chunks.all
 
-    def _in_a_thread(self, arguments: dict[str, Any], context: SyncContext) -> Any:
+    def _in_a_thread(self, arguments: dict[str, Any], context: SyncContext, limit: int) -> Any:
         positional, keywords = self._signature.arrange(arguments, context)
         try:
             result = self.function(*positional, **keywords)
@@ -138,14 +161,13 @@ class Handler:
             raise RuntimeError("The handler raised StopIteration") from error
         if not self.is_generator:
             return result
-        chunks = []
+        chunks = _Chunks(limit)
         with closing(result):
             for chunk in result:
                 if context.cancelled:
                     raise asyncio.CancelledError
-                chunks.append(self._checked(chunk))
-                context.emit(chunks[-1])
-        return chunks
+                context.emit(chunks.add(self._checked(chunk)))
+        return chunks.all
 
     def _checked(self, value: Any) -> Any:
         try:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.messages import MAX_DELAY
 
 MAX_BACKOFF = 300
@@ -49,7 +50,7 @@ class Policy(BaseModel):
         return _SECONDS[found[2]] / float(found[1]) if found else None
 
     def is_transient(self, error: BaseException) -> bool:
-        if isinstance(error, ConnectionError | TimeoutError):
+        if isinstance(error, ConnectionError | TimeoutError | Unavailable):
             return True
         if isinstance(self.retry_on, tuple | type):
             return isinstance(error, self.retry_on)

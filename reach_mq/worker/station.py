@@ -36,7 +36,9 @@ class Site:
     grace: float
     attempts: dict[str, Attempt] = field(default_factory=dict)  # by token, while their handlers run
     suspects: list[str] = field(default_factory=list)  # the trace of each that runs; all the same
+    awaited: dict[str, str] = field(default_factory=dict)  # our handlers' child calls: id and capability
     stopping: bool = False
+    out_of_time: bool = False
     # The operator's settings, as last read from the store.
     weights: dict[str, float] = field(default_factory=dict)
     paused: dict[str, Any] = field(default_factory=dict)
@@ -69,7 +71,7 @@ class Station:
     @property
     def halted(self) -> State | None:
         """Why it takes no task at all, if it does not."""
-        if self.site.stopping:
+        if self.site.stopping and not self._owes_a_child():
             return "stopping"
         if not self.site.lease.held or self.stuck >= self.policy.concurrency:
             return "stalled"
@@ -86,7 +88,17 @@ class Station:
 
     @property
     def state(self) -> State:
+        if self.site.stopping:
+            return "stopping"
         return self.halted or self.reserved or ("trial" if self.breaker.open else "serving")
+
+    def _owes_a_child(self) -> bool:
+        """Whether a handler here waits for a child that nobody else would run during the grace period."""
+        site = self.site
+        wanted = {task_id for task_id, capability in site.awaited.items() if capability == self.name}
+        if site.out_of_time or not wanted - {attempt.request.task_id for attempt in site.attempts.values()}:
+            return False
+        return not self._others_may_serve()
 
     def _others_may_serve(self) -> bool:
         directory = self.site.link.directory

@@ -1,4 +1,4 @@
-"""Carries an attempt's progress and chunks to the store and the caller, without holding up the handler."""
+"""Carries an attempt's progress and chunks to the store and the caller, while the handler goes on."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from reach_mq.store.base import Store
 from reach_mq.transport.base import Message
 
 BATCH_BYTES = 256 * 1024
+BACKLOG_BYTES = 8 * 2**20
 LIVE_PATIENCE = 5  # a missing broker must not keep a result from being recorded
 
 
@@ -23,11 +24,14 @@ class _Pump:
 
     def __init__(self, link: Link, send: Callable[[list[Update]], Awaitable[object]]) -> None:
         self._link, self._send = link, send
-        self._pending: deque[Update] = deque()
+        self._pending: deque[tuple[Update, int]] = deque()
+        self.backlog = 0
         self._task: asyncio.Task[None] | None = None
 
     def add(self, update: Update) -> None:
-        self._pending.append(update)
+        size = len(encode(update))
+        self._pending.append((update, size))
+        self.backlog += size
         if self._task is None or self._task.done():
             self._task = self._link.background.spawn(self._run())
 
@@ -40,8 +44,10 @@ class _Pump:
         while self._pending:
             batch, size = [], 0
             while self._pending and size < BATCH_BYTES:
-                batch.append(self._pending.popleft())
-                size += len(encode(batch[-1]))
+                update, length = self._pending.popleft()
+                batch.append(update)
+                size += length
+            self.backlog -= size
             await persist(lambda batch=batch: self._send(batch))  # type: ignore[misc]
 
 
@@ -65,6 +71,11 @@ class Reporter:
         self._seq += 1
         for pump in filter(None, (self._stored, self._live)):
             pump.add(Update(seq=self._seq, attempt=self._attempt, kind=kind, data=data))
+
+    @property
+    def behind(self) -> bool:
+        """Whether so much is unsent that the handler should wait."""
+        return any(pump and pump.backlog > BACKLOG_BYTES for pump in (self._stored, self._live))
 
     async def drain(self) -> None:
         if self._stored:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import signal
 from collections.abc import Callable
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from typing import Any, Self
 
 from reach_mq.background import Background
@@ -14,7 +14,7 @@ from reach_mq.protocol.control import Cancel, Changed, Control, Describe, Probe
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.settings import Settings
-from reach_mq.worker import janitor, supervisor
+from reach_mq.worker import janitor, signals, supervisor
 from reach_mq.worker.agent import Agent, handlers
 from reach_mq.worker.attempt import Attempt
 from reach_mq.worker.executor import Executor
@@ -56,7 +56,7 @@ class Worker:
 
     async def run(self) -> None:
         """Work until SIGTERM or SIGINT, or until cancelled. A further SIGINT skips the grace period."""
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        stop = asyncio.Event()
 
         def on_signal(number: int) -> None:
             # Not a second SIGTERM: a service manager signals parent and children, so each child gets two.
@@ -64,13 +64,7 @@ class Worker:
                 self._hurry.set()
             stop.set()
 
-        with ExitStack() as signals:
-            for number in (signal.SIGTERM, signal.SIGINT):
-                with suppress(
-                    RuntimeError, ValueError
-                ):  # only the main thread gets signals, and not on Windows
-                    loop.add_signal_handler(number, on_signal, number)
-                    signals.callback(loop.remove_signal_handler, number)
+        with signals.handled_by(on_signal):
             async with self:
                 await stop.wait()
 
@@ -128,7 +122,10 @@ class Worker:
         return Site(backend, link, store, lease, self._grace, attempts)
 
     async def _open_agent(self, agent: Agent, stack: AsyncExitStack) -> list[Station]:
-        state = await stack.enter_async_context(agent.lifespan()) if agent.lifespan else None
+        lifespan = agent.lifespan() if agent.lifespan else nullcontext()
+        if not isinstance(lifespan, AbstractAsyncContextManager):
+            raise ConfigError(f"The lifespan of `{agent.name}` needs `@contextlib.asynccontextmanager`.")
+        state = await stack.enter_async_context(lifespan)
         instance = f"{agent.name}-{self._site.link.id}-{self._agents.index(agent)}".removesuffix("-0")
         stations = [
             Station(self._site, agent, handler, instance, state) for handler in handlers(agent).values()
@@ -205,6 +202,7 @@ class Worker:
                 await asyncio.wait_for(self._presence.beat(leaving=True), 1)
 
     async def _hand_back(self) -> None:
+        self._site.out_of_time = True
         jobs = {job for intake in self._intakes for job in intake.jobs}
         give_up_at = asyncio.get_running_loop().time() + LAST_WRITES
         while jobs and asyncio.get_running_loop().time() < give_up_at:

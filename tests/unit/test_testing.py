@@ -32,7 +32,12 @@ async def test_stubs_answer_and_record_and_can_be_replaced():
         assert (await fabric.client.call("quote", {"sku": "x"})).error.code == "NO_PRICE"
         assert fabric.calls("price") == [{"sku": "abc"}, {"sku": "abc"}, {"sku": "x"}]
         fabric.stub("quote", 1)
-        assert (await fabric.client.call("quote")).result == 1
+        assert [(await fabric.client.call("quote", params)).result for params in ({"sku": "x"}, {})] == [
+            1,
+            None,
+        ]
+        with pytest.raises(ReachError, match="Did you mean `price`"):
+            fabric.calls("prize")
 
 
 @pytest.mark.parametrize(
