@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import socket
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from reach_mq.protocol.errors import ConfigError
 
+if TYPE_CHECKING:
+    from reach_mq.cli.processes import Child
+    from reach_mq.worker.worker import Worker
+
 Page = Callable[[], tuple[int, str]]  # gives the status and the text
+_NO_METRICS: dict[str, Page] = {
+    "/metrics": lambda: (501, "Metrics need an extra: pip install 'reach-mq[server]'\n")
+}
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -27,6 +35,28 @@ def probes(ready: Callable[[], bool]) -> dict[str, Page]:
         "/livez": lambda: (200, "alive\n"),
         "/readyz": lambda: (200, "ready\n") if ready() else (503, "not ready\n"),
     }
+
+
+def metrics(worker: Worker) -> dict[str, Page]:
+    if not find_spec("prometheus_client"):
+        return _NO_METRICS
+    from prometheus_client import Gauge
+
+    from reach_mq.history.metrics import TaskMetrics
+
+    tasks = TaskMetrics("reach_worker")
+    worker._listeners.append(tasks.observe)
+    ready = Gauge("reach_worker_ready", "Whether /readyz says so.", registry=tasks.registry)
+    ready.set_function(lambda: worker.ready)
+    return {"/metrics": lambda: (200, tasks.page())}
+
+
+def merged_metrics(children: Sequence[Child]) -> dict[str, Page]:
+    if not find_spec("prometheus_client"):
+        return _NO_METRICS
+    from reach_mq.history.metrics import merge
+
+    return {"/metrics": lambda: (200, merge(child.get("/metrics") for child in children))}
 
 
 def serve(listener: socket.socket, pages: Mapping[str, Page]) -> None:

@@ -1,3 +1,101 @@
+"""`reach trace`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from reach_mq.cli.common import Json, Url, err, out, print_json, print_table, with_link
+from reach_mq.protocol.errors import ReachError, Unavailable
+
+if TYPE_CHECKING:
+    from reach_mq.client.link import Link
+    from reach_mq.history.traces import Trace, TracedTask
+
 app = typer.Typer()
+
+
+@app.command()
+def trace(
+    some_id: Annotated[str, typer.Argument(metavar="ID", help="The id of a trace, or of any task in it.")],
+    limit: Annotated[
+        int, typer.Option(min=1, max=10**9, help="Show about this many tasks; successes are left out first.")
+    ] = 1000,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Show a trace as a tree: queue time, run time, attempts, agents and errors."""
+    found = with_link(url, lambda link: _look(link, some_id.strip(), limit), broker=False)
+    if json:
+        print_json(found)
+    else:
+        _print(found)
+
+
+async def _look(link: Link, some_id: str, limit: int) -> Trace:
+    import asyncio
+
+    from reach_mq.admin.traces import History
+
+    history = History(link)
+    notice = asyncio.get_running_loop().call_later(2, err.print, "Reading the events since the last look…")
+    try:
+        await link.connect()
+        await history.follower.catch_up()
+        await history.prune()
+    except Unavailable as outage:
+        try:
+            found = await history.trace(some_id, limit, patient=False)
+        except ReachError:
+            raise outage from None
+        err.print(f"This may be out of date. {outage}", style="yellow")
+        return found
+    finally:
+        notice.cancel()
+    return await history.trace(some_id, limit)
+
+
+def _print(trace: Trace) -> None:
+    from reach_mq.history.traces import duration
+
+    start = min(task.created_at for task in trace.tasks)
+    out.print(_plain(f"Trace {trace.trace_id}, from {start:%Y-%m-%d %H:%M:%S} UTC"))
+    rows = [
+        (
+            branch + _plain(task.capability + (f" [{task.step}]" if task.step else "")),
+            task.status + (" (replayed)" if task.replayed else ""),
+            f"+{duration((task.created_at - start).total_seconds() * 1000)}",
+            duration(task.queue_ms),
+            duration(task.runtime_ms),
+            task.attempts,
+            task.agent and _plain(task.agent),
+            _plain(task.task_id),
+        )
+        for task, branch in zip(trace.tasks, _branches(trace.tasks), strict=True)
+    ]
+    print_table(["CAPABILITY", "STATUS", "AT", "QUEUED", "RAN", "ATTEMPTS", "AGENT", "TASK"], rows, empty="")
+    for task in trace.tasks:
+        error = task.error and f"{task.error.code}: {task.error.message}".removesuffix(": ")
+        if notes := [note for note in (error, task.waiting) if note]:
+            out.print("\n" + _plain(f"{task.capability} {task.task_id}"), style="bold")
+            for note in notes:
+                out.print(f"  {_plain(note)}")
+    if left_out := trace.total - len(trace.tasks):
+        err.print(f"{left_out:,} more tasks are not shown. Raise --limit to see them.")
+
+
+def _branches(tasks: list[TracedTask]) -> list[str]:
+    """The lines of the tree. From the bottom up, it is known which levels go on below."""
+    branches: list[str] = []
+    goes_on: set[int] = set()
+    for task in reversed(tasks):
+        trunk = "".join("│  " if level in goes_on else "   " for level in range(1, task.depth))
+        branches.append(trunk + ("├─ " if task.depth in goes_on else "└─ ") if task.depth else "")
+        goes_on = {level for level in goes_on if level < task.depth} | {task.depth}
+    return branches[::-1]
+
+
+def _plain(text: str) -> str:
+    """Others' text may not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

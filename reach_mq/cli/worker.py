@@ -51,6 +51,7 @@ def worker(
     """Run agents until SIGTERM or Ctrl-C."""
     from reach_mq.cli import health, logs
     from reach_mq.cli.processes import CHILD_EXIT_BASE, Parent, adopted
+    from reach_mq.protocol.log import get_logger
 
     logs.configure(log_format, log_level)
     as_child = adopted()
@@ -59,7 +60,7 @@ def worker(
         files = [path for target in targets if (path := Path(target.partition(":")[0]).absolute()).is_file()]
         parent = Parent(processes or 1, [Path.cwd(), *files] if reload else [])
         if listener:
-            health.serve(listener, health.probes(parent.ready))
+            health.serve(listener, health.probes(parent.ready) | health.merged_metrics(parent.children))
         raise typer.Exit(asyncio.run(parent.run()))
 
     from reach_mq.cli.targets import load_agents
@@ -68,9 +69,12 @@ def worker(
     try:
         agents = _override(load_agents(targets), name, agent_version, weight)
         logs.configure(log_format, log_level)  # again, in case an import has set up its own
-        _work(Worker(*agents, url=url, grace=grace), listener)
+        _work(Worker(*agents, url=url, grace=grace), listener, measured=bool(health_port))
     except ReachError as error:
         raise typer.Exit(report(error) + (CHILD_EXIT_BASE if as_child else 0)) from None
+    except Exception:
+        get_logger("reach_mq.worker").exception("the worker failed")
+        raise typer.Exit(1 + (CHILD_EXIT_BASE if as_child else 0)) from None
 
 
 def _override(
@@ -90,11 +94,13 @@ def _override(
     return agents
 
 
-def _work(worker: Worker, listener: socket.socket | None) -> None:
+def _work(worker: Worker, listener: socket.socket | None, *, measured: bool) -> None:
     from reach_mq.cli import health
 
     if listener:
-        health.serve(listener, health.probes(lambda: worker.ready))
+        # A child always answers its parent's probes, but pays for metrics only if someone can read them.
+        metrics = health.metrics(worker) if measured else {}
+        health.serve(listener, health.probes(lambda: worker.ready) | metrics)
 
     async def run() -> None:
         await worker.run()

@@ -1,0 +1,198 @@
+"""Where tasks went. The index knows their course; the store has their errors, and the last word on their status."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from reach_mq.client.link import Link
+from reach_mq.history import index, search, traces
+from reach_mq.history.events import FLUSH_INTERVAL
+from reach_mq.history.follower import Follower
+from reach_mq.history.story import Moment
+from reach_mq.history.traces import DEFAULT_LIMIT, Step, Trace, TracedTask, duration, moment_of
+from reach_mq.protocol.errors import ReachError, Unavailable
+from reach_mq.protocol.messages import Status
+from reach_mq.store.records import Query, Record
+
+IN_FLIGHT = 2 * FLUSH_INTERVAL  # how long an event may take to reach the index
+STORE_PATIENCE = 2
+
+
+class History:
+    """Reads the index as it stands. Whoever wants it current runs `follower`."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.index = index.Index.of(link.settings)
+        self.follower = Follower(link.transport, link.topology, self.index)
+
+    async def trace(self, some_id: str, limit: int = DEFAULT_LIMIT, *, patient: bool = True) -> Trace:
+        """By the id of a trace or of one of its tasks. Raises code `task_not_found`.
+
+        If it is missing or has only just changed, a `patient` look gives its events the time to arrive.
+        """
+        found, settled = await self._trace(some_id, limit)
+        if patient and not settled and self.link.transport.connected:
+            await asyncio.sleep(IN_FLIGHT)
+            if not self.follower.following:
+                await self.follower.catch_up()
+            found, _ = await self._trace(some_id, limit)
+        if not found:
+            raise _not_found(some_id)
+        await self.explain(found.tasks)
+        return found
+
+    async def task(self, task_id: str) -> tuple[TracedTask, list[Moment], Record | None]:
+        """Raises code `task_not_found`."""
+        story = (await self.index.read(index.stories, [task_id])).get(task_id)
+        record = (await self.records([task_id])).get(task_id)
+        if story:
+            task = _amend(TracedTask.of(story), record)
+        elif record:
+            task = _from_record(record)
+        else:
+            raise _not_found(task_id)
+        await self.explain([task])
+        return task, story.moments if story else [], record
+
+    async def find(self, wanted: search.Search) -> list[TracedTask]:
+        return (await self.page(wanted))[0]
+
+    async def page(self, wanted: search.Search) -> tuple[list[TracedTask], tuple[float, str] | None]:
+        """The tasks and, if there may be more, the next page's `before`."""
+        stories = await self.index.read(search.find, wanted)
+        found = [TracedTask.of(story) for story in stories]
+        await self._amend_all(found)
+        if wanted.text and not wanted.before and len(found) < wanted.limit and self.link.has_store:
+            # A producer that was killed takes its last events with it, but it had recorded its tasks.
+            query = Query(
+                wanted.status, wanted.capability or None, wanted.text, limit=wanted.limit - len(found)
+            )
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(STORE_PATIENCE):
+                    records = await (await self.link.store()).find(query)
+                    listed = {task.task_id for task in found}
+                    found += [_from_record(record) for record in records if record.task_id not in listed]
+        return found, (stories[-1].at, stories[-1].task_id) if len(stories) == wanted.limit else None
+
+    async def steps(self, run: TracedTask) -> list[Step]:
+        found = await self.index.read(traces.steps, run)
+        records = await self.records([step.task_id for step in found if not step.status.ended])
+        return [s._replace(status=records[s.task_id].status) if s.task_id in records else s for s in found]
+
+    async def graphs(self, names: set[str]) -> dict[str, dict[str, Any]]:
+        """Of those capabilities that are workflows. The store remembers them after their workers have gone."""
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(STORE_PATIENCE):
+                described = await (await self.link.store()).entries("capabilities")
+                return {name: graph for name in names if (graph := described.get(name, {}).get("graph"))}
+        return {}
+
+    async def prune(self) -> None:
+        while await self.index.write(index.prune):
+            await asyncio.sleep(0.01)  # other writers get their turn
+
+    async def records(self, ids: Sequence[str]) -> dict[str, Record]:
+        """Empty while the store is away: history is still worth showing."""
+        if ids and self.link.has_store:
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(STORE_PATIENCE):
+                    return await (await self.link.store()).records(ids)
+        return {}
+
+    async def explain(self, tasks: Sequence[TracedTask]) -> None:
+        """Say what each task that has not ended is waiting for."""
+        waiting = [task for task in tasks if not task.status.ended]
+        if not waiting or not self.link.transport.connected:
+            return
+        await self.link.directory.warmed()
+        records = await self.records([task.task_id for task in waiting])
+        parents = {task.parent_id for task in waiting}
+        for task in waiting:
+            task.waiting = self._why(task, records.get(task.task_id), task.task_id in parents)
+
+    async def _trace(self, some_id: str, limit: int) -> tuple[Trace | None, bool]:
+        """The trace, and whether no more events are likely to be on their way."""
+        found = await self.index.read(traces.load, some_id, limit)
+        if not found and (record := (await self.records([some_id])).get(some_id)):
+            found = await self.index.read(traces.load, record.trace_id, limit)
+            found = found or Trace(trace_id=record.trace_id, total=0, tasks=[])
+            found.tasks, found.total = traces.as_tree([*found.tasks, _from_record(record)]), found.total + 1
+            return found, record.updated_at < time.time() - IN_FLIGHT
+        if not found:
+            return None, False
+        records = await self._amend_all(found.tasks)
+        times = [record.updated_at for record in records.values()]
+        times += [(task.ended_at or task.created_at).timestamp() for task in found.tasks]
+        return found, max(times) < time.time() - IN_FLIGHT
+
+    async def _amend_all(self, tasks: Sequence[TracedTask]) -> dict[str, Record]:
+        records = await self.records([task.task_id for task in tasks if task.status is not Status.SUCCEEDED])
+        for task in tasks:
+            _amend(task, records.get(task.task_id))
+        return records
+
+    def _why(self, task: TracedTask, record: Record | None, has_children: bool) -> str:
+        directory, now = self.link.directory, time.time()
+        if task.status is Status.RUNNING:
+            if task.instance not in directory.heard:
+                return (
+                    f"Its instance {task.instance} has gone silent. Another takes over when the lease ends."
+                )
+            return (
+                f"Running on {task.instance}{', with children that have not ended' if has_children else ''}."
+            )
+        if record and record.not_before and record.not_before > now:
+            verb = "Runs again" if task.status is Status.RETRYING else "Delayed: it starts"
+            return f"{verb} in {duration((record.not_before - now) * 1000)}."
+        name = directory.resolve(task.capability)
+        instances = directory.instances(name)
+        if task.status is Status.QUEUED and task.agent and instances:  # it is in that pool's lane
+            instances = [i for i in instances if f"{i.agent}@{i.version}" == task.agent]
+            if not instances:
+                return f"It was sent to {task.agent}, which has no live instance."
+        states = {instance.state for instance in instances}
+        if not instances:
+            return f"No live instance offers `{name}`. Start a worker for it."
+        if "paused" in states:
+            return f"`{name}` is paused. `reach resume {name}` lets it run."
+        if states == {"open"}:
+            return f"The breaker of `{name}` is open on every instance, after repeated errors."
+        if "serving" not in states and not (task.agent and "directed" in states):
+            return f"No instance of `{name}` takes it: they are {', '.join(sorted(states))}."
+        running, slots = sum(i.running for i in instances), sum(i.concurrency for i in instances)
+        return f"Waiting for its turn, or for a rate limit: {running} of {slots} slots are taken."
+
+
+def _amend(task: TracedTask, record: Record | None) -> TracedTask:
+    if record is None:
+        return task
+    if reply := record.reply:
+        task.status, task.error, task.replayed = reply.status, reply.error, reply.replayed
+        if task.ended_at is None:
+            task.ended_at, task.runtime_ms = moment_of(record.updated_at), reply.runtime_ms or None
+            task.attempts = reply.attempts
+            if task.started_at is None and task.queue_ms is not None:
+                task.queue_ms = max(0, (task.ended_at - task.created_at).total_seconds() * 1000)
+    elif not task.status.ended:
+        task.status, task.error = record.status, record.last_error
+        task.attempts = record.attempt - (record.status is not Status.RUNNING)
+    task.agent, task.instance = record.agent or task.agent, record.instance or task.instance
+    return task
+
+
+def _from_record(record: Record) -> TracedTask:
+    fields = record.model_dump(include={"task_id", "trace_id", "capability", "parent_id", "idempotency_key"})
+    return _amend(TracedTask(**fields, status=Status.QUEUED, created_at=moment_of(record.created_at)), record)
+
+
+def _not_found(some_id: str) -> ReachError:
+    return ReachError(
+        "task_not_found",
+        f"No trace or task `{some_id:.200}` in the history, which goes back {index.KEEP // 86400} days. "
+        "Check the id and REACH_NAMESPACE; `reach tasks --key KEY` finds a task by its key.",
+    )

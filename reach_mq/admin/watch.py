@@ -1,0 +1,61 @@
+"""Looks over the fabric every few seconds, for the backlog chart, the alerts and the gauges."""
+
+from __future__ import annotations
+
+import time
+
+from reach_mq.admin import overview
+from reach_mq.admin.overview import QueueInfo
+from reach_mq.admin.traces import History
+from reach_mq.history import alerts, figures
+from reach_mq.history.alerts import Alert, Alerts
+
+INTERVAL = 3.0
+
+
+class Watch:
+    def __init__(self, history: History) -> None:
+        self._link, self._index = history.link, history.index
+        self.alerts = Alerts(history.link.events)
+        self.queues: list[QueueInfo] = []  # as of the last look
+        self._unread: set[str] = set()
+
+    def ready(self, *kinds: str, capability: str | None = None) -> int:
+        return sum(q.ready for q in self.queues if q.kind in kinds and capability in (None, q.capability))
+
+    async def look(self) -> None:
+        directory = self._link.directory
+        self.queues = await overview.queues(self._link)
+        await self._index.write(figures.note_backlog, self.ready("shared", "lane"))
+        slow = await self._index.read(alerts.slow, list(directory.providers), time.time())
+        if directory.warm:
+            self.alerts.update([*self._without_consumer(), *self._open_breakers(), *slow])
+
+    def _without_consumer(self) -> list[Alert]:
+        """Seen twice in a row, so that a worker's restart is no alert."""
+        before, self._unread = self._unread, set()
+        for queue in self.queues:
+            if queue.capability and queue.kind in ("shared", "lane") and queue.ready and not queue.consumers:
+                # One with a rate pulls without a consumer, a pause is meant, and a breaker has its own alert.
+                states = {instance.state for instance in self._link.directory.instances(queue.capability)}
+                if not states & {"serving", "paused", "open"}:
+                    self._unread.add(queue.capability)
+        return [
+            Alert(
+                "no_consumer",
+                name,
+                f"No worker takes its tasks; {self.ready('shared', 'lane', capability=name):,} waiting.",
+            )
+            for name in self._unread & before
+        ]
+
+    def _open_breakers(self) -> list[Alert]:
+        return [
+            Alert(
+                "breaker_open",
+                name,
+                f"The breaker is open on {providers.open} of {providers.instances} instances.",
+            )
+            for name, providers in self._link.directory.providers.items()
+            if providers.open
+        ]

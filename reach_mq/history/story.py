@@ -1,0 +1,89 @@
+"""One task's events, folded into one row. Their order does not matter, and neither does a second copy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reach_mq.protocol.events import Event
+from reach_mq.protocol.messages import Status
+
+MAX_MOMENTS = 200
+MAX_PROGRESS = 20
+ENDINGS = ("finished", "refused")
+_STATUS_AFTER = {"started": Status.RUNNING, "retrying": Status.RETRYING}
+
+
+class Moment(NamedTuple):
+    """An event, without the fields that all of a task's events share."""
+
+    at: float
+    kind: str
+    attempt: int | None = None
+    agent: str | None = None
+    instance: str | None = None
+    code: str | None = None
+    amount: float | None = None  # the run time or the delay in milliseconds, or the fraction done
+    replayed: bool | None = None
+
+
+@dataclass(slots=True)
+class Story:
+    task_id: str
+    trace_id: str = ""
+    capability: str = ""
+    parent_id: str | None = None
+    caller: str | None = None
+    step: str | None = None
+    key: str | None = None
+    replay_of: str | None = None
+    status: Status = Status.QUEUED
+    at: float = 0
+    moments: list[Moment] = field(default_factory=list)
+
+    def tell(self, events: list[Event]) -> Event | None:
+        """Take in more events. Gives the one that ended the task, if it is among them."""
+        ended, ending = self.status.ended, None
+        for event in events:
+            self._place(event)
+            if event.kind in ENDINGS:
+                if ended:
+                    continue
+                ended, ending, self.status = True, event, ending_status(event)
+            amount = event.fraction if event.kind == "progress" else event.runtime_ms or event.delay_ms
+            facts = event.attempt, event.agent, event.instance, event.code, amount, event.replayed
+            self.moments.append(Moment(event.at, event.kind, *facts))
+        self.moments = _bounded(sorted(dict.fromkeys(self.moments), key=lambda moment: moment.at))
+        self.at = self.moments[0].at
+        if not ended:
+            # By attempt first, because two workers' clocks may disagree.
+            turns = [
+                (m.attempt or 0, m.at, _STATUS_AFTER[m.kind]) for m in self.moments if m.kind in _STATUS_AFTER
+            ]
+            self.status = max(turns)[2] if turns else Status.QUEUED
+        return ending
+
+    def _place(self, event: Event) -> None:
+        # A producer may have used an alias; a worker, which counts attempts, knows the real name.
+        if event.capability and (event.attempt is not None or not self.capability):
+            self.capability = event.capability
+        self.trace_id = self.trace_id or event.trace_id or ""
+        self.parent_id = self.parent_id or event.parent_id
+        self.caller = self.caller or event.caller
+        self.step = self.step or event.step
+        self.key = self.key or event.idempotency_key
+        self.replay_of = self.replay_of or event.replay_of
+
+
+def ending_status(event: Event) -> Status:
+    return event.status if event.status and event.status.ended else Status.REJECTED
+
+
+def _bounded(moments: list[Moment]) -> list[Moment]:
+    """The latest progress and, of a very long story, its beginning and its end."""
+    if len(moments) <= MAX_PROGRESS:
+        return moments
+    stale = set([moment for moment in moments if moment.kind == "progress"][:-MAX_PROGRESS])
+    moments = [moment for moment in moments if moment not in stale]
+    del moments[MAX_MOMENTS // 2 : -MAX_MOMENTS // 2]
+    return moments
