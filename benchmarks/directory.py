@@ -1,8 +1,9 @@
 """What the directory costs a client, in CPU time, as the fleet grows.
 
-python -m benchmarks.directory [--instances 10 100 1000] [--seconds 15]
+python -m benchmarks.directory [--instances 10 100 1000] [--seconds 15] [--clock-error 0.005]
 
-Another process sends the heartbeats of simulated instances through a private RabbitMQ, evenly spread.
+Another process sends the heartbeats of simulated instances through a private RabbitMQ, timed as workers
+time theirs. `--clock-error 0.25` spreads them evenly, which is the worst case.
 They form 20 weighted pools, and each offers three of ten capabilities.
 """
 
@@ -12,7 +13,6 @@ import multiprocessing
 import random
 import tempfile
 import time
-from itertools import count
 
 from reach_mq.client.link import Link
 from reach_mq.client.routing import Routing
@@ -22,7 +22,8 @@ from reach_mq.protocol.messages import Request, utc_now
 from reach_mq.settings import Settings
 from reach_mq.topology import Topology
 from reach_mq.transport import transport_for
-from reach_mq.transport.base import Message
+from reach_mq.transport.base import Message, Transport
+from reach_mq.worker.presence import BEAT_GRID
 from tests.support import Broker, eventually
 
 CHOICES = 20_000
@@ -52,16 +53,21 @@ def heartbeat(number: int) -> Heartbeat:
     )
 
 
-def simulate(url: str, namespace: str, instances: int) -> None:
-    async def beat() -> None:
-        transport, start = transport_for([url], "simulated fleet"), time.monotonic()
-        await transport.open()
-        for turn in count():
-            await asyncio.sleep(start + turn * HEARTBEAT_INTERVAL / instances - time.monotonic())
-            body = encode(heartbeat(turn % instances))
+def simulate(url: str, namespace: str, instances: int, clock_error: float) -> None:
+    async def beat(transport: Transport, number: int) -> None:
+        offset = random.uniform(-clock_error, clock_error)
+        await asyncio.sleep(random.uniform(0, HEARTBEAT_INTERVAL))
+        while True:
+            body = encode(heartbeat(number))
             await transport.publish(Message(Topology(namespace).control, "heartbeat", body, persistent=False))
+            await asyncio.sleep(HEARTBEAT_INTERVAL - (time.time() + offset) % BEAT_GRID)
 
-    asyncio.run(beat())
+    async def fleet() -> None:
+        transport = transport_for([url], "simulated fleet")
+        await transport.open()
+        await asyncio.gather(*(beat(transport, number) for number in range(instances)))
+
+    asyncio.run(fleet())
 
 
 async def choosing_us(routing: Routing, capability: str, agent: str | None) -> float:
@@ -73,9 +79,11 @@ async def choosing_us(routing: Routing, capability: str, agent: str | None) -> f
     return spent / CHOICES * 1e6
 
 
-async def measure(url: str, instances: int, seconds: float) -> list[str]:
+async def measure(url: str, instances: int, seconds: float, clock_error: float) -> list[str]:
     namespace = f"fleet{instances}"
-    fleet = multiprocessing.get_context("spawn").Process(target=simulate, args=(url, namespace, instances))
+    fleet = multiprocessing.get_context("spawn").Process(
+        target=simulate, args=(url, namespace, instances, clock_error)
+    )
     async with Link(Settings.load(url=url, namespace=namespace)) as link:
         fleet.start()
         try:
@@ -103,6 +111,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--instances", type=int, nargs="+", default=[10, 100, 1000])
     parser.add_argument("--seconds", type=float, default=15, help="how long to follow the heartbeats")
+    parser.add_argument(
+        "--clock-error", type=float, default=0.005, help="the most that a clock is off, in seconds"
+    )
     options = parser.parse_args()
     columns = [
         "instances",
@@ -115,7 +126,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Broker(folder) as broker:
         for instances in options.instances:
             print(
-                "|", " | ".join(asyncio.run(measure(broker.url, instances, options.seconds))), "|", flush=True
+                "|",
+                " | ".join(asyncio.run(measure(broker.url, instances, options.seconds, options.clock_error))),
+                "|",
+                flush=True,
             )
 
 

@@ -7,7 +7,7 @@ from reach_mq.directory.roster import DEFAULT_WEIGHT, by_version
 from reach_mq.protocol.control import Changed
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.messages import Model
-from reach_mq.protocol.names import check_capability, check_pool_part
+from reach_mq.protocol.names import CALLBACK, check_capability, check_pool_part
 from reach_mq.worker.agent import check_weight
 
 PATIENCE = 3  # seconds for the workers to show that they have read a change
@@ -64,6 +64,8 @@ def shares(link: Link) -> list[Share]:
 async def set_alias(link: Link, name: str, capability: str) -> None:
     check_capability(name)
     capability = await _known(link, capability)
+    if capability == CALLBACK:
+        raise ConfigError(f"`{CALLBACK}` cannot have an alias: only workers send it. Use `callback_url`.")
     store = await link.store()
     holder = await store.put_new("names", name, capability)
     if holder != capability or name == capability:

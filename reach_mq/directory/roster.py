@@ -73,19 +73,24 @@ class Providers:
 
     def update(self, heartbeat: Heartbeat, offer: Offer | None) -> None:
         pool = self.pools.get(heartbeat.agent) or self.pools.setdefault(heartbeat.agent, Pool())
-        before = (pool.share, pool.weight, pool.reads_lane, bool(pool.offers))
-        for counted, step in ((pool.offers.pop(heartbeat.instance, None), -1), (offer, 1)):
+        earlier = pool.offers.pop(heartbeat.instance, None)
+        if offer:
+            pool.offers[heartbeat.instance] = offer
+        if earlier and offer and earlier.state == offer.state and pool.weight == heartbeat.weight:
+            if offer.state == "serving" and earlier.error_rate != offer.error_rate:
+                pool.errors += offer.error_rate - earlier.error_rate
+                self._tables.clear()
+            return  # nearly every heartbeat
+        for counted, step in ((earlier, -1), (offer, 1)):
             if counted:
                 pool.count(counted, step)
                 self.instances += step
                 self.open += step * (counted.state == "open")
         if offer:
-            pool.offers[heartbeat.instance] = offer
             pool.weight = heartbeat.weight
         elif not pool.offers:
             del self.pools[heartbeat.agent]
-        if before != (pool.share, pool.weight, pool.reads_lane, bool(pool.offers)):
-            self._tables.clear()
+        self._tables.clear()
 
     def choose(self, agent: str | None = None) -> str | None:
         """The pool whose lane takes the next task. None means the shared queue, or that `agent` is not here."""

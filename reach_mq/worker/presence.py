@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Sequence
 
 from reach_mq.background import wait
@@ -10,6 +11,9 @@ from reach_mq.protocol.control import HEARTBEAT_INTERVAL, Heartbeat
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import utc_now
 from reach_mq.worker.station import Site, Station
+
+# Beats fall on these marks of the clock. Waking a client costs more than a heartbeat, so they should come together.
+BEAT_GRID = 0.5
 
 
 class Presence:
@@ -44,7 +48,7 @@ class Presence:
     async def keep(self) -> None:
         """Beat every few seconds, and at once when there is news."""
         while True:
-            await wait(self.news, HEARTBEAT_INTERVAL)
+            await wait(self.news, HEARTBEAT_INTERVAL - time.time() % BEAT_GRID)
             self.news.clear()
             try:
                 await self.beat()

@@ -137,3 +137,15 @@ async def test_a_capability_is_retired_only_when_empty_and_leaves_nothing(fleet,
 
     await fleet.start(echo_agent(capability="renamed", aliases=["echo", "say"]))
     assert (await fleet.client.call("echo")).capability == "renamed"
+
+
+async def test_callbacks_cannot_be_given_an_alias(fleet):
+    await fleet.start(echo_agent())
+    await (await fleet.client.submit("echo", callback_url="http://127.0.0.1/never-called")).result(30)
+
+    async def registered():
+        return "reach.callback" in await (await fleet.link.store()).entries("names")
+
+    await eventually(registered)
+    with pytest.raises(ReachError, match="cannot have an alias"):
+        await controls.set_alias(fleet.link, "hook", "reach.callback")
