@@ -29,7 +29,8 @@ from tests.support import Broker, Cluster, Proxy, Reach, Redis, eventually
 NAMESPACE = "chaos"
 WORKERS = 3
 WINDOW = 1000  # tasks under way at most
-PATIENCE = 120  # seconds without progress, after which what is left counts as lost
+# Seconds without progress, after which what is left counts as lost. A rung may take 180 to try again.
+PATIENCE = 200
 # Each kind of task: its share in percent, its capability, and the least and most seconds that it takes.
 KINDS = {
     "quick": (62, "chaos.work", 0, 0.05),
@@ -224,9 +225,9 @@ def run(folder, *, tasks, rounds, seed, cluster):
     rng, queue_type = random.Random(seed), "quorum" if cluster else "classic"
     planned = plan_tasks(rng, tasks)
     faults = [fault for _ in range(rounds) for fault in rng.sample(list(FAULTS), len(FAULTS))]
-    if cluster:  # for good, once no other node is due to go down
-        last = max(n for n, fault in enumerate(faults) if fault.endswith("broker"))
-        faults[last] = "lose_node"
+    if cluster:  # the last round runs on two nodes, which can spare no other
+        last_round = faults[-len(FAULTS) :]
+        faults[-len(FAULTS) :] = ["lose_node", *(f for f in last_round if not f.endswith("broker"))]
     env = {name: value for name, value in os.environ.items() if not name.startswith("REACH_")}
     with patch.dict(os.environ, env, clear=True, REACH_QUEUE_TYPE=queue_type), ExitStack() as stack:
         fleet = Fleet(stack, Path(folder), rng, cluster)
