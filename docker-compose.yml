@@ -1,4 +1,4 @@
-# RabbitMQ, Redis and the example workers, for one machine. Every port is on loopback.
+# RabbitMQ, Redis, the example workers and the gateway, for one machine. Every port is on loopback.
 # From the host: export REACH_STORE_URL=redis://localhost:6379/0
 name: reach-mq
 
@@ -54,6 +54,34 @@ services:
       redis: { condition: service_healthy }
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8081/readyz')"]
+      interval: 10s
+      timeout: 5s
+      retries: 3
+      start_period: 20s
+
+  # It listens beyond its container's loopback, so it needs a token, and a default one would be no secret:
+  # REACH_API_TOKEN=$(openssl rand -hex 32) docker compose --profile gateway up
+  gateway:
+    profiles: [gateway]
+    build: .
+    command: [reach, serve, --host, 0.0.0.0, --port, "8080"]
+    environment:
+      REACH_URL: amqp://guest:guest@rabbitmq:5672/
+      REACH_STORE_URL: redis://redis:6379/0
+      REACH_BROKER_UI_URL: http://localhost:15672
+      REACH_API_TOKEN: ${REACH_API_TOKEN:-}
+      REACH_OUTBOUND_ALLOW: ${REACH_OUTBOUND_ALLOW:-}
+      REACH_WEBHOOK_SECRET: ${REACH_WEBHOOK_SECRET:-}
+    init: true
+    restart: unless-stopped
+    stop_grace_period: 45s
+    ports:
+      - 127.0.0.1:8080:8080
+    depends_on:
+      rabbitmq: { condition: service_healthy }
+      redis: { condition: service_healthy }
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz')"]
       interval: 10s
       timeout: 5s
       retries: 3

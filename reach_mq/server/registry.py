@@ -42,8 +42,12 @@ def manifest_schema() -> dict[str, Any]:
     schema["properties"]["capabilities"]["items"] = entry
     for keys in (schema["properties"], entry["properties"]):
         del keys["handler"]
+        keys["route_key"]["items"] |= {"pattern": r"^[a-z0-9_-]+(\.[a-z0-9_-]+)*$", "maxLength": 100}
         for key in ("route_key", "calls", "examples"):
-            keys[key] = {"anyOf": [{"type": "string"}, keys[key]]}
+            keys[key] = {"anyOf": [keys[key]["items"], keys[key]]}
+    for key in ("name", "version"):
+        schema["properties"][key]["pattern"] = r"^[A-Za-z0-9_.+-]{1,50}$"
+    schema["anyOf"] = [{"required": ["route_key", "endpoint"]}, {"required": ["capabilities"]}]
     return schema
 
 
@@ -142,9 +146,8 @@ class Registry:
         agent = http_agent(manifest, self._outbound)
         # The model has the better messages, but takes "3" for 3, as a YAML file needs.
         if misfit := best_match(Draft202012Validator(manifest_schema()).iter_errors(data)):
-            raise ConfigError(
-                f"`{misfit.json_path:.200}` does not fit the manifest's schema in /openapi.json."
-            )
+            expected = f"{misfit.validator} {misfit.validator_value}"  # its own message quotes the value
+            raise ConfigError(f"`{misfit.json_path[2:]:.200}` must have {expected:.200}. See /openapi.json.")
         for endpoint in {entry.endpoint for entry in manifest.entries().values()}:
             await self._allowed.check(check_url(endpoint or ""))
         return agent

@@ -13,6 +13,7 @@ import pytest
 import typer.main
 
 from reach_mq.cli.main import app
+from reach_mq.server.app import create_app
 from reach_mq.settings import Settings
 from tests.support import Broker, Redis, program
 from tests.support.processes import ROOT
@@ -89,11 +90,19 @@ def test_the_check_of_commands_notices_mistakes():
 def test_every_setting_exists_and_every_url_names_a_service(services, ours):
     for service in ours:
         given = {k[6:].lower(): v for k, v in service["environment"].items() if k.startswith("REACH_")}
-        assert set(given) <= set(Settings.model_fields)
-        settings = Settings.load(**given)
+        # Importing the gateway has defined its own settings, and the console's.
+        assert set(given) <= {name for kind in Settings.__subclasses__() for name in kind.model_fields}
+        settings = Settings.load(**{name: value or None for name, value in given.items()})
         for url in map(urlsplit, [*settings.urls, settings.store]):
             assert url.port in [port["target"] for port in services[url.hostname]["ports"]]
             assert service["depends_on"][url.hostname]["condition"] == "service_healthy"
+
+
+def test_the_gateway_has_no_default_token_and_does_not_start_without_one(services):
+    service = services["gateway"]
+    assert service["environment"]["REACH_API_TOKEN"] == ""
+    with pytest.raises(ValueError, match="REACH_API_TOKEN"):
+        create_app(Settings.load(), parse(service["command"])["host"])
 
 
 def test_health_checks_ask_a_port_that_the_command_opens(ours):
@@ -110,7 +119,7 @@ def test_the_image_copies_files_that_exist_and_installs_extras_that_exist():
 
     pyproject = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wheel = pyproject["tool"]["hatch"]["build"]["targets"]["wheel"]
-    needed = {"pyproject.toml", pyproject["project"]["readme"], *wheel["packages"], *wheel["force-include"]}
+    needed = {"pyproject.toml", pyproject["project"]["readme"], *wheel["only-include"]}
     assert {Path(path).parts[0] for path in needed} <= copied
     [extras] = re.findall(r'"\.\[(.*)\]"', " ".join(instructions("RUN")))
     assert set(extras.split(",")) <= set(pyproject["project"]["optional-dependencies"])
