@@ -160,7 +160,7 @@ class History:
             return f"No live instance offers `{name}`. Start a worker for it."
         if "paused" in states:
             return f"`{name}` is paused. `reach resume {name}` lets it run."
-        if states == {"open"}:
+        if states <= {"open", "trial"}:
             return f"The breaker of `{name}` is open on every instance, after repeated errors."
         if "serving" not in states and not (task.agent and "directed" in states):
             return f"No instance of `{name}` takes it: they are {', '.join(sorted(states))}."

@@ -38,7 +38,7 @@ class Watch:
             if queue.capability and queue.kind in ("shared", "lane") and queue.ready and not queue.consumers:
                 # One with a rate pulls without a consumer, a pause is meant, and a breaker has its own alert.
                 states = {instance.state for instance in self._link.directory.instances(queue.capability)}
-                if not states & {"serving", "paused", "open"}:
+                if not states & {"serving", "paused", "open", "trial"}:
                     self._unread.add(queue.capability)
         return [
             Alert(
@@ -50,12 +50,10 @@ class Watch:
         ]
 
     def _open_breakers(self) -> list[Alert]:
-        return [
-            Alert(
-                "breaker_open",
-                name,
-                f"The breaker is open on {providers.open} of {providers.instances} instances.",
-            )
-            for name, providers in self._link.directory.providers.items()
-            if providers.open
-        ]
+        """One that waits for its trial is still open."""
+        found = []
+        for name, providers in self._link.directory.providers.items():
+            if count := sum(pool.states["open"] + pool.states["trial"] for pool in providers.pools.values()):
+                detail = f"The breaker is open on {count} of {providers.instances} instances."
+                found.append(Alert("breaker_open", name, detail))
+        return found

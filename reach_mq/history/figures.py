@@ -42,7 +42,7 @@ class Window(NamedTuple):
 
 WINDOWS = {
     "15m": Window("15 minutes", 10, 90),
-    "1h": Window("hour", 60, 60),
+    "1h": Window("an hour", 60, 60),
     "24h": Window("24 hours", 900, 96),
     "7d": Window("7 days", 7200, 84),
 }

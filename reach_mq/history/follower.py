@@ -63,7 +63,9 @@ class Follower:
         """False if it has to start over."""
         self.current = False
         try:
-            end, saved = await self._end(), await self._index.read(index.position)
+            # In this order, or another process could move the position past the end that we found.
+            saved = await self._index.read(index.position)
+            end = await self._end()
             if saved.offset is not None and saved.offset >= end:  # a new stream, shorter than the old
                 saved = Position(saved.file, None, None)
             async with self._reading("first" if saved.offset is None else saved.offset) as reader:

@@ -10,8 +10,6 @@ from reach_mq.history.index import select
 from reach_mq.history.story import Story
 from reach_mq.protocol.messages import Status
 
-# A child's derived key is 32 hex digits, in which any short number turns up by chance.
-_DERIVED = "length(key) = 32 AND key NOT GLOB '*[^0-9a-f]*'"
 MAX_PARTIAL_MATCHES = 5000
 
 
@@ -39,7 +37,7 @@ def find(db: sqlite3.Connection, search: Search) -> list[Story]:
     if db.execute(exact, [search.text] * 3).fetchone():
         return _among(db, search, exact, *[search.text] * 3)
     partial = (
-        f"SELECT rowid FROM tasks INDEXED BY by_key WHERE key IS NOT NULL AND instr(key, ?) AND NOT ({_DERIVED}) "
+        f"SELECT rowid FROM tasks INDEXED BY by_key WHERE key IS NOT NULL AND instr(key, ?) "
         f"ORDER BY key DESC LIMIT {MAX_PARTIAL_MATCHES}"
     )
     return _among(db, search, partial, search.text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from reach_mq.protocol.messages import Status
 MAX_MOMENTS = 200
 MAX_PROGRESS = 20
 ENDINGS = ("finished", "refused")
+_DERIVED = re.compile("[0-9a-f]{32}")
 _STATUS_AFTER = {"started": Status.RUNNING, "retrying": Status.RETRYING}
 
 
@@ -71,7 +73,9 @@ class Story:
         self.parent_id = self.parent_id or event.parent_id
         self.caller = self.caller or event.caller
         self.step = self.step or event.step
-        self.key = self.key or event.idempotency_key
+        # A child's derived key tells a reader nothing, and any short number turns up in one by chance.
+        if event.idempotency_key and not (event.parent_id and _DERIVED.fullmatch(event.idempotency_key)):
+            self.key = event.idempotency_key
         self.replay_of = self.replay_of or event.replay_of
 
 

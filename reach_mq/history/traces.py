@@ -28,7 +28,7 @@ class TracedTask(Model):
     parent_id: str | None = None
     depth: int = Field(0, description="How many of its ancestors are listed.")
     step: str | None = None
-    idempotency_key: str | None = None
+    idempotency_key: str | None = Field(None, description="Not one that was derived for a child.")
     replay_of: str | None = None
     created_at: datetime
     started_at: datetime | None = None

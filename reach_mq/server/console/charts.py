@@ -27,19 +27,17 @@ class Chart:
 def throughput(series: list[Sample], window: Window) -> Chart:
     ended = [sample.tasks or None for sample in series]
     failed = [sample.failed or None for sample in series]
-    title = f"Throughput, tasks in {_short(window.width * 1000)}"
+    title = f"Tasks per {_short(window.width * 1000)}"
     return _chart(title, window, _count, [("ended", "bars", ended), ("unsuccessful", "bars bad", failed)])
 
 
 def latency(series: list[Sample], window: Window) -> Chart:
     p95, median = ([sample.quantile(share) for sample in series] for share in (0.95, 0.5))
-    return _chart(
-        "Latency, run time", window, _short, [("p95", "line warn", p95), ("median", "line", median)]
-    )
+    return _chart("Latency", window, _short, [("p95", "line warn", p95), ("median", "line", median)])
 
 
 def backlog(ready: Values, window: Window) -> Chart:
-    return _chart("Backlog, tasks waiting", window, _count, [("most at once", "line", ready)])
+    return _chart("Backlog", window, _count, [("tasks waiting", "line", ready)])
 
 
 def _chart(

@@ -17,7 +17,7 @@ from reach_mq.protocol.messages import Status, utc_now
 from reach_mq.server.console.pages import url
 
 LANE, ROW, HEAD, MARGIN = 146, 30, 78, 62
-BOX_WIDTH, BOX_HEIGHT = 176, 50
+BOX_WIDTH, BOX_HEIGHT, GAP, ROW_GAP = 176, 50, 56, 20
 # A node of many calls shows the first of these that any of them has.
 _URGENCY = ["failed", "timeout", "rejected", "retrying", "running", "queued", "cancelled", "succeeded"]
 
@@ -63,7 +63,7 @@ class Graph:
 
     @property
     def height(self) -> float:
-        return max(box.y for box in self.boxes) + BOX_HEIGHT + 2
+        return max(box.y for box in self.boxes) + BOX_HEIGHT + ROW_GAP
 
 
 class _Node(BaseModel):
@@ -85,8 +85,9 @@ def sequence(tasks: Sequence[TracedTask]) -> Interaction:
     asked: dict[str, datetime] = {}  # never before its parent, whatever the clocks say
     for task in tasks:
         asked[task.task_id] = max(task.created_at, asked.get(task.parent_id or "", start))
+    now = utc_now()
     turns = [(asked[task.task_id], False, task.depth, task) for task in tasks]
-    turns += [(max(t.ended_at or utc_now(), asked[t.task_id]), True, -t.depth, t) for t in tasks]
+    turns += [(max(t.ended_at or now, asked[t.task_id]), True, -t.depth, t) for t in tasks]
     top: dict[str, float] = {}
     for row, (at, returns, _, task) in enumerate(sorted(turns, key=lambda turn: turn[:3])):
         parent, y = by_id.get(task.parent_id or ""), HEAD + ROW * row
@@ -155,11 +156,11 @@ def workflow(
             else "waiting"
         )
         state, text, href = _look(node, calls.get(name, []), idle if run else "")
-        place = 1 + column[name] * (BOX_WIDTH + 56), 1 + rows[column[name]] * (BOX_HEIGHT + 20)
+        place = 1 + column[name] * (BOX_WIDTH + GAP), 1 + rows[column[name]] * (BOX_HEIGHT + ROW_GAP)
         boxes[name] = Box(*place, name, text, state, href)
         rows[column[name]] += 1
     edges = [
-        (_curve(boxes[earlier], boxes[name]), "")
+        (_curve(boxes[earlier], boxes[name], detour=column[name] > column[earlier] + 1), "")
         for name in nodes
         for earlier in sorted(waits[name])
         if not any(earlier in above[other] for other in waits[name])  # implied by a longer way
@@ -222,6 +223,13 @@ def call_map(edges: Sequence[Edge]) -> Graph | None:
     return Graph([*left.values(), *right.values()], lines)
 
 
-def _curve(source: Box, target: Box) -> str:
+def _curve(source: Box, target: Box, *, detour: bool = False) -> str:
     x1, y1, x2, y2 = source.x + BOX_WIDTH, source.y + BOX_HEIGHT / 2, target.x, target.y + BOX_HEIGHT / 2
-    return f"M{x1} {y1}C{(x1 + x2) / 2} {y1} {(x1 + x2) / 2} {y2} {x2 - 8} {y2}h6"
+    if not detour:
+        return f"M{x1} {y1}{_bend(x1, y1, x2 - 8, y2)}h6"
+    lane = source.y + BOX_HEIGHT + ROW_GAP / 2  # between two rows, where no box is
+    return f"M{x1} {y1}{_bend(x1, y1, x1 + GAP, lane)}H{x2 - GAP}{_bend(x2 - GAP, lane, x2 - 8, y2)}h6"
+
+
+def _bend(x1: float, y1: float, x2: float, y2: float) -> str:
+    return f"C{(x1 + x2) / 2} {y1} {(x1 + x2) / 2} {y2} {x2} {y2}"
