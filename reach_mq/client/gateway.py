@@ -33,6 +33,8 @@ class _Gateways:
 
     def __init__(self, settings: Settings) -> None:
         self._urls = [url.rstrip("/") for url in settings.urls]
+        #: Until one has answered, a failure is reported at once. Later outages are waited out.
+        self.reached = False
         token = settings.api_token.get_secret_value().strip() if settings.api_token else None
         self._http = httpx.AsyncClient(
             headers={"Authorization": f"Bearer {token}".encode()} if token else None,  # type: ignore[arg-type]
@@ -42,6 +44,10 @@ class _Gateways:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    async def open(self) -> None:
+        if not self.reached:
+            await self.ask("GET", "/v1")
 
     async def ask(self, method: str, path: str, **options: Any) -> httpx.Response:
         for _ in self._urls[1:]:
@@ -75,6 +81,7 @@ class _Gateways:
             response = await self._http.request(method, url + path, **options)
             if not response.is_success or response.headers.get("Content-Type") != "application/json":
                 raise _error(response)
+            self.reached = True
             return response
 
     @contextmanager
@@ -128,6 +135,7 @@ class GatewayTracker:
         return Status((await self._gateways.ask("DELETE", self._path)).json()["status"])
 
     async def result(self) -> Reply:
+        await self._gateways.open()
         while not self._reply:
             response = await persist(
                 lambda: self._gateways.ask("GET", f"{self._path}/reply", params={"wait": LONG_POLL})
@@ -136,6 +144,7 @@ class GatewayTracker:
         return self._reply
 
     async def updates(self, after: int) -> AsyncIterator[Update]:
+        await self._gateways.open()
         while True:
             with suppress(Unavailable):
                 async with aclosing(self._gateways.events(f"{self._path}/events", after)) as events:
@@ -152,13 +161,9 @@ class GatewayTracker:
 class GatewayBackend:
     def __init__(self, settings: Settings) -> None:
         self._gateways = _Gateways(settings)
-        self._opened = False
 
     async def open(self) -> None:
-        """A wrong URL or token is reported at once. Later outages are waited out."""
-        if not self._opened:
-            await self._gateways.ask("GET", "/v1")
-            self._opened = True
+        await self._gateways.open()
 
     async def close(self) -> None:
         await self._gateways.close()
@@ -188,10 +193,10 @@ class GatewayBackend:
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
                     await persist(lambda: self._post(request, 0, require_agent=require_agent))
             except TimeoutError:
-                raise ReachError(
-                    "unconfirmed",
+                raise Unavailable(
                     f"No gateway confirmed the task within {CONFIRM_TIMEOUT} s, so it may or may not run. "
                     f"Submit it again with the idempotency key `{request.key}`.",
+                    "unconfirmed",
                     task_id=request.task_id,
                     idempotency_key=request.key,
                 ) from None

@@ -13,7 +13,7 @@ from fastapi import FastAPI
 
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.errors import ConfigError, ReachError
-from reach_mq.server import errors
+from reach_mq.server import console, errors
 from reach_mq.server.api import agents, operations, service, tasks
 from reach_mq.server.callbacks import courier
 from reach_mq.server.config import GatewaySettings
@@ -59,6 +59,7 @@ def create_app(
     errors.install(app)
     for module in (tasks, agents, operations, service):
         app.include_router(module.router)
+    console.install(app)
     _install_mcp(app, expose, underscores)
     return app
 
@@ -102,6 +103,7 @@ async def _running(app: FastAPI) -> AsyncIterator[None]:
         stack.push_async_callback(backend.close)
         store = await link.store()
         await backend.open()
+        await stack.enter_async_context(console.running(app))
         outbound = await stack.enter_async_context(Outbound(state.allowed))
         await stack.enter_async_context(new_worker(courier(settings, outbound, link.events)))
         state.registry = Registry(store, state.allowed, outbound, new_worker, settings.agent_silence)

@@ -1,12 +1,14 @@
 """What the operator's commands show and change."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from fastapi import Query, Request
+from fastapi import Path, Query, Request
 from pydantic import Field, model_validator
 
 from reach_mq.admin import controls, dead, overview
+from reach_mq.admin.traces import History
 from reach_mq.client.rest import Order
+from reach_mq.history.traces import Trace
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import DeadLetter, Model
 from reach_mq.protocol.names import CALLBACK
@@ -14,6 +16,9 @@ from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
 from reach_mq.server.errors import documented
 
 router = new_router("operations")
+
+# Only for the document: `set_weight` checks it, with a better message.
+Pool = Annotated[str, Path(json_schema_extra={"pattern": "^[A-Za-z0-9_.+-]{1,50}@[A-Za-z0-9_.+-]{1,50}$"})]
 
 
 class Weight(Order):
@@ -66,13 +71,14 @@ async def list_queues(link: Fabric) -> list[overview.QueueInfo]:
 
 
 @router.get("/traces/{id:path}", responses=documented(404))
-async def get_trace(http: Request, id: str) -> Any:
+async def get_trace(http: Request, id: str) -> Trace:
     """All tasks of a trace, from the event stream."""
-    return await http.app.state.history.trace(id)
+    history: History = http.app.state.history
+    return await history.trace(id)
 
 
 @router.put("/weights/{pool}", responses=documented(*WITH_A_BODY, 404))
-async def set_weight(link: Fabric, pool: str, body: Weight) -> list[controls.Share]:
+async def set_weight(link: Fabric, pool: Pool, body: Weight) -> list[controls.Share]:
     """Set the weight of `name@version`. Gives the resulting shares."""
     return await controls.set_weight(link, pool, body.weight)
 

@@ -35,6 +35,15 @@ OUTCOMES: dict[int | str, dict[str, Any]] = {
     200: {"model": Reply, "description": "The task has ended, in whatever way: see `status`."},
     202: {"model": Accepted, "description": "The task is recorded, and has not ended within the wait."},
 }
+EVENT = {
+    "type": "object",
+    "required": ["event", "data"],
+    "properties": {
+        "id": {"type": "string", "description": "The update's `seq`. The reply has none."},
+        "event": {"enum": ["progress", "chunk", "reply"]},
+        "data": {"type": "string", "description": "The update or the reply, as JSON."},
+    },
+}
 
 
 @router.post("/tasks", responses=OUTCOMES | documented(*WITH_A_BODY, 404, 409))
@@ -89,7 +98,7 @@ async def await_reply(http: Request, link: Fabric, id: str, wait: Wait = 0) -> R
 @router.get(
     "/tasks/{id:path}/events",
     response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}, **documented(404)},
+    responses={200: {"content": {"text/event-stream": {"schema": EVENT}}}, **documented(404)},
 )
 async def follow_task(
     http: Request,
