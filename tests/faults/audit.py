@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 RESTART_LIMIT = 15
-# Each of these sees a task's reply by a way of its own.
+# The caller may fall back on the store, so only the topic shows that a reply was published.
 WITNESSES = {"caller", "topic", "store"}
 
 

@@ -1,5 +1,6 @@
 """The broker goes away, or the way to it does."""
 
+import gc
 import time
 
 import pytest
@@ -204,3 +205,15 @@ def test_no_broker_is_named_without_its_password(closed_url):
         SyncClient(closed_url.replace(":guest@", ":hunter2@")).discover()
     assert refusal.value.code == "unavailable"
     assert "127.0.0.1" in str(refusal.value) and "hunter2" not in str(refusal.value)
+
+
+def test_a_failed_connection_leaves_nothing_to_warn_about(closed_url, recwarn):
+    client = SyncClient(closed_url)
+    gc.disable()  # so that what is left is collected here, outside the client's loop
+    try:
+        assert client.call("work").error.code == "unavailable"
+        gc.collect()
+    finally:
+        gc.enable()
+        client.close()
+    assert [str(warning.message) for warning in recwarn if warning.category is RuntimeWarning] == []

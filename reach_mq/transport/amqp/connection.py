@@ -61,8 +61,10 @@ async def _dial(url: URL) -> AbstractConnection:
     for option in ("cafile", "certfile", "keyfile"):
         if option in url.query and not os.access(url.query[option], os.R_OK):
             raise ConfigError(f"Cannot read `{url.query[option]}`, the `{option}` in REACH_URL.")
+    connection = aio_pika.Connection(url)
     try:
-        return await aio_pika.connect(url, timeout=CONNECT_TIMEOUT)
+        await connection.connect(timeout=CONNECT_TIMEOUT)
+        return connection
     except (aiormq.ProbableAuthenticationError, aiormq.AuthenticationError):
         raise ConfigError(
             f"The broker at {url.host} refused the user `{url.user}` or the password. Check REACH_URL."
@@ -86,6 +88,9 @@ async def _dial(url: URL) -> AbstractConnection:
                 "Check REACH_URL."
             ) from None
         raise
+    finally:
+        if connection.transport is None:  # left open, it would print a warning when it is collected
+            await connection.close()
 
 
 class Connection:
