@@ -1,8 +1,9 @@
 """The broker goes away, or the way to it does."""
 
-import gc
 import time
+from contextlib import closing
 
+import aio_pika
 import pytest
 import trustme
 
@@ -207,13 +208,9 @@ def test_no_broker_is_named_without_its_password(closed_url):
     assert "127.0.0.1" in str(refusal.value) and "hunter2" not in str(refusal.value)
 
 
-def test_a_failed_connection_leaves_nothing_to_warn_about(closed_url, recwarn):
-    client = SyncClient(closed_url)
-    gc.disable()  # so that what is left is collected here, outside the client's loop
-    try:
+def test_a_failed_connection_is_closed_or_it_would_warn_when_collected(closed_url, monkeypatch):
+    made, connect = [], aio_pika.Connection.connect
+    monkeypatch.setattr(aio_pika.Connection, "connect", lambda c, **kw: made.append(c) or connect(c, **kw))
+    with closing(SyncClient(closed_url)) as client:
         assert client.call("work").error.code == "unavailable"
-        gc.collect()
-    finally:
-        gc.enable()
-        client.close()
-    assert [str(warning.message) for warning in recwarn if warning.category is RuntimeWarning] == []
+    assert [connection.is_closed for connection in made] == [True]
