@@ -153,7 +153,7 @@ class _Reader:
         return self._news.set()
 
     async def take(self, seconds: float) -> list[Delivery]:
-        if not self.waiting and self._starts == 1:
+        if not self.waiting and self._starts <= 1:
             self._news.clear()
             await wait(self._news, seconds)
         if self._starts > 1:

@@ -119,6 +119,14 @@ async def test_following_outlasts_a_lost_connection_and_a_deleted_file(where):
                 await eventually(has_all)
 
 
+async def test_history_works_in_memory(namespace):
+    async with Link(Settings.load(url=f"memory://{namespace}")) as link:
+        history = History(link)
+        await announce(link, "first")
+        await history.follower.catch_up()
+        assert await listed(history) == {"first"}
+
+
 async def test_a_second_look_reads_only_what_is_new(where):
     async with linked(where) as link:
         history, heard = History(link), []
