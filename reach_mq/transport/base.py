@@ -29,6 +29,7 @@ class Message:
     correlation_id: str | None = None
     headers: dict[str, Any] | None = None
     persistent: bool = True
+    damage: str | None = None  # why a delivered message cannot be trusted, whatever its body
 
 
 class Delivery(ABC):

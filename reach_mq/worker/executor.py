@@ -98,7 +98,7 @@ class Executor:
 
     def decode(self, job: Job) -> Next | None:
         message, name = job.delivery.message, self.station.name
-        request = decode_request(message.body)
+        request = message.damage or decode_request(message.body)
         if isinstance(request, str):
             task_id = new_task_id()
             job.request = Request(task_id=task_id, trace_id=digest(task_id), capability=name)

@@ -174,16 +174,15 @@ async def test_unreadable_messages_are_dead_lettered_and_the_next_task_runs(scen
             await tasks.publish(aio_pika.Message(body), "single")
         with patch.object(encode, "short_string", misspell):
             assert b"\xff" in encode.field_table({"BAD": 1})
-            await tasks.publish(aio_pika.Message(b"[]", headers={"BAD": 1}), "single")
-            # Headers are not read, so a sound request is none the worse for such a one.
             await tasks.publish(aio_pika.Message(b'{"task_id": "odd"}', headers={"BAD": 1}), "single")
 
     assert scene.reply(scene.send("single"))["status"] == "succeeded"
     letters = scene.messages("dead.single")
     assert [letter["error"]["code"] for letter in letters] == ["invalid_message"] * 5
-    assert all("JSON" in letter["error"]["message"] for letter in letters)
+    assert all("JSON" in letter["error"]["message"] for letter in letters[:4])
+    assert "header" in letters[4]["error"]["message"]
     assert letters[1]["body"].encode() == bodies[1]
-    assert len(scene.runs("odd")) == 1
+    assert not scene.runs("odd")
     assert not worker.logs("broker connection lost")
 
 

@@ -14,6 +14,7 @@ from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.topology import Layout, Queue
 from reach_mq.transport.amqp.connection import RPC_TIMEOUT, Connection, failures_as
+from reach_mq.transport.amqp.lenient import GARBLED
 from reach_mq.transport.base import Consumer, Delivery, Message, Subscription
 
 log = get_logger("reach_mq.transport")
@@ -79,6 +80,8 @@ class AmqpDelivery(Delivery):
             properties.correlation_id,
             properties.headers,
         )
+        if properties.headers is GARBLED:
+            self.message.damage = "The message has a header whose name is not UTF-8."
         self._acks = acks
         self._tag: int = frame.delivery_tag
         if needs_ack:

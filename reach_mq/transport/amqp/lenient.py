@@ -12,6 +12,9 @@ from typing import Any
 
 from pamqp import decode, encode
 
+# Stands in for headers with a name that is not UTF-8.
+GARBLED: dict[str, Any] = {}
+
 Decoder = Callable[[bytes], tuple[int, Any]]
 
 
@@ -28,6 +31,8 @@ def _or_nothing(decoder: Decoder, size: Callable[[bytes], int]) -> Decoder:
     def lenient(data: bytes) -> tuple[int, Any]:
         try:
             return decoder(data)
+        except UnicodeDecodeError:
+            return size(data), GARBLED
         except (ValueError, ArithmeticError, OSError, RecursionError):
             return size(data), None
 
