@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar, overload
 
-from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_json
 
 from reach_mq.protocol.errors import TaskError
@@ -42,7 +42,8 @@ class Status(StrEnum):
 
 
 class Model(BaseModel):
-    """The base of our models. Their build is not deferred: pydantic 2.12 could then not write one as JSON."""
+    # Most programs use few of the models, so each is built on first use.
+    model_config = ConfigDict(defer_build=True)
 
 
 class Wire(Model):
