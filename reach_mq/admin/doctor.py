@@ -121,7 +121,7 @@ async def _queues(link: Link) -> AsyncIterator[Finding]:
                 for lane in queues
                 if (lane.kind, lane.capability, lane.consumers) == ("lane", name, 0)
             )
-            finding = _error if waiting else _warning
+            finding = _error if waiting and states != {"paused"} else _warning
             yield finding("consumers", f"Nothing serves {queue.name}, and {waiting} task(s) wait.", fix)
 
 

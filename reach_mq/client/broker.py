@@ -15,8 +15,10 @@ from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability
 from reach_mq.history import spans
 from reach_mq.protocol.errors import ReachError, TaskError, Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, error_reply
+from reach_mq.protocol.messages import Reply, Request, Status, error_reply, rejection
+from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
+from reach_mq.store.base import Store
 from reach_mq.transport.base import Unconfirmed
 
 CONFIRM_TIMEOUT = 10
@@ -97,11 +99,13 @@ class BrokerBackend:
                     request, require_agent=require_agent, waits=False
                 )
                 if store:
-                    await store.enqueue(request)
+                    await self._enqueue(store, request)
                 self.link.events.about(request, "created")
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
                     await persist(lambda: self._send(sending, expect_reply=reply))
             except TaskError as error:
+                if error.code == "idempotency_conflict":
+                    raise  # the record and the events under this id are another task's
                 if store:
                     await store.reject(error.reply)
                 self._refused(request, error)
@@ -121,6 +125,16 @@ class BrokerBackend:
     async def discover(self, prefix: str) -> list[Capability]:
         await self.link.connect()
         return await self.link.directory.capabilities(prefix)
+
+    async def _enqueue(self, store: Store, request: Request) -> None:
+        """An id may come again only for the same task. Otherwise it would get that one's result."""
+        params = digest(request.params)
+        record = await store.enqueue(request, params)
+        names = await store.entries("names") if record.capability != request.capability else {}
+        earlier, this = (names.get(name, name) for name in (record.capability, request.capability))
+        if earlier != this or record.submitted not in (None, params):
+            message = "This `task_id` was used for another capability or other params. Use a new one."
+            raise rejection(request, "idempotency_conflict", message)
 
     async def _send(self, sending: _Sending, *, expect_reply: bool) -> None:
         """Safe to repeat: a second copy has the same task id, and the store knows it for one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import timedelta
 from typing import Any
 
@@ -13,6 +14,8 @@ from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.messages import MAX_DELAY, Request, rejection, utc_now
 from reach_mq.protocol.names import CALLBACK, new_task_id, new_trace_id
 
+# It is also a correlation id, and a segment of the gateway's paths.
+_TASK_ID = re.compile(r"(?!\.)[\w.:@=+-]{1,200}", re.ASCII)
 MAX_TIMEOUT = 10 * 365 * 86400
 
 
@@ -30,8 +33,8 @@ def build_request(
     """Raises `TaskError` for what is wrong with the task, and `ConfigError` for a wrong option."""
     _check_seconds("`delay`", delay, MAX_DELAY)
     _check_seconds("A time limit", timeout, MAX_TIMEOUT)
-    if task_id and len(str(task_id).encode()) > 200:  # it is also the correlation id
-        raise ConfigError("`task_id` may have 200 bytes at most.")
+    if task_id and not _TASK_ID.fullmatch(str(task_id)):
+        raise ConfigError("A `task_id` has up to 200 letters, digits and `_.:@=+-`, and starts with no dot.")
     if fields.get("idempotency_key") == "":
         raise ConfigError("`idempotency_key` is empty, so it would protect nothing. Give a key, or None.")
     now = utc_now()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import math
-import sys
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -12,6 +11,7 @@ from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import DeadLetter, Reply, Request, utc_now
+from reach_mq.protocol.names import CALLBACK
 
 MAX_NESTING = 100
 # Room for our own fields around params or a result of the largest size.
@@ -77,11 +77,15 @@ def decode_request(body: bytes) -> Request | str:
         data = from_json(body, allow_inf_nan=False)
         if not isinstance(data, dict):
             return 'The message is not a JSON object. A whole request is {"params": {...}}.'
-        plain(data.get("params"), what="params", code="invalid_message", limit=sys.maxsize)
-        # Many languages write null for a field that they leave out.
-        return Request.model_validate({name: value for name, value in data.items() if value is not None})
-    except ReachError as error:
-        return error.message
+        if None in data.values():  # many languages write null for a field that they leave out
+            data = {name: value for name, value in data.items() if value is not None}
+        request = Request.model_validate(data)
+        # A callback wraps a result, which may itself be as deep as the limit.
+        if request.capability != CALLBACK and _too_deep(body, request.params):
+            return f"The params may be nested {MAX_NESTING} levels deep at most."
+        if b"Infinity" in (text := to_json(request.params)):  # as from 1e999
+            from_json(text, allow_inf_nan=False)
+        return request
     except ValidationError as error:
         return f"The message is not a version 1 request: {explain(error)}."
     except ValueError as error:

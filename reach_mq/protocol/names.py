@@ -14,6 +14,7 @@ from reach_mq.protocol.errors import ConfigError
 CALLBACK = "reach.callback"
 ROUTE = "reach.route"
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 _CAPABILITY = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 # Both parts of a pool go into a queue's name, which has 255 bytes.
 _POOL_PART = re.compile(r"[A-Za-z0-9_.+-]{1,50}")
@@ -67,8 +68,7 @@ def new_trace_id() -> str:
 
 def digest(*parts: Any) -> str:
     """A stable 128-bit hash of JSON values. It is stored, so it may never change."""
-    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()[:32]
 
 
 def replay_id(task_id: str) -> str:

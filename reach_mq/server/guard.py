@@ -18,6 +18,7 @@ from reach_mq.server.errors import refusal
 from reach_mq.settings import Settings
 
 LINGER_SECONDS, LINGER_BYTES = 3, 16 * 2**20
+BODY_SECONDS, FORM_BYTES = 120, 64 * 1024
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::\d+)?")
 
 
@@ -57,7 +58,9 @@ class Guard:
         headers = Headers(scope=scope)
         try:
             self._admit(scope["path"], headers)
-            unread = [await self._read_body(headers, receive)]
+            # These paths are read before anyone has signed in, so a stranger must not fill memory through them.
+            is_open = scope["path"] == "/healthz" or is_console(scope["path"])
+            unread = [await _read_body(headers, receive, FORM_BYTES if is_open else self._limit)]
         except ReachError as error:
             await _turn_away(error, receive, send)
             return
@@ -81,23 +84,26 @@ class Guard:
         if _from_another_origin(headers):
             raise ReachError("forbidden", "The gateway takes no request from a page of another origin.")
 
-    async def _read_body(self, headers: Headers, receive: Receive) -> Message:
-        self._check_size(int(headers.get("content-length", 0)))
-        body = bytearray()
-        while (message := await receive())["type"] == "http.request":
-            body += message.get("body", b"")
-            self._check_size(len(body))
-            if not message.get("more_body"):
-                return {**message, "body": bytes(body)}
-        raise ReachError("invalid_message", "The connection was closed in the middle of the body.")
 
-    def _check_size(self, size: int) -> None:
-        if size > self._limit:
-            raise ReachError(
-                "too_large",
-                f"The body is over the limit of {self._limit:,} bytes. "
-                "Send a reference to the data instead, or raise REACH_MAX_MESSAGE_BYTES.",
-            )
+async def _read_body(headers: Headers, receive: Receive, limit: int) -> Message:
+    _check_size(int(headers.get("content-length", 0)), limit)
+    body = bytearray()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(BODY_SECONDS):
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                _check_size(len(body), limit)
+                if not message.get("more_body"):
+                    return {**message, "body": bytes(body)}
+    raise ReachError("invalid_message", f"The body broke off, or took more than {BODY_SECONDS} s.")
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        advice = "Send a reference to the data instead, or raise REACH_MAX_MESSAGE_BYTES."
+        if limit == FORM_BYTES:
+            advice = "Send larger params with `reach call`, or to /v1/tasks."
+        raise ReachError("too_large", f"The body is over the limit of {limit:,} bytes. {advice}")
 
 
 async def _turn_away(error: ReachError, receive: Receive, send: Send) -> None:

@@ -46,8 +46,9 @@ class Store(ABC):
             self._committer.cancel()
             await asyncio.wait([self._committer])
 
-    async def enqueue(self, request: Request) -> Record:
-        return await self._change(rules.enqueue, request)
+    async def enqueue(self, request: Request, submitted: str | None = None) -> Record:
+        """Gives the record that stands, which for an id that is used again is the earlier one."""
+        return await self._change(rules.enqueue, request, submitted)
 
     async def reject(self, reply: Reply) -> None:
         await self._change(rules.reject, reply.task_id, reply)
@@ -113,7 +114,7 @@ class Store(ABC):
 
     @abstractmethod
     async def find(self, query: Query) -> list[Record]:
-        """Newest first."""
+        """Newest first, and without their results, which may be large."""
 
     @abstractmethod
     async def add_updates(self, task_id: str, updates: Sequence[Update]) -> None:

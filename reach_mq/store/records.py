@@ -16,6 +16,7 @@ class Record(Model):
     trace_id: str = ""
     parent_id: str | None = None
     idempotency_key: str | None = None
+    submitted: str | None = None  # the digest of the params with which its id was first submitted
     callback_url: str | None = None
     updates: bool = False
     status: Status = Status.QUEUED
@@ -52,6 +53,11 @@ class Record(Model):
     @property
     def success(self) -> Reply | None:
         return self.reply if self.reply and self.reply.ok else self.late
+
+    def brief(self) -> Record:
+        for reply in filter(None, (self.reply, self.late)):
+            reply.result = None
+        return self
 
     @classmethod
     def of(cls, request: Request, now: float) -> Record:

@@ -192,18 +192,20 @@ class RedisStore(Store):
             else:
                 for status in [query.status] if query.status else Status:
                     found |= await self._find_in(status, query)
-        return sorted(filter(query.takes, found.values()), key=lambda r: -r.created_at)[: query.limit]
+        return sorted(filter(query.takes, map(Record.brief, found.values())), key=lambda r: -r.created_at)[
+            : query.limit
+        ]
 
     async def _find_in(self, status: Status, query: Query) -> dict[str, Record]:
         found: dict[str, Record] = {}
         start = 0
         while len(found) < query.limit:
-            ids = await self._redis.zrevrange(f"{self._prefix}status:{status}", start, start + 499)
+            ids = await self._redis.zrevrange(f"{self._prefix}status:{status}", start, start + 49)
             if not ids:
                 break
             page = await self.records([task_id.decode() for task_id in ids])
-            found |= {task_id: record for task_id, record in page.items() if query.takes(record)}
-            start += 500
+            found |= {task_id: record.brief() for task_id, record in page.items() if query.takes(record)}
+            start += 50
         return found
 
     async def add_updates(self, task_id: str, updates: Sequence[Update]) -> None:

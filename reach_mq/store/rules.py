@@ -14,9 +14,12 @@ MAX_CRASHES = 3
 SUSPECT_CRASHES = 2
 
 
-def enqueue(ledger: Ledger, request: Request) -> Record:
-    record = ledger.record(request.task_id)
-    return record or _save(ledger, Record.of(request, ledger.now))
+def enqueue(ledger: Ledger, request: Request, submitted: str | None = None) -> Record:
+    if not (record := ledger.record(request.task_id)):
+        record = Record.of(request, ledger.now)
+        record.submitted = submitted
+        _save(ledger, record)
+    return record
 
 
 def review(ledger: Ledger, task_id: str, request: Request | None = None) -> Record | None:

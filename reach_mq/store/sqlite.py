@@ -245,8 +245,11 @@ class SqliteStore(Store):
         where["coalesce(expires_at, 1e18) > ?"] = [time.time()]
         sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC LIMIT ?'
         values = [value for group in where.values() for value in group]
-        rows = await self._use(lambda tables: tables.run(sql, *values, query.limit).fetchall())
-        return [Record.model_validate_json(data) for (data,) in rows]
+        return await self._use(
+            lambda tables: [
+                Record.model_validate_json(data).brief() for (data,) in tables.run(sql, *values, query.limit)
+            ]
+        )
 
     async def add_updates(self, task_id: str, updates: Sequence[Update]) -> None:
         def add(tables: _Tables) -> None:

@@ -150,7 +150,10 @@ class Executor:
         if record.deadline and not request.deadline:
             request.deadline = datetime.fromtimestamp(record.deadline, UTC)
         if verdict.kind == "run":
-            job.claimed, request.attempt = record, record.attempt
+            job.claimed = record
+            if request.attempt != record.attempt:
+                request.attempt = record.attempt
+                self._name_the_logs(request)
             return None
         if record.reply:
             return self._answer(job, record.reply, dead=record.dead)
@@ -161,7 +164,6 @@ class Executor:
         request, record = job.request, job.claimed
         assert record and record.token
         last_seq = await persist(lambda: self.store.last_seq(request.task_id)) if request.updates else 0
-        bind_contextvars(attempt=request.attempt)
         self.observer.started(request)
         job.attempt = self.site.attempts[record.token] = Attempt(
             self.station, request, record, job.delivery.message, last_seq

@@ -297,3 +297,15 @@ async def test_the_sync_client_does_the_same(shop):
 
     await asyncio.to_thread(use)
     await eventually(lambda: shop.stopped == ["left"])
+
+
+async def test_an_id_may_come_again_for_the_same_task_only(shop):
+    for name in ("math.add", "plus"):
+        assert (await (await shop.client.submit(name, {"a": 1}, task_id="order-7")).result(30)).ok
+    for name, params in [("math.add", {"a": 2}), ("count", {"a": 1})]:
+        with pytest.raises(ReachError) as raised:
+            await shop.client.submit(name, params, task_id="order-7")
+        assert raised.value.code == "idempotency_conflict"
+    with pytest.raises(ReachError, match="letters, digits"):
+        await shop.client.submit("math.add", {"a": 1}, task_id="order-7/reply")
+    assert (shop.runs, await shop.client.task("order-7").status()) == ([1], "succeeded")

@@ -213,3 +213,10 @@ async def test_a_newer_schema_is_refused(connect):
     await (await connect()).put("meta", "schema", 2)
     with pytest.raises(ConfigError, match="schema version 2"):
         await connect()
+
+
+async def test_a_list_leaves_the_results_out(store):
+    await store.release((await store.claim(task("t", "k"), bid())).record, success("large"))
+    listed = [*await store.find(Query()), *await store.find(Query(key="k"))]
+    assert [record.reply.result for record in listed] == [None, None]
+    assert (await store.records(["t"]))["t"].reply.result == "large"

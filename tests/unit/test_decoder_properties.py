@@ -52,3 +52,9 @@ def test_these_are_refused(body):
 def test_nulls_and_unknown_fields_are_ignored_and_the_deepest_params_are_accepted():
     assert decode_request(b'{"task_id": null, "params": null, "priority": null, "new": 1}') == Request()
     assert isinstance(decode_request(b'{"params": {"a": ' + b"[" * 99 + b"]" * 99 + b"}}"), Request)
+
+
+def test_a_callback_can_carry_the_deepest_result():
+    result = json.loads("[" * 100 + "]" * 100)
+    callback = Request(capability="reach.callback", params={"reply": {"result": result}})
+    assert decode_request(encode(callback)) == callback

@@ -19,12 +19,20 @@ from reach_mq.transport.base import Consumer, Delivery, Message, Subscription
 
 log = get_logger("reach_mq.transport")
 
+LINGER = 0.02
+
 
 class Acks:
-    """Settles one channel's deliveries. Those that end together share one frame where they can."""
+    """Settles one channel's deliveries. Those that end together share one frame where they can.
 
-    def __init__(self, channel: Channel) -> None:
+    While most of the prefetch is free, an ack waits a moment for company. Sent at once, it would get in the
+    way of the next message, and add a fifth to a lone call's time.
+    """
+
+    def __init__(self, channel: Channel, prefetch: int = 0) -> None:
         self.channel = channel
+        self._spare = prefetch // 4
+        self._timer: asyncio.TimerHandle | None = None
         self.held: dict[int, None] = {}  # in order of delivery
         self.idle = asyncio.Event()
         self.idle.set()
@@ -35,15 +43,31 @@ class Acks:
     def hold(self, tag: int) -> None:
         self.held[tag] = None
         self.idle.clear()
+        if self._timer and self._crowded:
+            self._start_sending()
 
     def settle(self, tag: int, *, requeue: bool) -> None:
         if tag in self.held:
             del self.held[tag]
             (self._requeued if requeue else self._acked).append(tag)
-            if self._sender is None:
-                self._sender = asyncio.create_task(self._send())
+            if requeue or self._crowded:
+                self._start_sending()
+            elif not self._timer:
+                self._timer = asyncio.get_running_loop().call_later(LINGER, self._start_sending)
+
+    @property
+    def _crowded(self) -> bool:
+        return len(self.held) + len(self._acked) > self._spare
+
+    def _start_sending(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        self._sender = self._sender or asyncio.create_task(self._send())
 
     async def flush(self) -> None:
+        if self._timer:
+            self._start_sending()
         if self._sender:
             await asyncio.wait([self._sender])
 
@@ -139,7 +163,7 @@ class AmqpSubscription(Subscription):
         await self._declare(layout)
         self._queue = next(part.name for part in reversed(layout) if isinstance(part, Queue))
         channel: Any = await self._connection.channel()
-        acks = self._acks = Acks(channel)
+        acks = self._acks = Acks(channel, consumer.prefetch or 0)
         self._channels.add(acks)
         cancelled = asyncio.get_running_loop().create_future()
 

@@ -269,3 +269,8 @@ def test_a_wrong_setting_is_refused_with_the_fix(name, value, hint):
     with pytest.raises(ReachError, match=f"REACH_{name.upper()}.*{hint}") as raised:
         GatewaySettings.load(**{name: value})
     assert name == "outbound_allow" or value not in raised.value.message
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/console/sign-in"])
+async def test_the_paths_that_need_no_token_take_only_a_small_body(served, path):
+    assert (await served.http.post(path, content=b"x" * 70_000)).status_code == 413
