@@ -14,8 +14,8 @@ from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.messages import MAX_DELAY, Request, rejection, utc_now
 from reach_mq.protocol.names import CALLBACK, new_task_id, new_trace_id
 
-# It is also a correlation id, and a segment of the gateway's paths.
-_TASK_ID = re.compile(r"(?!\.)[\w.:@=+-]{1,200}", re.ASCII)
+# An id is also a correlation id, and a part of the gateway's paths, where these would mean something else.
+_UNFIT_ID = re.compile(r"[\x00-\x1f\ud800-\udfff]|/(reply|events)$|^\.\.?$")
 MAX_TIMEOUT = 10 * 365 * 86400
 
 
@@ -33,8 +33,10 @@ def build_request(
     """Raises `TaskError` for what is wrong with the task, and `ConfigError` for a wrong option."""
     _check_seconds("`delay`", delay, MAX_DELAY)
     _check_seconds("A time limit", timeout, MAX_TIMEOUT)
-    if task_id and not _TASK_ID.fullmatch(str(task_id)):
-        raise ConfigError("A `task_id` has up to 200 letters, digits and `_.:@=+-`, and starts with no dot.")
+    if task_id and (_UNFIT_ID.search(str(task_id)) or len(str(task_id).encode()) > 200):
+        raise ConfigError(
+            "A `task_id` is one line of up to 200 bytes that does not end in /reply or /events."
+        )
     if fields.get("idempotency_key") == "":
         raise ConfigError("`idempotency_key` is empty, so it would protect nothing. Give a key, or None.")
     now = utc_now()

@@ -306,6 +306,6 @@ async def test_an_id_may_come_again_for_the_same_task_only(shop):
         with pytest.raises(ReachError) as raised:
             await shop.client.submit(name, params, task_id="order-7")
         assert raised.value.code == "idempotency_conflict"
-    with pytest.raises(ReachError, match="letters, digits"):
+    with pytest.raises(ReachError, match="does not end in"):
         await shop.client.submit("math.add", {"a": 1}, task_id="order-7/reply")
     assert (shop.runs, await shop.client.task("order-7").status()) == ([1], "succeeded")
