@@ -22,7 +22,8 @@ async def test_a_task_is_accepted_then_read_and_listed(served):
     task = (await served.http.get("/v1/tasks/order%2F7%20ü")).json()
     assert (task["status"], task["result"], task["agent"]) == ("succeeded", {"total": 2}, "shop@1")
     assert (reply.status_code, reply.json()["result"]) == (200, {"total": 2})
-    assert (await served.http.get("/v1/tasks?status=succeeded&capability=math.add")).json() == [task]
+    listed = (await served.http.get("/v1/tasks?status=succeeded&capability=math.add")).json()
+    assert listed == [task | {"result": None}], "a list leaves out results, which may be megabytes each"
     assert (await served.http.get("/v1/tasks?older_than=600")).json() == []
 
 
