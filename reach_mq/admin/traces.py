@@ -186,7 +186,8 @@ def _amend(task: TracedTask, record: Record | None) -> TracedTask:
 
 
 def _from_record(record: Record) -> TracedTask:
-    fields = record.model_dump(include={"task_id", "trace_id", "capability", "parent_id", "idempotency_key"})
+    names = ("task_id", "trace_id", "capability", "parent_id", "idempotency_key")
+    fields = {name: getattr(record, name) for name in names}
     return _amend(TracedTask(**fields, status=Status.QUEUED, created_at=moment_of(record.created_at)), record)
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from reach_mq.directory.views import Capability
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status
 from reach_mq.protocol.names import ROUTE
 from reach_mq.protocol.routes import Route
+
+if TYPE_CHECKING:
+    from reach_mq.directory.views import Capability
 
 Call = Callable[..., Awaitable[Reply]]
 

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Protocol
 
-from reach_mq.directory.views import Capability
 from reach_mq.protocol.messages import Reply, Request, Status, Update
 
 if TYPE_CHECKING:
+    from reach_mq.directory.views import Capability
     from reach_mq.settings import Settings
 
 

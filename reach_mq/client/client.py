@@ -5,19 +5,21 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from reach_mq.client import asking
 from reach_mq.client.backend import Backend, backend_for
 from reach_mq.client.mapping import check_map, key_of, windowed
 from reach_mq.client.requests import build_request
 from reach_mq.client.task import Task, chunks
-from reach_mq.directory.views import Capability
 from reach_mq.history.spans import current_trace_id
 from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
 from reach_mq.protocol.messages import DEFAULT_PRIORITY, Reply
 from reach_mq.protocol.names import ROUTE, new_trace_id
 from reach_mq.protocol.routes import Route
+
+if TYPE_CHECKING:
+    from reach_mq.directory.views import Capability
 
 DEFAULT_TIMEOUT = 300.0
 

@@ -9,15 +9,17 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from reach_mq.client.client import Client
 from reach_mq.client.mapping import check_map, key_of
 from reach_mq.client.task import Task
-from reach_mq.directory.views import Capability
 from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.protocol.messages import Reply, Status, Update
 from reach_mq.protocol.routes import Route
+
+if TYPE_CHECKING:
+    from reach_mq.directory.views import Capability
 
 T = TypeVar("T")
 

@@ -44,7 +44,7 @@ class BrokerTracker:
             with suppress(Unavailable, TimeoutError):  # workers find it in the store too, a moment later
                 await self._broadcast(Cancel(task_id=self._id, trace_id=record.trace_id))
             if not record.owner:
-                about = record.model_dump(include={"task_id", "trace_id", "capability"})
+                about = {"task_id": self._id, "trace_id": record.trace_id, "capability": record.capability}
                 self._link.events.emit("finished", **about, status=record.status, code="cancelled")
         if self._mailbox:
             self._mailbox.put_reply(record.reply)

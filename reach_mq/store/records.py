@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from reach_mq.protocol.messages import ErrorInfo, Model, Reply, Request, Status
+from pydantic import TypeAdapter
+
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 
 
-class Record(Model):
-    """One task. Times are seconds since 1970."""
+@dataclass(slots=True)
+class Record:
+    """One task. Times are seconds since 1970. No pydantic model, whose fields cost too much to set."""
 
     task_id: str
     capability: str
@@ -59,6 +62,14 @@ class Record(Model):
             reply.result = None
         return self
 
+    def encode(self) -> bytes:
+        return _RECORD.serializer.to_json(self, exclude_none=True)
+
+    @staticmethod
+    def decode(data: bytes) -> Record:
+        record: Record = _RECORD.validator.validate_json(data)
+        return record
+
     @classmethod
     def of(cls, request: Request, now: float) -> Record:
         deadline = request.deadline.timestamp() if request.deadline else None
@@ -76,6 +87,9 @@ class Record(Model):
             deadline=deadline,
             not_before=request.not_before.timestamp() if request.not_before else None,
         )
+
+
+_RECORD = TypeAdapter(Record)
 
 
 @dataclass(slots=True)

@@ -66,13 +66,13 @@ class _Ledger:
     def record(self, task_id: str) -> Record | None:
         if not (data := self._get(f"task:{task_id}")):
             return None
-        record = Record.model_validate_json(data)
+        record = Record.decode(data)
         self._statuses[task_id] = record.status
         return record
 
     def save(self, record: Record) -> None:
         prefix, task_id = self._prefix, record.task_id
-        self._set(f"task:{task_id}", encode(record), record.expires_at)
+        self._set(f"task:{task_id}", record.encode(), record.expires_at)
         if (before := self._statuses.get(task_id)) and before != record.status:
             self.commands.append(("ZREM", f"{prefix}status:{before}", task_id))
         self._statuses[task_id] = record.status
@@ -181,7 +181,7 @@ class RedisStore(Store):
     async def records(self, task_ids: Sequence[str]) -> dict[str, Record]:
         with self._reaching():
             found = await self._redis.mget([f"{self._prefix}task:{i}" for i in task_ids]) if task_ids else []
-        return {record.task_id: record for record in map(Record.model_validate_json, filter(None, found))}
+        return {record.task_id: record for record in map(Record.decode, filter(None, found))}
 
     async def find(self, query: Query) -> list[Record]:
         found: dict[str, Record] = {}

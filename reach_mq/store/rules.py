@@ -5,6 +5,8 @@ All are safe to repeat, because a store's answer can be lost after its write.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.names import digest
 from reach_mq.store.records import Again, Bid, End, Ledger, Record, Verdict
@@ -67,7 +69,7 @@ def claim(ledger: Ledger, request: Request, bid: Bid) -> Verdict:
 
 def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: bool) -> Record | None:
     """Write how a run ended. None if it was fenced out. While its handler lingers, the claim stays."""
-    record = ledger.record(claimed.task_id) or claimed.model_copy()  # a wiped store must not cause a rerun
+    record = ledger.record(claimed.task_id) or replace(claimed)  # a wiped store must not cause a rerun
     if record.token != claimed.token:
         return None
     if record.reply:

@@ -114,7 +114,7 @@ class _Tables:
         return self.unexpired(data) if data else None
 
     def unexpired(self, data: bytes) -> Record | None:
-        record = Record.model_validate_json(data)
+        record = Record.decode(data)
         return None if record.expires_at and record.expires_at <= self.now else record
 
     def save(self, r: Record) -> None:
@@ -129,7 +129,7 @@ class _Tables:
                 r.status.value,
                 r.created_at,
                 r.expires_at,
-                encode(r),
+                r.encode(),
             ),
         )
 
@@ -246,9 +246,7 @@ class SqliteStore(Store):
         sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC LIMIT ?'
         values = [value for group in where.values() for value in group]
         return await self._use(
-            lambda tables: [
-                Record.model_validate_json(data).brief() for (data,) in tables.run(sql, *values, query.limit)
-            ]
+            lambda tables: [Record.decode(data).brief() for (data,) in tables.run(sql, *values, query.limit)]
         )
 
     async def add_updates(self, task_id: str, updates: Sequence[Update]) -> None:

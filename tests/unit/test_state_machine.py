@@ -38,10 +38,10 @@ class Ledger:
         self.records, self.holders, self.leases = {}, {}, set()
 
     def record(self, task_id):
-        return Record.model_validate_json(self.records[task_id]) if task_id in self.records else None
+        return Record.decode(self.records[task_id]) if task_id in self.records else None
 
     def save(self, record):
-        self.records[record.task_id] = record.model_dump_json()
+        self.records[record.task_id] = record.encode()
 
     def holder(self, capability, key):
         return self.holders.get((capability, key))
