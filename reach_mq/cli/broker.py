@@ -70,7 +70,7 @@ def status(url: Url = None, as_json: Json = False) -> None:
 
 @group.command()
 def definitions(url: Url = None) -> None:
-    """Print the exchanges, queues and policies of REACH_NAMESPACE as a RabbitMQ definitions file."""
+    """Print a RabbitMQ definitions file. It has the exchanges and policies of REACH_NAMESPACE."""
     from reach_mq import topology
     from reach_mq.settings import Settings
 

@@ -17,7 +17,7 @@ app = typer.Typer()
 
 Files = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="Manifests, workflows, and Python targets that they call."),
+    typer.Argument(metavar="FILE", help="Manifests, workflows, and Python targets that they call."),
 ]
 LiveUrl = Annotated[
     str | None, typer.Option("--url", help="Also know the capabilities on this broker.", show_default=False)
@@ -27,7 +27,7 @@ Mermaid = Annotated[bool, typer.Option("--mermaid", help="Draw each workflow as 
 
 @app.command()
 def check(files: Files, url: LiveUrl = None, mermaid: Mermaid = False, as_json: Json = False) -> None:
-    """Find mistakes in manifests and workflows, without running them."""
+    """Find mistakes in manifests and workflows. Exit 1 on an error; no task runs."""
     from reach_mq.workflows.mermaid import flowchart
 
     found = _gather(files, url)

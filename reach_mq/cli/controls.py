@@ -17,7 +17,7 @@ Capability = Annotated[str, typer.Argument(metavar="CAP", help="A capability, or
 def weight(
     pool: Annotated[str, typer.Argument(metavar="POOL", help="name@version. It need not be running yet.")],
     value: Annotated[
-        float | None, typer.Argument(metavar="[N]", help="0 leaves it directed tasks only.")
+        float | None, typer.Argument(metavar="N", help="The weight. 0 leaves it directed tasks only.")
     ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Return to the agent's own weight, if any.")] = False,
     url: Url = None,
@@ -49,7 +49,7 @@ def weight(
 @app.command()
 def alias(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The other name.")],
-    capability: Annotated[str | None, typer.Argument(metavar="[CAP]", help="What it stands for.")] = None,
+    capability: Annotated[str | None, typer.Argument(metavar="CAP", help="What it stands for.")] = None,
     clear: Annotated[
         bool, typer.Option("--clear", help="Free an alias, or a retired capability's name.")
     ] = False,

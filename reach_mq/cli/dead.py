@@ -16,7 +16,7 @@ app = typer.Typer()
 group = typer.Typer(help="Read, replay and purge dead letters.", no_args_is_help=True)
 app.add_typer(group, name="dead")
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID...]", help="Task ids, from `reach dead list`.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Task ids, from `reach dead list`.")]
 All = Annotated[
     bool, typer.Option("--all", help="Every dead letter, or with --capability every one of that.")
 ]
@@ -25,7 +25,7 @@ Only = Annotated[str | None, typer.Option("--capability", help="Only this capabi
 
 @group.command("list")
 def list_letters(
-    capability: Annotated[str | None, typer.Argument(metavar="[CAP]", help="Only this capability's.")] = None,
+    capability: Annotated[str | None, typer.Argument(metavar="CAP", help="Only this capability's.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="Show at most this many.")] = 1000,
     url: Url = None,
     json: Json = False,
@@ -81,7 +81,7 @@ def replay(
     url: Url = None,
     json: Json = False,
 ) -> None:
-    """Run dead tasks again, as new tasks with the same key and trace."""
+    """Run dead tasks again. Each is a new task with the same key and trace."""
     from reach_mq.admin import dead
 
     wanted = _chosen(ids, every)

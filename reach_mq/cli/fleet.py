@@ -25,7 +25,7 @@ def queues(url: Url = None, json: Json = False) -> None:
 
 @app.command()
 def agents(url: Url = None, json: Json = False) -> None:
-    """Show the live instances: version, health, load, latency, error rate and last heartbeat."""
+    """Show the live instances. Each has its version, health, load, latency, error rate and last heartbeat."""
     from reach_mq.admin import overview
 
     found = with_link(url, overview.agents)
@@ -61,11 +61,13 @@ def agents(url: Url = None, json: Json = False) -> None:
 
 @app.command()
 def capabilities(
-    prefix: Annotated[str, typer.Argument(help="Only names that start with this.", show_default=False)] = "",
+    prefix: Annotated[
+        str, typer.Argument(metavar="PREFIX", help="Only names that start with this.", show_default=False)
+    ] = "",
     url: Url = None,
     json: Json = False,
 ) -> None:
-    """Show what can be asked for: description, schemas, aliases and use. --json has the whole schemas."""
+    """Show what can be asked for. Each has its description, schemas, aliases and use; --json has whole schemas."""
     from reach_mq.admin import overview
 
     found = with_link(url, lambda link: overview.capabilities(link, prefix))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reach_mq.cli.common import Url, run
+from reach_mq.cli.common import AnyUrl, run
 from reach_mq.protocol.errors import ConfigError
 
 app = typer.Typer()
@@ -23,7 +23,7 @@ Underscores = Annotated[
 
 @app.command()
 def mcp(
-    url: Url = None,
+    url: AnyUrl = None,
     expose: Expose = None,
     underscores: Underscores = False,
     timeout: Annotated[float, typer.Option(min=0, max=86400, help="Seconds that a call may take.")] = 300,

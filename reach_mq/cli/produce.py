@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reach_mq.cli import params as parsing
-from reach_mq.cli.common import Json, Url, err, print_json, print_reply, run
+from reach_mq.cli.common import AnyUrl, Json, err, print_json, print_reply, run
 from reach_mq.client.mapping import windowed
 from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
 from reach_mq.protocol.names import matches
@@ -25,15 +25,13 @@ app = typer.Typer()
 Name = Annotated[
     str, typer.Argument(metavar="CAP", help="A capability, an alias, or a pattern such as 'text.*'.")
 ]
-Pairs = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE...]", help="Params, typed by the schema.")
-]
+Pairs = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Params, typed by the schema.")]
 Params = Annotated[
     str | None, typer.Option("--params", metavar="JSON|@FILE|-", help="Params as a JSON object.")
 ]
 Each = Annotated[Path | None, typer.Option(metavar="FILE.jsonl", help="One task for each line of params.")]
 Window = Annotated[int, typer.Option(min=1, help="With --each, how many tasks are in flight.")]
-Priority = Annotated[int, typer.Option(min=0, max=9, help="9 goes first.")]
+Priority = Annotated[int, typer.Option(min=0, max=9, help="The priority. 9 goes first.")]
 Key = Annotated[
     str | None,
     typer.Option(
@@ -65,7 +63,7 @@ def call(
     trace_id: TraceId = None,
     agent: AgentName = None,
     require_agent: RequireAgent = False,
-    url: Url = None,
+    url: AnyUrl = None,
     json: Json = False,
 ) -> None:
     """Run a task and print its result."""
@@ -107,7 +105,7 @@ def submit(
     trace_id: TraceId = None,
     agent: AgentName = None,
     require_agent: RequireAgent = False,
-    url: Url = None,
+    url: AnyUrl = None,
     json: Json = False,
 ) -> None:
     """Queue a task and print its id."""

@@ -11,9 +11,12 @@ import typer
 
 from reach_mq.cli import params as parsing
 from reach_mq.cli.common import (
+    AnyUrl,
     Json,
     LogFormat,
+    LogFormatOption,
     LogLevel,
+    LogLevelOption,
     Url,
     err,
     exit_code,
@@ -23,7 +26,7 @@ from reach_mq.cli.common import (
     print_table,
     run,
 )
-from reach_mq.cli.produce import Key, Pairs, Params, Priority, TraceId
+from reach_mq.cli.produce import Pairs, Params, Priority, TraceId
 from reach_mq.protocol.errors import ConfigError, TaskError
 from reach_mq.protocol.names import ROUTE
 
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
     from reach_mq.semantic.evaluation import Report
 
 app = typer.Typer()
-router_app = typer.Typer(rich_markup_mode=None)
+router_app = typer.Typer(rich_markup_mode=None, subcommand_metavar="[eval FILE]")
 app.add_typer(router_app, name="router")
 
 Model = Annotated[
@@ -66,16 +69,16 @@ def _need_extra() -> None:
 
 @app.command()
 def ask(
-    text: Annotated[str, typer.Argument(help="The request, in plain words.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The request, in plain words.")],
     pairs: Pairs = None,
     params: Params = None,
     split: Annotated[bool, typer.Option("--split", help="The text may hold several requests.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the routes, and call nothing.")] = False,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds for the router, and for each call.")] = 300,
     priority: Priority = 4,
-    key: Key = None,
+    key: Annotated[str | None, typer.Option(help="The idempotency key of each call.")] = None,
     trace_id: TraceId = None,
-    url: Url = None,
+    url: AnyUrl = None,
     json: Json = False,
 ) -> None:
     """Call the capabilities that fit a text. Needs a running `reach router`."""
@@ -138,12 +141,10 @@ def router(
     model: Model = None,
     threshold: Threshold = None,
     url: Url = None,
-    log_format: Annotated[
-        LogFormat, typer.Option(help="auto is text on a terminal, else JSON.")
-    ] = LogFormat.AUTO,
-    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
+    log_format: LogFormatOption = LogFormat.AUTO,
+    log_level: LogLevelOption = LogLevel.INFO,
 ) -> None:
-    """Route texts to capabilities by meaning, until SIGTERM or Ctrl-C."""
+    """Route texts to capabilities by meaning. Runs until SIGTERM or Ctrl-C."""
     if context.invoked_subcommand:
         # So that these mean the same before `eval` as after it.
         context.default_map = {"eval": {"model": model, "threshold": threshold}}
@@ -167,11 +168,11 @@ def router(
 
 @router_app.command("eval")
 def evaluate_file(
-    file: Annotated[Path, typer.Argument(help="JSON with `capabilities` and `cases`.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON with `capabilities` and `cases`.")],
     model: Model = None,
     threshold: Threshold = None,
     json: Json = False,
-    url: Url = None,
+    url: Annotated[str | None, typer.Option(help="Ignored: no broker is needed.")] = None,
 ) -> None:
     """Score a catalogue on labelled cases. Needs no broker."""
     _need_extra()

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from reach_mq.cli.common import LogFormat, LogLevel, Url
+from reach_mq.cli.common import LogFormat, LogFormatOption, LogLevel, LogLevelOption, Url
 from reach_mq.cli.mcp import Expose, Underscores
 from reach_mq.protocol.errors import ConfigError
 
@@ -22,18 +22,18 @@ EXTRA = ("fastapi", "uvicorn", "jinja2", "prometheus_client", "python_multipart"
 @app.command()
 def serve(
     host: Annotated[
-        str, typer.Option(help="Any but a loopback address needs REACH_API_TOKEN.")
+        str, typer.Option(help="The address to listen on. Any but loopback needs REACH_API_TOKEN.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")
+    ] = 8080,
     url: Url = None,
     expose: Expose = None,
     underscores: Underscores = False,
-    log_format: Annotated[
-        LogFormat, typer.Option(help="auto is text on a terminal, else JSON.")
-    ] = LogFormat.AUTO,
-    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
+    log_format: LogFormatOption = LogFormat.AUTO,
+    log_level: LogLevelOption = LogLevel.INFO,
 ) -> None:
-    """Run the gateway: REST, callbacks, HTTP agents, MCP and the console."""
+    """Run the gateway. It has REST, callbacks, HTTP agents, MCP and the console."""
     if not all(map(find_spec, EXTRA)):
         raise ConfigError("`reach serve` needs an extra: pip install 'reach-mq[server]'")
     from reach_mq.cli import logs

@@ -25,7 +25,7 @@ def trace(
     url: Url = None,
     json: Json = False,
 ) -> None:
-    """Show a trace as a tree: queue time, run time, attempts, agents and errors."""
+    """Show a trace as a tree. Each task has its queue time, run time, attempts, agent and error."""
     found = with_link(url, lambda link: _look(link, some_id.strip(), limit), broker=False)
     if json:
         print_json(found)

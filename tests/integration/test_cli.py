@@ -3,11 +3,14 @@
 import json
 
 import pytest
+import typer
+
+from reach_mq.cli.main import app
 
 AGENT = """
 import asyncio, logging, os, pathlib
 import structlog
-from reach_mq import Agent, Context, SyncContext
+from reach_mq import Agent, Context, Fail, SyncContext
 
 agent = Agent("post", "1")
 
@@ -23,6 +26,10 @@ def fragile(ctx: SyncContext):
     if not pathlib.Path("mended").exists():
         raise ValueError("cannot reach amqp://me:s3cret@host/")
     return "fine"
+
+@agent.capability("post.stamp")
+async def stamp():
+    raise Fail("unavailable", "Out of stamps.")
 """
 
 
@@ -44,6 +51,7 @@ def test_call_types_its_params_by_the_schema_and_says_what_is_wrong(reach, worke
     for arguments, code, hint in [
         (["post.lable"], 1, "Did you mean `post.label`?"),
         (["label", "zap=1"], 1, "Did you mean `zip`?"),
+        (["post.stamp"], 1, "Out of stamps."),
         (["label", "zip"], 2, "not KEY=VALUE"),
         (["label", "--params", "{'zip': 1}"], 2, "not JSON"),
     ]:
@@ -149,3 +157,16 @@ def test_a_target_that_does_not_load_is_exit_2_with_the_cause(offline_reach, tmp
     (tmp_path / "mine.py").write_text(source)
     done = offline_reach.run("worker", target)
     assert (done.returncode, hint in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
+
+
+def commands(group):
+    for command in getattr(group, "commands", {}).values():
+        yield command
+        yield from commands(command)
+
+
+def test_every_command_has_a_whole_summary_and_explains_each_argument_and_option():
+    for command in commands(typer.main.get_command(app)):
+        assert not command.get_short_help_str(60).endswith("..."), command.name
+        assert [param.name for param in command.params if not param.help] == [], command.name
+        assert hasattr(command, "commands") or "url" in [param.name for param in command.params]
