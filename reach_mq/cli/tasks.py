@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import Json, Url, ago, out, print_json, print_table, with_link
+from reach_mq.cli.common import AnyUrl, Json, Url, ago, out, print_json, print_table, run, with_link
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Status
 
 if TYPE_CHECKING:
     from reach_mq.admin.overview import TaskInfo
+    from reach_mq.client.backend import Tracker
     from reach_mq.client.link import Link
+    from reach_mq.settings import Settings
 
 app = typer.Typer()
 UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -29,7 +31,7 @@ def task(
     cancel: Annotated[
         bool, typer.Option("--cancel", help="Cancel it; exit 1 if it ended otherwise.")
     ] = False,
-    url: Url = None,
+    url: AnyUrl = None,
     json: Json = False,
 ) -> None:
     """Show one task, wait for it, or cancel it."""
@@ -37,18 +39,20 @@ def task(
 
     from reach_mq.admin import overview
     from reach_mq.client.tracking import BrokerTracker
+    from reach_mq.settings import Settings
 
     if wait and cancel:
         raise ConfigError("Give --wait or --cancel, not both.")
 
     async def look(link: Link) -> TaskInfo:
-        if wait:
-            await BrokerTracker(link, task_id).result()
-        if cancel:
-            await BrokerTracker(link, task_id).cancel()
+        await _act(BrokerTracker(link, task_id), wait, cancel)
         return await overview.task(link, task_id)
 
-    info = with_link(url, look, broker=False)
+    settings = Settings.load(url=url)
+    if settings.scheme in ("http", "https"):
+        info = run(_ask_gateway(settings, task_id, wait, cancel))
+    else:
+        info = with_link(url, look, broker=False)
     if json:
         print_json(info)
     else:
@@ -56,6 +60,26 @@ def task(
             out.print(f"{name:<16}{value if isinstance(value, str) else to_json(value).decode()}")
     if (wait and info.status is not Status.SUCCEEDED) or (cancel and info.status is not Status.CANCELLED):
         raise typer.Exit(1)
+
+
+async def _ask_gateway(settings: Settings, task_id: str, wait: bool, cancel: bool) -> TaskInfo:
+    from reach_mq.admin.overview import TaskInfo
+    from reach_mq.client.gateway import GatewayBackend
+
+    backend = GatewayBackend(settings)
+    try:
+        tracker = backend.track(task_id)
+        await _act(tracker, wait, cancel)
+        return TaskInfo.model_validate(await tracker.info())
+    finally:
+        await backend.close()
+
+
+async def _act(tracker: Tracker, wait: bool, cancel: bool) -> None:
+    if wait:
+        await tracker.result()
+    if cancel:
+        await tracker.cancel()
 
 
 @app.command()

@@ -1,5 +1,7 @@
-"""`reach serve` and `reach mcp` when something is missing, and a gateway in an outage."""
+"""`reach serve` and `reach mcp` when something is missing, commands over a gateway, and its outages."""
 
+import asyncio
+import json
 import socket
 import subprocess
 import sys
@@ -28,6 +30,21 @@ def test_what_keeps_the_gateway_from_starting_is_said_in_one_line(offline_reach)
         ]:
             done = offline_reach.run("serve", *arguments)
             assert (done.returncode, hint in done.stderr, "Traceback" in done.stderr) == (code, True, False)
+
+
+async def test_a_task_submitted_to_a_gateway_can_be_awaited_and_cancelled_there(offline_reach, served):
+    async def reach(*arguments):
+        done = await asyncio.to_thread(offline_reach.run, *arguments, "--url", served.url, "--json")
+        return done.returncode, json.loads(done.stdout) if done.stdout else done.stderr
+
+    _, added = await reach("submit", "math.add", "a=2")
+    code, task = await reach("task", added["task_id"], "--wait")
+    assert (code, task["result"]) == (0, {"total": 3})
+    _, held = await reach("submit", "hold")
+    code, task = await reach("task", held["task_id"], "--cancel")
+    assert (code, task["status"]) == (0, "cancelled")
+    code, message = await reach("task", "nope")
+    assert (code, "No task `nope`" in message) == (1, True)
 
 
 @pytest.mark.parametrize("lost", ["url", "store"])
