@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
+from reach_mq.client.requests import build_request
 from reach_mq.client.sync import Bridge
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
-from reach_mq.protocol.errors import ConfigError, Fail
+from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
 from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply
 from reach_mq.protocol.names import new_task_id, new_trace_id
+from reach_mq.settings import Settings
+from reach_mq.store.records import End, Record
 from reach_mq.testing.fabric import as_function
 from reach_mq.worker.context import Context, SyncContext
+from reach_mq.worker.decide import Outcome, decide
+from reach_mq.worker.handler import Handler
+from reach_mq.worker.policy import Policy
 
 T = TypeVar("T")
 
@@ -47,16 +52,15 @@ class _FakeScope:
 
     async def call(self, capability: str, params: Any, **_: Any) -> Reply:
         self.calls.append((capability, params))
-        child = Request(task_id=new_task_id(), trace_id=self.request.trace_id, capability=capability)
         if capability not in self.stubs:
             raise ConfigError(f"The handler called `{capability}`. Give it: `fake_context(stubs={{...}})`.")
+        limit = Settings.load().max_message_bytes
         try:
-            result = as_function(self.stubs[capability])(**dict(params or {}))
-            result = await result if inspect.isawaitable(result) else result
-        except Fail as fail:
-            return error_reply(child, Status.FAILED, fail.code, fail.message, fail.details)
-        about = child.model_dump(include={"task_id", "trace_id", "capability"})
-        return Reply(**about, status=Status.SUCCEEDED, result=result, attempts=1)
+            child = build_request(capability, params, limit=limit, trace_id=self.request.trace_id)
+        except TaskError as error:
+            return error.reply
+        handler = Handler(capability, as_function(self.stubs[capability]), Policy())
+        return await _run_once(handler, _FakeScope(child, None, False, self.stubs), limit)
 
     async def submit(self, capability: str, params: Any, **options: Any) -> Task:
         reply = await self.call(capability, params, **options)
@@ -64,6 +68,23 @@ class _FakeScope:
 
     async def discover(self, prefix: str) -> list[Capability]:
         raise ConfigError("`ctx.ask` needs a directory. Test this handler in a `Fabric`.")
+
+
+async def _run_once(handler: Handler, scope: _FakeScope, limit: int) -> Reply:
+    """The reply that a worker would give, without its retries."""
+    try:
+        arguments = handler.bind(scope.request.params)
+    except ReachError as error:
+        return error_reply(scope.request, Status.REJECTED, error.code, error.message)
+    try:
+        outcome = Outcome(
+            "returned", await handler.invoke(arguments, Context(scope), asyncio.to_thread, limit)
+        )
+    except Exception as error:
+        outcome = Outcome("raised", error=error)
+    decision = decide(outcome, handler.policy, Record.of(scope.request, now=0), now=0, jitter=0)
+    assert isinstance(decision, End)
+    return decision.reply
 
 
 @dataclass

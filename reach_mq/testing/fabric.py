@@ -124,9 +124,8 @@ class _Rigged(Executor):
         step = await super().admit(job)
         try:
             if stub and self._real:
-                self._real.bind(
-                    job.request.params
-                )  # a stub accepts nothing that the real handler would refuse
+                # A stub accepts nothing that the real handler would refuse.
+                self._real.bind(job.request.params)
         except ReachError as error:
             job.refusal = ErrorInfo(code=error.code, message=error.message)
         return step

@@ -4,6 +4,7 @@ import asyncio
 import threading
 
 import pytest
+from pydantic import BaseModel
 
 from reach_mq import Agent, Context, Fail, ReachError, SyncContext
 from reach_mq.testing import Fabric, fake_context
@@ -84,3 +85,30 @@ async def test_a_fake_context_serves_a_handler_called_as_a_function():
     assert (ctx.reports, ctx.calls) == ([(0.5, None)], [("price", {"sku": "x"})])
     ctx = fake_context(sync=True, state="model", idempotency_key="k")
     assert (charge(ctx), ctx.chunks) == ("k", ["model"])
+
+
+class Price(BaseModel):
+    fen: int
+
+
+def by_model(price: Price, ctx: SyncContext):
+    return price.fen + ctx.attempt
+
+
+@pytest.mark.parametrize(
+    ("stub", "expected"),
+    [
+        (Price(fen=3), ("succeeded", {"fen": 3}, None)),
+        (by_model, ("succeeded", 3, None)),
+        (Fail("NO_PRICE"), ("failed", None, "NO_PRICE")),
+        (ConnectionError, ("failed", None, "handler_error")),
+        (object(), ("failed", None, "invalid_result")),
+        (lambda sku: 1, ("rejected", None, "invalid_params")),
+    ],
+)
+async def test_a_stub_answers_a_fake_context_as_it_does_in_a_fabric(stub, expected):
+    async with Fabric() as fabric:
+        fabric.stub("price", stub)
+        for caller in (fabric.client, fake_context(stubs={"price": stub})):
+            reply = await caller.call("price", Price(fen=2))
+            assert (reply.status, reply.result, reply.error and reply.error.code) == expected
