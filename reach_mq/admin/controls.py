@@ -63,9 +63,10 @@ def shares(link: Link) -> list[Share]:
 
 async def set_alias(link: Link, name: str, capability: str) -> None:
     check_capability(name)
-    capability = await _known(link, capability)
-    if capability == CALLBACK:
-        raise ConfigError(f"`{CALLBACK}` cannot have an alias: only workers send it. Use `callback_url`.")
+    if capability == CALLBACK or (capability := await _known(link, capability)) == CALLBACK:
+        raise ConfigError(
+            f"`{CALLBACK}` cannot have an alias: only workers send it. Use `callback_url`.", code="forbidden"
+        )
     store = await link.store()
     holder = await store.put_new("names", name, capability)
     if holder != capability or name == capability:

@@ -146,9 +146,8 @@ async def _scan(
                         break
                     held.append(delivery)
                     letter = _read(delivery.message, name)
-                    delivery.message = Message(
-                        "", queue, b""
-                    )  # the broker has the body; we need not hold them all
+                    # The broker has the body; we need not hold them all.
+                    delivery.message = Message("", queue, b"")
                     if capability in (None, letter.capability) and (
                         wanted is None or letter.task_id in wanted
                     ):

@@ -18,6 +18,7 @@ class GatewaySettings(Settings):
     webhook_secret: SecretStr | None = None
     callback_patience: float = Field(86400, ge=0, le=MAX_DELAY)
     agent_silence: float = Field(SILENCE, gt=0)
+    broker_ui_url: str | None = None
 
     @field_validator("outbound_allow")
     @classmethod

@@ -11,7 +11,6 @@ from reach_mq.client.rest import Order
 from reach_mq.history.traces import Trace
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import DeadLetter, Model
-from reach_mq.protocol.names import CALLBACK
 from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
 from reach_mq.server.errors import documented
 
@@ -86,8 +85,6 @@ async def set_weight(link: Fabric, pool: Pool, body: Weight) -> list[controls.Sh
 @router.put("/aliases/{name}", status_code=204, responses=documented(*WITH_A_BODY, 404, 409))
 async def set_alias(link: Fabric, name: str, body: Alias) -> None:
     """Give a capability another name."""
-    if body.capability == CALLBACK:
-        raise ReachError("forbidden", f"`{CALLBACK}` takes no alias: only workers publish it.")
     await controls.set_alias(link, name, body.capability)
 
 

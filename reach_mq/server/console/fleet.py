@@ -12,7 +12,6 @@ from pydantic_core import from_json
 
 from reach_mq.admin import controls, overview, usage
 from reach_mq.admin.overview import AgentInfo
-from reach_mq.client.link import Link
 from reach_mq.client.requests import build_request
 from reach_mq.history import figures, index
 from reach_mq.history.figures import WINDOWS
@@ -20,17 +19,13 @@ from reach_mq.history.search import Search
 from reach_mq.local.broker import UI_PORT, LocalBroker
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
 from reach_mq.protocol.messages import Status
+from reach_mq.server.config import GatewaySettings
 from reach_mq.server.console import charts, diagrams, schemas
 from reach_mq.server.console.pages import Page, done, parts, render, url
-from reach_mq.settings import Settings
 
 router = APIRouter(route_class=Page)
 WindowName = Literal["15m", "1h", "24h", "7d"]
 Text = Annotated[str, Form()]
-
-
-class _Links(Settings):
-    broker_ui_url: str | None = None
 
 
 @router.get("/")
@@ -156,7 +151,7 @@ async def _capability_page(
         charts=[charts.throughput(series, span), charts.latency(series, span)],
         fields=schemas.fields,
         graph=diagrams.workflow(found.graph),
-        queue_url=_queue_url(link, link.topology.shared_queue(name)),
+        queue_url=_queue_url(request.app.state.settings, link.topology.shared_queue(name)),
         form={"params": schemas.example(found), "key": "", "problem": None} | form,
     )
 
@@ -169,10 +164,10 @@ def _parse(params: str) -> Any:
         raise ConfigError(f"The params are not JSON: {error}. {hint}") from None
 
 
-def _queue_url(link: Link, queue: str) -> str:
-    broker = urlsplit(link.settings.urls[0])
-    local = LocalBroker(link.settings.home).status()
+def _queue_url(settings: GatewaySettings, queue: str) -> str:
+    broker = urlsplit(settings.urls[0])
+    local = LocalBroker(settings.home).status()
     host = f"[{broker.hostname}]" if ":" in (broker.hostname or "") else broker.hostname
     guess = local.ui_url if local and local.port == (broker.port or 5672) else f"http://{host}:{UI_PORT}"
     vhost = quote(unquote(broker.path[1:]) or "/", safe="")
-    return f"{(_Links().broker_ui_url or guess).rstrip('/')}/#/queues/{vhost}/{queue}"
+    return f"{(settings.broker_ui_url or guess).rstrip('/')}/#/queues/{vhost}/{queue}"

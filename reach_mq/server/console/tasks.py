@@ -10,7 +10,7 @@ from reach_mq.admin.traces import History
 from reach_mq.history.search import Search
 from reach_mq.history.traces import TracedTask
 from reach_mq.protocol.messages import Status
-from reach_mq.protocol.names import digest
+from reach_mq.protocol.names import replay_id
 from reach_mq.server.console import diagrams
 from reach_mq.server.console.pages import Page, parts, render, url
 
@@ -49,14 +49,14 @@ async def search(
 async def task(request: Request, id: str) -> Response:
     history = parts(request)[1]
     found, moments, record = await history.task(id)
-    replay_id = digest("replay", id)
+    again = replay_id(id)
     return render(
         request,
         "task",
         task=found,
         moments=moments,
         record=record,
-        replay=(await history.records([replay_id])).get(replay_id) if record and record.dead else None,
+        replay=(await history.records([again])).get(again) if record and record.dead else None,
         graph=await _run_graph(history, found),
     )
 
