@@ -65,7 +65,6 @@ class TaskInfo(Model):
         fields = {name: getattr(record, name) for name in cls.model_fields if hasattr(record, name)}
         for name in ("created_at", "updated_at", "deadline", "not_before"):
             fields[name] = fields[name] and datetime.fromtimestamp(min(fields[name], 2.5e11), UTC)
-        fields["attempts"] = record.attempt - (record.status is not Status.RUNNING)
         return cls(**fields | {name: value for name, value in record.reply or () if name in cls.model_fields})
 
 

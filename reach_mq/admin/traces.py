@@ -180,7 +180,7 @@ def _amend(task: TracedTask, record: Record | None) -> TracedTask:
                 task.queue_ms = max(0, (task.ended_at - task.created_at).total_seconds() * 1000)
     elif not task.status.ended:
         task.status, task.error = record.status, record.last_error
-        task.attempts = record.attempt - (record.status is not Status.RUNNING)
+        task.attempts = record.attempts
     task.agent, task.instance = record.agent or task.agent, record.instance or task.instance
     return task
 

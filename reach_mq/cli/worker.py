@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import LogFormat, LogLevel, Url, report
+from reach_mq.cli.common import LogFormat, LogFormatOption, LogLevel, LogLevelOption, Url, report
 from reach_mq.protocol.errors import ConfigError, ReachError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ app = typer.Typer()
 def worker(
     targets: Annotated[
         list[str],
-        typer.Argument(metavar="TARGET...", help="module, module:agent, file.py, a manifest or a workflow."),
+        typer.Argument(metavar="TARGET", help="module, module:agent, file.py, a manifest or a workflow."),
     ],
     url: Url = None,
     processes: Annotated[
@@ -39,10 +39,8 @@ def worker(
         float | None, typer.Option(help="The agents' weight, unless an operator has set one.")
     ] = None,
     reload: Annotated[bool, typer.Option("--reload", help="Restart when a source file changes.")] = False,
-    log_format: Annotated[
-        LogFormat, typer.Option(help="auto is text on a terminal, else JSON.")
-    ] = LogFormat.AUTO,
-    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
+    log_format: LogFormatOption = LogFormat.AUTO,
+    log_level: LogLevelOption = LogLevel.INFO,
     health_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Serve /livez, /readyz and /metrics here.")
     ] = None,

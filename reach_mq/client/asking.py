@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status
@@ -36,7 +37,7 @@ async def ask(
         return [decision.model_copy(update={"status": Status.REJECTED, "result": None, "error": error})]
     known = {capability.name: capability for capability in await discover("")}
 
-    async def answer(route: Route) -> Reply:
+    async def answer(number: int, route: Route) -> Reply:
         capability = known.get(route.capability)
         if not capability or not capability.text_param:
             error = ErrorInfo(
@@ -46,6 +47,8 @@ async def ask(
             return decision.model_copy(update=gone)
         declared = capability.input_schema.get("properties", {})
         own = {name: value for name, value in (params or {}).items() if name in declared}
-        return await call(route.capability, {**own, capability.text_param: route.text}, **options)
+        # Two parts of the text may go to one capability, and a step names one child.
+        step = {"step": f"{options['step']}[{number}]"} if options.get("step") else {}
+        return await call(route.capability, {**own, capability.text_param: route.text}, **options | step)
 
-    return list(await asyncio.gather(*map(answer, routes)))
+    return list(await asyncio.gather(*starmap(answer, enumerate(routes))))

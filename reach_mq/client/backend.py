@@ -6,11 +6,14 @@ from collections.abc import AsyncIterator
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Protocol
 
+from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.messages import Reply, Request, Status, Update
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability
     from reach_mq.settings import Settings
+
+CONFIRM_TIMEOUT = 10
 
 
 class Tracker(Protocol):
@@ -41,3 +44,13 @@ def backend_for(settings: Settings) -> Backend:
     kind = "gateway:GatewayBackend" if over_http else "broker:BrokerBackend"
     backend: Backend = resolve_name(f"reach_mq.client.{kind}")(settings)
     return backend
+
+
+def unconfirmed(request: Request, who: str) -> Unavailable:
+    return Unavailable(
+        f"{who} did not confirm the task within {CONFIRM_TIMEOUT} s, so it may or may not run. "
+        f"Submit it again with the idempotency key `{request.key}`.",
+        "unconfirmed",
+        task_id=request.task_id,
+        idempotency_key=request.key,
+    )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 from reach_mq.background import persist
+from reach_mq.client.backend import CONFIRM_TIMEOUT, unconfirmed
 from reach_mq.client.inbox import Inbox, Mailbox
 from reach_mq.client.link import Link
 from reach_mq.client.routing import Routing
@@ -21,7 +21,6 @@ from reach_mq.settings import Settings
 from reach_mq.store.base import Store
 from reach_mq.transport.base import Unconfirmed
 
-CONFIRM_TIMEOUT = 10
 LOOKUP_TIMEOUT = 0.1  # how long past its deadline a call may ask the store where the task stood
 
 
@@ -59,9 +58,7 @@ class BrokerBackend:
         request.batch = True
         with spans.sending(request) as span:
             try:
-                async with asyncio.timeout(
-                    request.deadline.timestamp() - time.time() if request.deadline else None
-                ):
+                async with asyncio.timeout(request.seconds_left()):
                     await self.link.connect()
                     sending.pool = await self.routing.choose_pool(
                         request, require_agent=require_agent, waits=True
@@ -111,7 +108,7 @@ class BrokerBackend:
                 self._refused(request, error)
                 raise
             except TimeoutError:
-                raise _unconfirmed(request) from None
+                raise unconfirmed(request, "The broker") from None
             except asyncio.CancelledError:
                 if store and not sending.left:  # or its record would wait for a message that never comes
                     with suppress(Unavailable):
@@ -142,9 +139,8 @@ class BrokerBackend:
         if expect_reply and not sending.mailbox:
             sending.mailbox = await self._inbox.expect(request.task_id)
         message = self.link.post.envelope(request, self._inbox.queue if expect_reply else None)
-        delay = request.not_before.timestamp() - time.time() if request.not_before else 0
         try:
-            routed = await self.link.post.send(message, pool=sending.pool, delay=delay)
+            routed = await self.link.post.send(message, pool=sending.pool, delay=request.seconds_until_due())
         except (Unconfirmed, asyncio.CancelledError):
             sending.left = True
             raise
@@ -195,13 +191,3 @@ class BrokerBackend:
         if serving := sum(instance.state == "serving" for instance in instances):
             return f"{serving} instance(s) were busy with other tasks, or held back by a rate"
         return f"its instances are {', '.join(sorted({instance.state for instance in instances}))}"
-
-
-def _unconfirmed(request: Request) -> ReachError:
-    return Unavailable(
-        f"The broker did not confirm the task within {CONFIRM_TIMEOUT} s, so it may or may not run. "
-        f"Submit it again with the idempotency key `{request.key}`.",
-        "unconfirmed",
-        task_id=request.task_id,
-        idempotency_key=request.key,
-    )

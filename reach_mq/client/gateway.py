@@ -6,7 +6,6 @@ A task's id is made here, so a request can be repeated, at any gateway, and stil
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
@@ -16,7 +15,7 @@ import httpx
 from pydantic import ValidationError
 
 from reach_mq.background import persist
-from reach_mq.client.broker import CONFIRM_TIMEOUT
+from reach_mq.client.backend import CONFIRM_TIMEOUT, unconfirmed
 from reach_mq.client.rest import Problem, Submission
 from reach_mq.directory.views import Capability
 from reach_mq.history import spans
@@ -172,7 +171,7 @@ class GatewayBackend:
         options = {"require_agent": require_agent, "fail_fast": True}
         with spans.sending(request) as span:
             try:
-                async with asyncio.timeout(_left(request)):
+                async with asyncio.timeout(request.seconds_left()):
                     await self.open()
                     response = await persist(lambda: self._post(request, LONG_POLL, **options))
                     reply = _reply_in(response) or await self.track(request.task_id).result()
@@ -193,13 +192,7 @@ class GatewayBackend:
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
                     await persist(lambda: self._post(request, 0, require_agent=require_agent))
             except TimeoutError:
-                raise Unavailable(
-                    f"No gateway confirmed the task within {CONFIRM_TIMEOUT} s, so it may or may not run. "
-                    f"Submit it again with the idempotency key `{request.key}`.",
-                    "unconfirmed",
-                    task_id=request.task_id,
-                    idempotency_key=request.key,
-                ) from None
+                raise unconfirmed(request, "The gateway") from None
         return self.track(request.task_id)
 
     def track(self, task_id: str) -> GatewayTracker:
@@ -211,8 +204,8 @@ class GatewayBackend:
 
     async def _post(self, request: Request, wait: float, **options: Any) -> httpx.Response:
         # Times travel as durations, so the two clocks need not agree.
-        delay = max(request.not_before.timestamp() - time.time(), 0) if request.not_before else 0
-        left = _left(request)
+        delay = request.seconds_until_due()
+        left = request.seconds_left()
         submission = Submission.model_construct(
             **{name: value for name, value in request if name in Submission.model_fields},
             **options,
@@ -246,10 +239,6 @@ class GatewayBackend:
                 )
         message = f"No reply by the deadline. {where}"
         return error_reply(request, Status.TIMEOUT, "timeout", message, {"final": False})
-
-
-def _left(request: Request) -> float | None:
-    return request.deadline.timestamp() - time.time() if request.deadline else None
 
 
 def _reply_in(response: httpx.Response) -> Reply | None:

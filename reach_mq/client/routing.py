@@ -70,8 +70,7 @@ class Routing:
             raise rejection(
                 request, "circuit_open", message + "Try again soon, or `submit` to queue the task."
             )
-        # The weights of today say nothing about the time when a delayed task is due.
-        return providers.choose(request.agent) if request.agent or not request.not_before else None
+        return providers.choose(request.agent)
 
     async def _require_instance(self, request: Request) -> None:
         def present() -> bool:

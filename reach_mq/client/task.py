@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any, TypeVar
 
@@ -50,9 +49,9 @@ async def chunks(task: Task, request: Request) -> AsyncIterator[Any]:
 
     async def in_time(step: Awaitable[T]) -> T:
         # A second late, so that the worker's own word comes first. What has arrived is never overdue.
-        left = max(request.deadline.timestamp() - time.time(), 0) + 1 if request.deadline else None
+        left = request.seconds_left()
         try:
-            async with asyncio.timeout(left):
+            async with asyncio.timeout(None if left is None else left + 1):
                 return await step
         except TimeoutError:
             raise broken("timeout", "The stream did not end by the deadline.", Status.TIMEOUT) from None

@@ -85,9 +85,8 @@ class Follower:
 
     async def _add(self, deliveries: list[Delivery], saved: Position) -> None:
         first, last = deliveries[0], deliveries[-1]
-        if (
-            _offset(first) == saved.offset and _fingerprint(first) != saved.fingerprint
-        ):  # a new, longer stream
+        if _offset(first) == saved.offset and _fingerprint(first) != saved.fingerprint:
+            # A new, longer stream.
             await self._index.write(index.add, [], Position(saved.file, None, None))
             raise _StartOver
         events = await asyncio.to_thread(self._decode, [delivery.message.body for delivery in deliveries])

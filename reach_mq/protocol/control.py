@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, field_validator
 
 from reach_mq.protocol.messages import Model, Wire
+from reach_mq.protocol.names import POOL
 
 HEARTBEAT_INTERVAL = 5.0
 SILENCE = 15.0
@@ -27,13 +28,19 @@ class Offer(Model):
     latency_ms: float | None = None
     error_rate: float = Field(0, ge=0, le=1)
 
+    @field_validator("state", mode="before")
+    @classmethod
+    def _known(cls, state: object) -> object:
+        # A later version's new state must not hide the whole instance.
+        return state if state in get_args(State) else "stalled"
+
 
 class Heartbeat(Wire):
     """An instance says that it lives, every 5 s. Routing key `heartbeat`."""
 
     type: Literal["heartbeat"] = "heartbeat"
     instance: str
-    agent: str = Field(pattern=r"^[A-Za-z0-9_.+-]{1,50}@[A-Za-z0-9_.+-]{1,50}$")
+    agent: str = Field(pattern=POOL)
     capabilities: dict[str, Offer] = Field(default_factory=dict)
     healthy: bool = True
     leaving: bool = False

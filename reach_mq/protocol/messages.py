@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import time
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar, overload
@@ -83,6 +84,12 @@ class Request(Wire):
     @property
     def key(self) -> str:
         return self.idempotency_key or self.task_id
+
+    def seconds_left(self) -> float | None:
+        return max(self.deadline.timestamp() - time.time(), 0) if self.deadline else None
+
+    def seconds_until_due(self) -> float:
+        return max(self.not_before.timestamp() - time.time(), 0) if self.not_before else 0
 
 
 class ErrorInfo(Model):

@@ -16,8 +16,9 @@ ROUTE = "reach.route"
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 _CAPABILITY = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
-# Both parts of a pool go into a queue's name, which has 255 bytes.
-_POOL_PART = re.compile(r"[A-Za-z0-9_.+-]{1,50}")
+# Both parts of a pool go into a queue's name, which has 255 bytes and which pamqp limits to ASCII.
+POOL_PART = r"[A-Za-z0-9_.+-]{1,50}"
+POOL = f"^{POOL_PART}@{POOL_PART}$"
 
 
 def is_capability(name: object) -> bool:
@@ -45,9 +46,9 @@ def check_capability(name: str, *, reserved: bool = False) -> str:
 
 
 def check_pool_part(what: str, value: str) -> str:
-    if not isinstance(value, str) or not _POOL_PART.fullmatch(value):
+    if not isinstance(value, str) or not re.fullmatch(POOL_PART, value):
         raise ConfigError(
-            f"{value!r:.80} is not an agent's {what}. Use a string of 1 to 50 letters, digits and `_.+-`."
+            f"{value!r:.80} is not an agent's {what}. Use a string of 1 to 50 ASCII letters, digits and `_.+-`."
         )
     return value
 

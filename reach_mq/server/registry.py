@@ -19,7 +19,7 @@ from reach_mq.manifest.endpoint import check_url
 from reach_mq.manifest.model import Manifest
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.log import get_logger
-from reach_mq.protocol.names import digest
+from reach_mq.protocol.names import POOL_PART, digest
 from reach_mq.server.outbound import AllowList, Outbound
 from reach_mq.store.base import Store
 from reach_mq.worker.agent import Agent
@@ -46,7 +46,7 @@ def manifest_schema() -> dict[str, Any]:
         for key in ("route_key", "calls", "examples"):
             keys[key] = {"anyOf": [keys[key]["items"], keys[key]]}
     for key in ("name", "version"):
-        schema["properties"][key]["pattern"] = r"^[A-Za-z0-9_.+-]{1,50}$"
+        schema["properties"][key]["pattern"] = f"^{POOL_PART}$"
     schema["anyOf"] = [{"required": ["route_key", "endpoint"]}, {"required": ["capabilities"]}]
     return schema
 

@@ -54,6 +54,11 @@ class Record:
         return self.idempotency_key or self.task_id
 
     @property
+    def attempts(self) -> int:
+        """How many have begun, while the task has not ended."""
+        return self.attempt - (self.status is not Status.RUNNING)
+
+    @property
     def success(self) -> Reply | None:
         return self.reply if self.reply and self.reply.ok else self.late
 
@@ -83,7 +88,7 @@ class Record:
             idempotency_key=request.idempotency_key,
             callback_url=request.callback_url,
             updates=request.updates,
-            created_at=now,
+            created_at=min(request.created_at.timestamp(), now) if request.created_at else now,
             deadline=deadline,
             not_before=request.not_before.timestamp() if request.not_before else None,
         )

@@ -223,9 +223,8 @@ class RedisStore(Store):
 
     async def last_seq(self, task_id: str) -> int:
         with self._reaching():
-            return int(
-                await self._redis.hlen(f"{self._prefix}updates:{task_id}")
-            )  # they count from 1, without gaps
+            # They count from 1, without gaps.
+            return int(await self._redis.hlen(f"{self._prefix}updates:{task_id}"))
 
     async def entries(self, section: Section) -> dict[str, Any]:
         with self._reaching():

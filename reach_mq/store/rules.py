@@ -145,9 +145,8 @@ def _running(ledger: Ledger, record: Record) -> bool:
         return False
     record.crashes += 1
     if not record.repeatable:
-        _end_in_doubt(
-            ledger, record, f"Its worker {record.instance} died"
-        )  # the token stays, for a late success
+        # The token stays, for a late success.
+        _end_in_doubt(ledger, record, f"Its worker {record.instance} died")
         return False
     record.token = None
     if record.crashes >= MAX_CRASHES:
@@ -235,7 +234,7 @@ def _end(ledger: Ledger, record: Record, status: Status, code: str, message: str
         capability=record.capability,
         status=status,
         error=ErrorInfo(code=code, message=message),
-        attempts=record.attempt if record.status is Status.RUNNING else record.attempt - 1,
+        attempts=record.attempts,
         agent=record.agent,
         instance=record.instance,
     )

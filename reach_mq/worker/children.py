@@ -1,9 +1,7 @@
-"""Tasks that a handler asks for: what they inherit, their keys, and the guards on them."""
+"""Tasks that a handler asks for: what they inherit, and the guards on them."""
 
 from __future__ import annotations
 
-import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +13,8 @@ from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
 from reach_mq.protocol.errors import TaskError
 from reach_mq.protocol.messages import Reply, Request, rejection
-from reach_mq.protocol.names import ROUTE, digest, matches
+from reach_mq.protocol.names import ROUTE, matches
+from reach_mq.worker.keys import ChildKeys
 
 
 class Children:
@@ -31,28 +30,32 @@ class Children:
     ) -> None:
         self._parent, self._agent, self._allowed, self._backend = parent, agent, allowed, backend
         self._awaited = awaited
-        self._occurrences: Counter[str] = Counter()
+        self._keys = ChildKeys(parent)
         self.attached = False  # whether a cancel of the parent has any to reach
 
     async def call(
         self, capability: str, params: Any, *, require_agent: bool = False, **options: Any
     ) -> Reply:
-        deadline = self._parent.deadline
-        left = max(deadline.timestamp() - time.time(), 0) if deadline else None
+        left = self._parent.seconds_left()
         limits = [options.pop("timeout", DEFAULT_TIMEOUT if left is None else None), left]
         timeout = min((limit for limit in limits if limit is not None), default=None)
         try:
             request = await self._request(capability, params, timeout=timeout, attached=True, **options)
         except TaskError as error:
             return error.reply
-        if deadline and request.deadline:
-            request.deadline = min(deadline, request.deadline)
+        if self._parent.deadline and request.deadline:
+            request.deadline = min(self._parent.deadline, request.deadline)
         self.attached = True
         self._awaited[request.task_id] = request.capability
+        succeeded = False
         try:
-            return await self._backend.call(request, require_agent=require_agent)
+            reply = await self._backend.call(request, require_agent=require_agent)
+            succeeded = reply.ok
+            return reply
         finally:
             del self._awaited[request.task_id]
+            if not succeeded:
+                self._keys.give_back(request)
 
     async def submit(
         self,
@@ -90,19 +93,12 @@ class Children:
         if request.idempotency_key:
             request.step = None  # an explicit key is checked against its params, like any other
         else:
-            request.idempotency_key = self._derive_key(request)
+            request.idempotency_key = self._keys.take(request)
         await self._backend.routing.resolve(request)
         if refusal := self._guard(capability, request):
             link.events.about(request, "refused", code=refusal.code)
             raise refusal
         return request
-
-    def _derive_key(self, request: Request) -> str:
-        """The same in every attempt, so that a handler that runs again skips what has succeeded."""
-        origin = (self._parent.capability, self._parent.key, request.capability)
-        same = digest(*origin, request.step or request.params)
-        self._occurrences[same] += 1
-        return digest(same, self._occurrences[same])
 
     def _guard(self, asked: str, request: Request) -> TaskError | None:
         name, max_depth = request.capability, self._backend.link.settings.max_depth

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Protocol
 
 from reach_mq.client import asking
+from reach_mq.client.client import Client
 from reach_mq.client.sync import Bridge, SyncTask
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
+from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.log import Logger, get_logger
 from reach_mq.protocol.messages import Reply, Request
 
@@ -96,12 +98,14 @@ class Context(_Facts):
         self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
     ) -> Reply:
         """As `Client.call`. If this handler runs again, a child that has succeeded does not."""
+        _check_options(Client.call, options)
         return await self._scope.children.call(capability, params, step=step, **options)
 
     async def submit(
         self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
     ) -> Task:
         """As `Client.submit`. The child outlives this task, and a cancel of it."""
+        _check_options(Client.submit, options)
         return await self._scope.children.submit(capability, params, step=step, **options)
 
     async def ask(
@@ -138,3 +142,11 @@ class SyncContext(_Facts):
         self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
     ) -> list[Reply]:
         return self._bridge.run(self._context.ask(text, params, split=split, **options))
+
+
+def _check_options(method: Callable[..., Any], options: dict[str, Any]) -> None:
+    """A misspelt `idempotency_key` must not pass for none."""
+    known = ["step", *(method.__kwdefaults__ or ())]
+    if unknown := options.keys() - known:
+        hint = did_you_mean(min(unknown), known) or f" It takes: {', '.join(known)}."
+        raise ConfigError(f"`ctx.{method.__name__}` has no option `{min(unknown)}`.{hint}")

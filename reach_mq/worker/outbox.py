@@ -69,9 +69,8 @@ class Outbox:
         letter = dead_letter(reply, request.idempotency_key, origin.body)
         body = encode(letter)
         if len(body) > self._link.settings.max_message_bytes + ENVELOPE:
-            body = (
-                origin.body
-            )  # wrapped, it might pass the broker's limit; the headers still say why it is here
+            # Wrapped, it might pass the broker's limit. The headers still say why it is here.
+            body = origin.body
         headers = {
             "reach-task-id": reply.task_id,
             "reach-status": reply.status.value,

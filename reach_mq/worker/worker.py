@@ -206,9 +206,8 @@ class Worker:
         jobs = {job for intake in self._intakes for job in intake.jobs}
         give_up_at = asyncio.get_running_loop().time() + LAST_WRITES
         while jobs and asyncio.get_running_loop().time() < give_up_at:
-            for (
-                attempt
-            ) in self._site.attempts.values():  # again each round: a claim may just have come through
+            # Again each round: a claim may just have come through.
+            for attempt in self._site.attempts.values():
                 if not attempt.interruption or attempt.interruption == "timeout":
                     attempt.interrupt("shutdown")
             _, jobs = await asyncio.wait(jobs, timeout=0.1)

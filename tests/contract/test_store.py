@@ -220,3 +220,9 @@ async def test_a_list_leaves_the_results_out(store):
     listed = [*await store.find(Query()), *await store.find(Query(key="k"))]
     assert [record.reply.result for record in listed] == [None, None]
     assert (await store.records(["t"]))["t"].reply.result == "large"
+
+
+@pytest.mark.parametrize(("sent", "age"), [(-60, 60), (3600, 0)])
+async def test_a_tasks_age_counts_from_its_sending_unless_that_clock_is_ahead(store, sent, age):
+    record = await store.enqueue(task("t", created_at=utc_now() + timedelta(seconds=sent)))
+    assert record.updated_at - record.created_at == pytest.approx(age, abs=20)

@@ -7,9 +7,10 @@ from contextlib import closing, suppress
 import pytest
 from pydantic import BaseModel, SecretStr, computed_field
 
-from reach_mq import Agent, Client, Context, Fail, ReachError, SyncClient, TaskError, Worker
+from reach_mq import Agent, Client, Context, Fail, ReachError, Retry, SyncClient, TaskError, Worker
 from reach_mq.store.records import Query
 from reach_mq.testing import Fabric
+from reach_mq.worker.agent import BuiltinAgent
 from tests.support import eventually
 
 POOL = """
@@ -39,16 +40,76 @@ def test_the_signals_of_a_handlers_own_processes_do_not_stop_the_worker(reach, t
     assert worker.wait() == 0
 
 
-async def test_one_step_name_used_in_a_loop_names_one_child_each_time(agent):
+async def test_a_step_names_one_child_and_never_gives_the_result_of_other_params(agent):
     @agent.capability("squares")
     async def squares(ctx: Context):
-        return [(await ctx.call("square", {"x": x}, step="square")).unwrap() for x in (2, 3, 4)]
+        replies = [await ctx.call("square", {"x": x}, step="square") for x in (2, 3, 2)]
+        return [reply.result or reply.error.code for reply in replies]
 
     async with Fabric(agent) as fabric:
         fabric.stub("square", lambda x: x * x)
-        fabric.fault("squares", "crash")
-        assert (await fabric.client.call("squares")).result == [4, 9, 16]
-        assert len(fabric.calls("square")) == 3
+        assert (await fabric.client.call("squares")).result == [4, "idempotency_conflict", 4]
+        assert fabric.calls("square") == [{"x": 2}]
+
+
+@pytest.mark.parametrize("step", [None, "pay"])
+async def test_a_handlers_own_retry_loop_pays_once_though_the_handler_runs_again(agent, step):
+    answers = []
+
+    @agent.capability("pay", repeatable=False)
+    async def pay(card: int):
+        answers.append("paid" if answers else "declined")
+        if answers[-1] == "declined":
+            raise Fail("DECLINED")
+
+    @agent.capability("order")
+    async def order(ctx: Context):
+        while not (await ctx.call("pay", {"card": len(answers) if step else 1}, step=step)).ok:
+            pass
+        if ctx.attempt == 1:
+            raise Retry(after=0)
+
+    async with Fabric(agent) as fabric:
+        assert (await fabric.client.call("order")).attempts == 2
+    assert answers == ["declined", "paid"]
+
+
+@pytest.mark.parametrize(
+    ("method", "option", "advice"),
+    [
+        ("call", "idempotancy_key", "Did you mean `idempotency_key`?"),
+        ("call", "delay", "It takes: step, timeout"),
+        ("submit", "timeout", "It takes: step, expires"),
+    ],
+)
+async def test_a_context_refuses_an_option_that_the_client_does_not_have(agent, method, option, advice):
+    @agent.capability("parent")
+    async def parent(ctx: Context):
+        await getattr(ctx, method)("child", **{option: 1})
+
+    async with Fabric(agent) as fabric:
+        fabric.stub("child", 1)
+        message = (await fabric.client.call("parent")).error.message
+        assert f"`ctx.{method}` has no option `{option}`. {advice}" in message
+        assert not fabric.calls("child")
+
+
+async def test_under_one_step_each_part_of_a_text_is_a_child_of_its_own(agent):
+    router = BuiltinAgent("router")
+    router.capability("reach.route")(
+        lambda text, split: [{"capability": "shout", "text": part, "score": 1} for part in text.split()]
+    )
+
+    @agent.capability("shout")
+    async def shout(text: str):
+        return text.upper()
+
+    @agent.capability("desk")
+    async def desk(ctx: Context):
+        return [reply.unwrap() for reply in await ctx.ask("one two", split=True, step="answer")]
+
+    async with Fabric(agent, router) as fabric:
+        assert (await fabric.client.call("desk")).unwrap() == ["ONE", "TWO"]
 
 
 @pytest.mark.parametrize(

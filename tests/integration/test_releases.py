@@ -40,6 +40,12 @@ async def test_80_20_holds_within_three_points(fleet):
     assert by_pool(await fleet.calls(2000))["echo@2"] / 2000 == pytest.approx(0.2, abs=0.03)
 
 
+async def test_delayed_tasks_follow_the_weights(fleet):
+    await fleet.start(echo_agent(version="1", weight=90), echo_agent(version="2", weight=10))
+    tasks = [await fleet.client.submit("echo", {"n": n}, delay=0.1) for n in range(200)]
+    assert by_pool([await task.result(30) for task in tasks])["echo@2"] / 200 == pytest.approx(0.1, abs=0.07)
+
+
 async def test_a_new_client_follows_the_weights_from_its_first_call(fleet, monkeypatch):
     await fleet.start(
         echo_agent(version="1", weight=0.001, preferred=True), echo_agent(version="2", weight=1e6)

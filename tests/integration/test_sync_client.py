@@ -73,9 +73,8 @@ async def test_a_client_without_a_store_does_all_but_look_tasks_up(where, monkey
             stopped.set()
             raise
 
-    monkeypatch.setattr(
-        Settings, "store", property(lambda self: self.store_url)
-    )  # as if the broker were remote
+    # As if the broker were remote.
+    monkeypatch.setattr(Settings, "store", property(lambda self: self.store_url))
     async with Worker(agent, **where), Client(where["url"], namespace=where["namespace"]) as client:
         task = await client.submit("talk", delay=0.1)
         assert ((await task.result(30)).ok, await task.status()) == (True, "succeeded")

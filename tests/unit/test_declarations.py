@@ -29,6 +29,7 @@ def twice():
     ("mistake", "hint"),
     [
         (lambda: Agent("a@b"), "agent's name"),
+        (lambda: Agent("客服"), "ASCII"),
         (lambda: Agent("a", 1.10), "agent's version"),
         (lambda: Agent("a", weight=-1), "weight"),
         (lambda: Agent("a", calls=["Text.*"]), "lower-case"),

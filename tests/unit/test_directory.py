@@ -23,6 +23,16 @@ def beat(instance, capability="echo", **offer):
     return Heartbeat(instance=instance, agent="a@1", capabilities={capability: Offer(**offer)})
 
 
+def test_a_state_of_a_later_version_counts_as_taking_no_tasks():
+    assert beat("i", state="warming").capabilities["echo"].state == "stalled"
+
+
+@pytest.mark.parametrize("pool", ["a", "a@", "a@1@2", "a/b@1", "客" * 17 + "@1"])
+def test_a_heartbeat_whose_pool_could_name_no_lane_is_refused(pool):
+    with pytest.raises(ValueError, match="name@version"):
+        Heartbeat(instance="i", agent=pool)
+
+
 def test_fifteen_seconds_of_silence_is_gone(clock):
     roster = Roster()
     roster.hear(beat("talks"))

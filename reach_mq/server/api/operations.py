@@ -11,13 +11,14 @@ from reach_mq.client.rest import Order
 from reach_mq.history.traces import Trace
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import DeadLetter, Model
+from reach_mq.protocol.names import POOL
 from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
 from reach_mq.server.errors import documented
 
 router = new_router("operations")
 
 # Only for the document: `set_weight` checks it, with a better message.
-Pool = Annotated[str, Path(json_schema_extra={"pattern": "^[A-Za-z0-9_.+-]{1,50}@[A-Za-z0-9_.+-]{1,50}$"})]
+Pool = Annotated[str, Path(json_schema_extra={"pattern": POOL})]
 
 
 class Weight(Order):

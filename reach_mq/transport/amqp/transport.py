@@ -157,9 +157,8 @@ class AmqpTransport(Transport):
         for acks in [*self._channels, *filter(None, [self._pulled])]:
             await acks.flush()
             with suppress(Unavailable), failures_as(Unavailable, "Could not flush"):
-                await acks.channel.basic_qos(
-                    prefetch_count=1
-                )  # any answer on the channel comes after its acks
+                # Any answer on the channel comes after its acks.
+                await acks.channel.basic_qos(prefetch_count=1)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)

@@ -33,9 +33,8 @@ async def test_schemathesis_finds_no_5xx_and_no_mismatch(where, tmp_path):
             "task_id": "known",
             "trace_id": "known",
         }
-        await served.http.post(
-            "/v1/tasks?wait=30", json=known
-        )  # a task, a trace and a dead letter to ask for
+        # A task, a trace and a dead letter to ask for.
+        await served.http.post("/v1/tasks?wait=30", json=known)
         command = [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{served.url}/openapi.json"),
             *("--header", "Authorization: Bearer s3cret", "--checks", ",".join(CHECKS)),
