@@ -1,0 +1,63 @@
+"""Chooses the messages to keep: one of each kind from real traffic, and three that traffic lacks."""
+
+import json
+
+from reach_mq.protocol.codec import dead_letter, encode
+from reach_mq.protocol.messages import Request, Status, error_reply
+
+
+def samples(traffic):
+    found = {}
+    for message in traffic:
+        body = message["body"]
+        name = "-".join(filter(None, (body["type"], body.get("status"))))
+        if len(str(body)) > len(str(found.get(name, {}).get("body", ""))):  # the richest of its kind
+            found[name] = message
+    to_quote = {"exchange": "reach.tasks", "routing_key": "shop.quote"}
+    unreadable = error_reply(Request(task_id="binary"), Status.REJECTED, "invalid_message", "Not UTF-8.")
+    return found | {
+        "request-typed": to_quote | {"body": {"params": {"item": "tea"}}},
+        "request-full": to_quote | {"priority": 7, "body": json.loads(encode(_full_request()))},
+        "dead_letter-binary": {"body": json.loads(encode(dead_letter(unreadable, None, b"\xff\x00")))},
+    }
+
+
+def waiting(traffic, records):
+    """What the queues hold at the time of a dump: each open task's last request, and the dead letters."""
+    bodies = [message["body"] for message in traffic]
+    return {
+        "requests": {
+            body["task_id"]: body
+            for body in bodies
+            if body["type"] == "request" and not records[body["task_id"]]["reply"]
+        },
+        "dead_letters": {body["task_id"]: body for body in bodies if body["type"] == "dead_letter"},
+    }
+
+
+def _full_request():
+    return Request(
+        task_id="full",
+        capability="shop.quote",
+        params={"item": "tea"},
+        created_at="2026-01-02T03:04:05.678901Z",
+        not_before="2026-01-02T03:05:00+08:00",
+        deadline="2999-01-01T00:00:00Z",
+        timeout_ms=1500,
+        trace_id="4bf92f3577b34da6a3ce929d0e0e4736",
+        traceparent="00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01",
+        parent_id="parent",
+        attached=True,
+        step="price",
+        path=["shop.order"],
+        idempotency_key="quote-9",
+        priority=7,
+        attempt=2,
+        agent="shop@1.0.0",
+        updates=True,
+        live=True,
+        batch=True,
+        callback_url="https://example.com/hook",
+        topic="ended",
+        replay_of="earlier",
+    )

@@ -1,0 +1,128 @@
+"""Manifests and workflows written for a release load, and mean what they meant."""
+
+import sys
+
+import pytest
+
+from reach_mq import Fail
+from reach_mq.manifest.document import Document
+from reach_mq.manifest.model import Manifest
+from reach_mq.manifest.schemas import KEYWORDS
+from reach_mq.testing import Fabric
+from reach_mq.worker.agent import handlers
+from reach_mq.workflows.files import load_agent
+from reach_mq.workflows.model import Workflow
+from tests.release import pins
+from tests.release.surface.wire import models_in
+from tests.support.gateway import Receiver
+
+FILES = pins.HERE / "files"
+ORDER = {"id": 7, "country": "no", "pin": "1234", "lines": [{"sku": "tea"}, {"sku": "cup"}]}
+
+
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))  # a manifest adds its folder
+
+
+def keys_in(data):
+    if isinstance(data, dict):
+        return set(data) | keys_in(list(data.values()))
+    return set().union(*map(keys_in, data)) if isinstance(data, list) else set()
+
+
+def keys_of(model, above=()):
+    fields = model.model_fields
+    inner = {each for field in fields.values() for each in models_in(field.annotation)} - {model, *above}
+    return {field.alias or name for name, field in fields.items()}.union(
+        *(keys_of(each, (model, *above)) for each in inner)
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "more"), [(Manifest, KEYWORDS), (Workflow, ())], ids=["manifest", "workflow"]
+)
+def test_every_key_is_in_a_file(model, more):
+    used = keys_in([Document.read(path).data for path in FILES.glob(f"{model.__name__.lower()}*")])
+    assert not {*keys_of(model), *more} - used, "These keys are new. Use them in a new file in files/."
+
+
+async def test_a_manifest_keeps_its_meaning(monkeypatch):
+    async with Receiver() as service:
+        monkeypatch.setenv("STOCK_URL", service.url)
+        monkeypatch.setenv("STOCK_TOKEN", "t")
+        agent = load_agent(FILES / "manifest.yaml")
+        async with Fabric(agent) as fabric:
+            counted = await fabric.client.call("stock.level", {"sku": "tea", "country": "no"})
+            reserved = await fabric.client.call("stock.reserve", {"sku": "tea"}, idempotency_key="r-1")
+    assert (counted.result, reserved.result) == ({"left": 3}, {"sku": "tea"})
+    (request,) = service.requests
+    headers = {"authorization": "Bearer t", "idempotency-key": "r-1", "reach-task-id": reserved.task_id}
+    pins.assert_whole(headers | {"reach-capability": "stock.reserve", "reach-attempt": "1"}, request.headers)
+    assert request.path == "/reserve"
+    pins.assert_whole(
+        {"name": "stock", "version": "2.10", "weight": 30, "standby": True, "calls": ["orders.*"]},
+        vars(agent),
+    )
+    count, reserve = ({**dict(h.policy), **dict(h.description)} for h in handlers(agent).values())
+    sku = {
+        "type": "string",
+        "description": "The article.",
+        "minLength": 2,
+        "maxLength": 8,
+        "pattern": "^[a-z]+$",
+    }
+    shelf = {"type": "integer", "default": 3, "minimum": 1, "maximum": 9}
+    fields = {"sku": sku, "shelf": shelf, "country": {"enum": ["no", "se"]}}
+    meant = {
+        "description": "Counts what is on the shelf.",
+        "examples": ["how many are left"],
+        "text_param": "sku",
+        "input_schema": {"properties": fields, "required": ["sku"]},
+        "output_schema": {"properties": {"left": {"type": "integer"}}},
+        "timeout": 5,
+        "retries": 2,
+        "backoff": [0.1, 2],
+        "concurrency": 4,
+        "rate": "600/min",
+        "preferred": True,
+        "repeatable": True,
+    }
+    pins.assert_whole(meant, count)
+    pins.assert_whole({"timeout": 5, "retries": 0, "backoff": 0.25, "repeatable": False}, reserve)
+
+
+async def test_the_smallest_manifest_runs():
+    async with Fabric(load_agent(FILES / "manifest.json")) as fabric:
+        reply = await fabric.client.call("stock.count", {"sku": "tea"})
+    assert (reply.agent, reply.result) == ("counter@0", {"left": 1})
+
+
+async def fulfil(fraud):
+    async with Fabric(load_agent(FILES / "workflow.yaml")) as fabric:
+        fabric.stub("orders.check", {"fraud": fraud, "total": 10, "cards": [{"number": "4242", "bank": "b"}]})
+        fabric.stub("orders.pack", lambda sku: sku.upper())
+        fabric.stub("orders.notify", Fail("NO_MAIL", "The mail is down."))
+        reply = await fabric.client.call("orders.fulfil", {"order": ORDER})
+        return reply, fabric.calls("orders.check") + fabric.calls("orders.notify")
+
+
+async def test_a_workflow_keeps_its_meaning():
+    reply, calls = await fulfil(fraud=False)
+    assert calls == [
+        {"id": 7, "first": "tea", "country": "Norway", "coupon": "none", "channel": "web"},
+        {"id": 7},
+    ]
+    result = {
+        "packed": ["TEA", "CUP"],
+        "cards": [{"number": "***", "bank": "b"}],
+        "gift": "none",
+        "_errors": {"notify": {"code": "NO_MAIL"}},
+    }
+    pins.assert_whole({"agent": "orders.fulfil@1.10", "result": result}, reply.model_dump())
+
+
+async def test_a_workflow_still_stops():
+    reply, _ = await fulfil(fraud=True)
+    pins.assert_whole({"code": "FRAUD", "details": {"node": "check"}}, reply.error.model_dump())
+    assert "The order looks false." in reply.error.message
