@@ -74,7 +74,6 @@ class Agent:
         text_param: str | Literal[False] | None = None,
         input_schema: dict[str, Any] | None = None,
         output_schema: dict[str, Any] | None = None,
-        graph: dict[str, Any] | None = None,
     ) -> Callable[[F], F]:
         """Offer the decorated function under `name`. `timeout` and `retries` default to the settings."""
         if callable(name):
@@ -114,7 +113,6 @@ class Agent:
                 text_param=text_param,
                 input_schema=input_schema,
                 output_schema=output_schema,
-                graph=graph,
             )
             return function
 

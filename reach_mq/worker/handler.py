@@ -86,7 +86,6 @@ class Handler:
         description: str | None = None,
         examples: Sequence[str] = (),
         text_param: str | Literal[False] | None = None,
-        graph: dict[str, Any] | None = None,
         input_schema: dict[str, Any] | None = None,
         output_schema: dict[str, Any] | None = None,
     ) -> None:
@@ -115,7 +114,6 @@ class Handler:
             output_schema=self._signature.output_schema if output_schema is None else output_schema,
             examples=list(examples),
             text_param=None if text_param is False else _text_param(name, text_param, input_schema),
-            graph=graph,
         )
 
     def describe(self) -> Description:

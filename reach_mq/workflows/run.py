@@ -15,7 +15,7 @@ from typing import Any
 from reach_mq.manifest.schemas import with_defaults
 from reach_mq.protocol.errors import Fail
 from reach_mq.protocol.names import digest
-from reach_mq.worker.agent import Agent
+from reach_mq.worker.agent import Agent, handlers
 from reach_mq.worker.context import Context
 from reach_mq.workflows import plan
 from reach_mq.workflows.model import Node, Workflow
@@ -44,7 +44,8 @@ def workflow_agent(workflow: Workflow) -> Agent:
         {"node_id": node.node_id, "route_key": node.route_key, "waits_for": sorted(node.waits_for)}
         for node in workflow.nodes
     ]
-    agent.capability(name, retries=0, breaker=None, graph={"nodes": nodes}, **options)(handler)
+    agent.capability(name, retries=0, breaker=None, **options)(handler)
+    handlers(agent)[name].description.graph = {"nodes": nodes}
     return agent
 
 

@@ -27,9 +27,9 @@ def test_a_state_of_a_later_version_counts_as_taking_no_tasks():
     assert beat("i", state="warming").capabilities["echo"].state == "stalled"
 
 
-@pytest.mark.parametrize("pool", ["a", "a@", "a@1@2", "a/b@1", "客" * 17 + "@1"])
+@pytest.mark.parametrize("pool", ["a", "a@", "a@1@2", "a/b@1", "客服@1"])
 def test_a_heartbeat_whose_pool_could_name_no_lane_is_refused(pool):
-    with pytest.raises(ValueError, match="name@version"):
+    with pytest.raises(ValueError, match="pattern"):
         Heartbeat(instance="i", agent=pool)
 
 
