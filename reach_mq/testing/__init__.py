@@ -2,5 +2,6 @@
 
 from reach_mq.testing.context import FakeContext, FakeSyncContext, fake_context
 from reach_mq.testing.fabric import Fabric
+from reach_mq.testing.sync import SyncFabric
 
-__all__ = ["Fabric", "FakeContext", "FakeSyncContext", "fake_context"]
+__all__ = ["Fabric", "FakeContext", "FakeSyncContext", "SyncFabric", "fake_context"]

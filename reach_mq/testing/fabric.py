@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, Literal, Self, get_args
 
+from reach_mq.client.backend import Backend
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import Client
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
@@ -31,6 +32,17 @@ from reach_mq.worker.worker import Worker
 Fault = Literal["silent", "slow", "garbled", "crash"]
 
 
+class HastyClient(Client):
+    """Skips delays, also after it has been closed and used again."""
+
+    @property
+    def _backend(self) -> Backend:
+        backend = super()._backend
+        assert isinstance(backend, BrokerBackend)
+        backend.link.pace = 0
+        return backend
+
+
 class Fabric:
     """Agents and a client on a private broker and store in memory, with backoffs and delays skipped."""
 
@@ -38,7 +50,7 @@ class Fabric:
         self._name = f"fabric-{os.urandom(4).hex()}"
         url = f"memory://{self._name}"
         self._where = {"url": url, "store": url, "namespace": "reach"}
-        self.client = Client(**self._where)
+        self.client: Client = HastyClient(**self._where)
         self._agents = list(agents)
         self._stubs: dict[str, Handler] = {}
         self._calls: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -53,8 +65,6 @@ class Fabric:
             if self._agents:
                 await self._start(*self._agents)
             await self._stack.enter_async_context(self.client)
-            assert isinstance(self.client._backend, BrokerBackend)
-            self.client._backend.link.pace = 0
             self._stack = self._stack.pop_all()
         return self
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+from contextlib import asynccontextmanager
 
 import pytest
 from pydantic import BaseModel
 
-from reach_mq import Agent, Context, Fail, ReachError, SyncContext
-from reach_mq.testing import Fabric, fake_context
+from reach_mq import Agent, Context, Fail, ReachError, SyncClient, SyncContext
+from reach_mq.testing import Fabric, SyncFabric, fake_context
+from tests.support.waiting import eventually_sync
 
 agent = Agent("shop", calls=["price"])
 
@@ -77,6 +79,32 @@ async def test_delays_are_skipped_and_nothing_outlives_a_fabric():
         assert (await (await fabric.client.submit("later", delay=86400)).result(30)).result == "now"
     assert asyncio.all_tasks() == tasks
     assert "reach-lease" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_sync_fabric_serves_blocking_code_and_leaves_no_thread():
+    threads = set(threading.enumerate())
+    with SyncFabric(agent) as fabric:
+        assert isinstance(fabric.client, SyncClient)
+        fabric.stub("price", 5)
+        fabric.fault("quote", "slow")
+        reply = fabric.client.call("quote", {"sku": "x"}, timeout=30)
+        assert (reply.result, reply.attempts, fabric.calls("price")) == (10, 2, [{"sku": "x"}])
+        fabric.client.close()  # as the code under test may
+        assert fabric.client.submit("price", delay=86400).result(30).result == 5
+    eventually_sync(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_a_sync_fabric_that_cannot_start_says_why_and_leaves_no_thread():
+    @asynccontextmanager
+    async def broken():
+        raise OSError("no model")
+        yield
+
+    failing, threads = Agent("failing", lifespan=broken), set(threading.enumerate())
+    failing.capability("charge")(charge)
+    with pytest.raises(Exception, match="no model"), SyncFabric(failing):
+        pass
+    eventually_sync(lambda: set(threading.enumerate()) <= threads)
 
 
 async def test_a_fake_context_serves_a_handler_called_as_a_function():

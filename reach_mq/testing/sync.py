@@ -1,0 +1,55 @@
+"""A fabric for tests that do not use asyncio."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any, Self
+
+from reach_mq.client.sync import SyncClient, _Runtime
+from reach_mq.testing.fabric import Fabric, Fault, HastyClient
+from reach_mq.worker.agent import Agent
+
+
+class SyncFabric:
+    """`Fabric` for a plain `with`. Its `client` is a `SyncClient`, and its agents run in another thread."""
+
+    def __init__(self, *agents: Agent) -> None:
+        self._fabric = Fabric(*agents)
+        self.client = SyncClient()
+        self.client._make = lambda: HastyClient(**self._fabric._where)
+        self._runtime: _Runtime | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            # Not the client's loop, which ends if the code under test closes the client.
+            runtime = _Runtime(self._fabric.client)
+            stack.callback(runtime.close)
+            runtime.run(self._fabric.__aenter__())
+            stack.callback(lambda: runtime.run(self._fabric.__aexit__()))
+            stack.callback(self.client.close)
+            self._runtime, self._stack = runtime, stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runtime = None
+        self._stack.close()
+
+    def stub(self, capability: str, result_or_function: Any) -> None:
+        """Answer `capability` with a fixed result, an exception, or a handler."""
+
+        async def on_its_loop() -> None:  # it may start a worker
+            self._fabric.stub(capability, result_or_function)
+
+        if self._runtime:
+            self._runtime.run(on_its_loop())
+        else:
+            self._fabric.stub(capability, result_or_function)
+
+    def calls(self, capability: str) -> list[dict[str, Any]]:
+        """The params of each attempt so far, in order."""
+        return self._fabric.calls(capability)
+
+    def fault(self, capability: str, kind: Fault, times: int = 1) -> None:
+        """Spoil the next `times` attempts, as `Fabric.fault` does."""
+        self._fabric.fault(capability, kind, times)
