@@ -22,6 +22,16 @@ class Share(Model):
     share: float | None
 
 
+class Standing(Model):
+    """A share, with the weight that an operator has `saved`. A pool that is not live has no capability."""
+
+    capability: str | None = None
+    pool: str
+    weight: float | None
+    share: float | None = None
+    saved: float | None
+
+
 async def set_weight(link: Link, pool: str, weight: float | None) -> list[Share]:
     """None clears it. Gives the shares of each capability that the pool offers; none if it is not live."""
     name, at, version = pool.partition("@")
@@ -59,6 +69,25 @@ def shares(link: Link) -> list[Share]:
             share = round(pool.share / (total or 1), 4) if weighted else None
             found.append(Share(capability=capability, pool=name, weight=weight, share=share))
     return found
+
+
+async def standings(link: Link) -> list[Standing]:
+    """Every share, and then the saved weights that wait for their pool."""
+    saved: dict[str, float] = await (await link.store()).entries("weights")
+    await link.directory.warmed()
+    live = [Standing(**share.model_dump(), saved=saved.get(share.pool)) for share in shares(link)]
+    absent = sorted(saved.keys() - {each.pool for each in live}, key=by_version)
+    return [*live, *(Standing(pool=pool, weight=saved[pool], saved=saved[pool]) for pool in absent)]
+
+
+def live_instead(link: Link, pool: str) -> str:
+    """A sentence, with a leading space, on what a pool that is not live may be a slip for."""
+    live = sorted({share.pool for share in shares(link)}, key=by_version)
+    name = pool.partition("@")[0]
+    # All versions and no guess: before a release, the nearest is the one that must keep its traffic.
+    if versions := [f"`{each}`" for each in live if each.startswith(f"{name}@")]:
+        return f" Live pools of `{name}`: {', '.join(versions)}."
+    return did_you_mean(pool, live) or " `reach agents` lists the live pools."
 
 
 async def set_alias(link: Link, name: str, capability: str) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import base64
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing, suppress
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -26,7 +26,7 @@ class Handled(Model):
     """What became of one dead letter. `new_task_id` is the replay's."""
 
     task_id: str
-    outcome: Literal["replayed", "purged", "kept", "not_found"]
+    outcome: Literal["replayed", "already_replayed", "purged", "kept", "not_found"]
     new_task_id: str | None = None
     reason: str | None = None
 
@@ -49,6 +49,12 @@ async def letters(
     return list(found.values())
 
 
+def params_of(letter: DeadLetter) -> dict[str, Any] | None:
+    """None if its body is no request."""
+    request = decode_request(original_body(letter))
+    return None if isinstance(request, str) else request.params
+
+
 async def replay(
     link: Link, ids: Collection[str] | None, *, capability: str | None = None, force: bool = False
 ) -> list[Handled]:
@@ -60,7 +66,20 @@ async def replay(
                 handled[letter.task_id] = await _replay(link, letter, force)
             if handled[letter.task_id].outcome == "replayed":
                 await _remove(link, delivery, letter)
+    handled |= await _replayed_before(link, [i for i in ids or () if i not in handled], capability)
     return _with_missing(handled, ids)
+
+
+async def _replayed_before(link: Link, ids: list[str], capability: str | None) -> dict[str, Handled]:
+    """Their letters are gone, so this is known only for as long as the replay's record is kept."""
+    if not ids or not link.has_store:
+        return {}
+    records = await (await link.store()).records([replay_id(task_id) for task_id in ids])
+    return {
+        task_id: Handled(task_id=task_id, outcome="already_replayed", new_task_id=record.task_id)
+        for task_id in ids
+        if (record := records.get(replay_id(task_id))) and capability in (None, record.capability)
+    }
 
 
 async def purge(link: Link, ids: Collection[str] | None, *, capability: str | None = None) -> list[Handled]:

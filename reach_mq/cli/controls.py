@@ -2,48 +2,94 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from reach_mq.cli.common import Json, Url, err, print_json, print_table, with_link
 from reach_mq.protocol.errors import ConfigError
 
+if TYPE_CHECKING:
+    from reach_mq.admin.controls import Share, Standing
+    from reach_mq.client.link import Link
+
 app = typer.Typer()
+SHARE_COLUMNS = ["CAPABILITY", "POOL", "WEIGHT", "SHARE"]
 Capability = Annotated[str, typer.Argument(metavar="CAP", help="A capability, or an alias of one.")]
 
 
 @app.command()
 def weight(
-    pool: Annotated[str, typer.Argument(metavar="POOL", help="name@version. It need not be running yet.")],
+    pool: Annotated[
+        str | None, typer.Argument(metavar="POOL", help="name@version. It need not be running yet.")
+    ] = None,
     value: Annotated[
-        float | None, typer.Argument(metavar="N", help="The weight. 0 leaves it directed tasks only.")
+        float | None,
+        typer.Argument(
+            metavar="N",
+            help="The weight, relative to those of the other pools; unset counts as 100. "
+            "0 leaves it directed tasks only.",
+        ),
     ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Return to the agent's own weight, if any.")] = False,
     url: Url = None,
     json: Json = False,
 ) -> None:
-    """Set a pool's weight, and print the resulting shares."""
-    from reach_mq.admin.controls import set_weight
+    """Set a pool's weight, or list the weights and shares.
 
-    if clear == (value is not None):
-        raise ConfigError("Give a weight or --clear, as in `reach weight summarizer@2.0 10`.")
-    shares = with_link(url, lambda link: set_weight(link, pool, value))
+    Without N or --clear it changes nothing, and lists every share and every saved weight.
+    """
+    if clear and (pool is None or value is not None):
+        raise ConfigError("--clear takes a pool and no weight, as in `reach weight summarizer@2.0 --clear`.")
+    if pool is not None and (clear or value is not None):
+        with_link(url, lambda link: _set_weight(link, pool, value, json))
+    else:
+        with_link(url, lambda link: _list_weights(link, pool, json))
+
+
+async def _set_weight(link: Link, pool: str, value: float | None, json: bool) -> None:
+    from reach_mq.admin.controls import live_instead, set_weight
+
+    shares = await set_weight(link, pool, value)
     if json:
-        return print_json(shares)
-    return print_table(
-        ["CAPABILITY", "POOL", "WEIGHT", "SHARE"],
-        [
-            (
-                s.capability,
-                s.pool,
-                None if s.weight is None else f"{s.weight:g}",
-                "by load" if s.share is None else f"{s.share:.1%}",
-            )
-            for s in shares
-        ],
-        empty=f"Saved. `{pool}` has no live instance, so it takes effect when one starts.",
-    )
+        print_json(shares)
+    elif shares:
+        print_table(SHARE_COLUMNS, map(_cells, shares), empty="")
+    if shares:
+        return
+    absent = f"No traffic has moved: `{pool}` has no live instance.{live_instead(link, pool)}"
+    if value is None:
+        err.print(f"{absent}\nIt has no saved weight now.", style="yellow")
+    else:
+        err.print(
+            f"{absent}\nThe weight is saved, and takes effect when one starts. "
+            f"If the name is a slip, run `reach weight {pool} --clear`.",
+            style="yellow",
+        )
+
+
+async def _list_weights(link: Link, pool: str | None, json: bool) -> None:
+    from reach_mq.admin.controls import live_instead, standings
+
+    found = await standings(link)
+    if json:
+        print_json(found)
+    else:
+        rows = [(*_cells(each), _number(each.saved)) for each in found]
+        print_table([*SHARE_COLUMNS, "SAVED"], rows, empty="No live pools, and no saved weights.")
+    if pool is not None:  # N may have been forgotten
+        err.print(f"Nothing was changed. To set a weight, run `reach weight {pool} N`.")
+        if not any(each.pool == pool and each.capability for each in found):
+            err.print(f"`{pool}` has no live instance.{live_instead(link, pool)}", style="yellow")
+
+
+def _cells(row: Share | Standing) -> tuple[str | None, ...]:
+    share = "by load" if row.share is None else f"{row.share:.1%}"
+    return row.capability, row.pool, _number(row.weight), share if row.capability else "not live"
+
+
+def _number(weight: float | None) -> str | None:
+    return None if weight is None else f"{weight:g}"
 
 
 @app.command()

@@ -17,33 +17,35 @@ group = typer.Typer(help="Read, replay and purge dead letters.", no_args_is_help
 app.add_typer(group, name="dead")
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Task ids, from `reach dead list`.")]
-All = Annotated[
-    bool, typer.Option("--all", help="Every dead letter, or with --capability every one of that.")
-]
-Only = Annotated[str | None, typer.Option("--capability", help="Only this capability's.")]
+All = Annotated[bool, typer.Option("--all", help="Take every dead letter. --capability narrows it.")]
+Only = Annotated[str | None, typer.Option("--capability", help="Only the dead letters of this capability.")]
 
 
 @group.command("list")
 def list_letters(
-    capability: Annotated[str | None, typer.Argument(metavar="CAP", help="Only this capability's.")] = None,
+    capability: Annotated[str | None, typer.Argument(metavar="CAP", help="The same as --capability.")] = None,
+    only: Only = None,
     limit: Annotated[int, typer.Option(min=1, help="Show at most this many.")] = 1000,
     url: Url = None,
     json: Json = False,
 ) -> None:
-    """List dead letters, with the reason for each."""
+    """List dead letters, with the key and reason of each."""
     from reach_mq.admin.dead import letters
 
-    found = with_link(url, lambda link: letters(link, capability=capability, limit=limit))
+    if capability and only and capability != only:
+        raise ConfigError(f"Give one capability, not both `{capability:.120}` and `{only:.120}`.")
+    found = with_link(url, lambda link: letters(link, capability=capability or only, limit=limit))
     if len(found) == limit:
         err.print(f"Only the first {limit} are shown. See --limit.")
     if json:
         return print_json([letter.model_dump(exclude={"body", "encoding"}) for letter in found])
     return print_table(
-        ["TASK", "CAPABILITY", "SINCE", "CODE", "REASON"],
+        ["TASK", "CAPABILITY", "KEY", "SINCE", "CODE", "REASON"],
         [
             (
                 d.task_id,
                 d.capability,
+                d.idempotency_key,
                 d.dead_at and ago(d.dead_at),
                 d.error.code,
                 " ".join(d.error.message.split())[:100],
@@ -58,12 +60,13 @@ def list_letters(
 def show(
     ids: Ids = None, every: All = False, capability: Only = None, url: Url = None, json: Json = False
 ) -> None:
-    """Show dead letters whole, with the original message."""
-    from reach_mq.admin.dead import letters
+    """Show dead letters whole, with their params."""
+    from reach_mq.admin.dead import letters, params_of
 
     wanted = _chosen(ids, every)
     found = with_link(url, lambda link: letters(link, capability=capability, ids=wanted, bodies=True))
-    print_json(found, indent=None if json else 2)
+    shown = [letter.model_dump(mode="json") | {"params": params_of(letter)} for letter in found]
+    print_json(shown, indent=None if json else 2)
     if missing := set(wanted or ()) - {letter.task_id for letter in found}:
         raise ReachError(
             "task_not_found", f"No dead letter `{min(missing)}`. `reach dead list` shows what there is."
@@ -81,7 +84,10 @@ def replay(
     url: Url = None,
     json: Json = False,
 ) -> None:
-    """Run dead tasks again. Each is a new task with the same key and trace."""
+    """Run dead tasks again, and print the new ids.
+
+    Each is a new task with the same key and trace.
+    """
     from reach_mq.admin import dead
 
     wanted = _chosen(ids, every)
@@ -100,8 +106,10 @@ def purge(
 
 
 def _chosen(ids: list[str] | None, every: bool) -> list[str] | None:
-    if bool(ids) == every:
-        raise ConfigError("Give task ids or --all, and not both.")
+    if ids and every:
+        raise ConfigError("Give task ids or --all, not both.")
+    if not ids and not every:
+        raise ConfigError("Say which dead letters: give task ids from `reach dead list`, or --all.")
     return ids or None
 
 
@@ -113,6 +121,10 @@ def _report(handled: list[Handled], json: bool) -> None:
     for one in () if json else handled:
         if one.reason:
             err.print(f"{one.task_id}: {one.reason}", style="red")
+        elif one.new_task_id:
+            was = "replayed" if one.outcome == "replayed" else "was already replayed"
+            err.print(f"{one.task_id} {was} as {one.new_task_id}")
+            print(one.new_task_id, flush=True)  # alone on stdout, for `reach task $(...)`
         else:
-            out.print(f"{one.task_id} {one.outcome}" + (f" as {one.new_task_id}" if one.new_task_id else ""))
+            out.print(f"{one.task_id} {one.outcome}")
     raise typer.Exit(int(any(one.reason for one in handled)))

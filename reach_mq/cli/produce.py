@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
@@ -81,7 +82,7 @@ def call(
         )
         return lambda: print_reply(reply, json=json, one_line=bool(each))
 
-    raise typer.Exit(run(_produce(send, url, capability, pairs or [], params, each, window, key)))
+    raise typer.Exit(run(_produce(send, url, capability, pairs or [], params, each, window, key, waits=True)))
 
 
 @app.command()
@@ -97,7 +98,7 @@ def submit(
     delay: Annotated[float | None, typer.Option(min=0, help="Seconds before it may start.")] = None,
     callback_url: Annotated[str | None, typer.Option(help="The gateway POSTs the reply here.")] = None,
     topic: Annotated[
-        str | None, typer.Option(help="Publish the reply to the results exchange under this.")
+        str | None, typer.Option(help="Publish the reply to the results exchange, with this routing key.")
     ] = None,
     updates: Annotated[bool, typer.Option("--updates", help="Store its progress and chunks.")] = False,
     priority: Priority = 4,
@@ -131,7 +132,9 @@ def submit(
             return partial(print_reply, error.reply, json=json, one_line=bool(each))
         return partial(_print_id, task.id, json)
 
-    raise typer.Exit(run(_produce(send, url, capability, pairs or [], params, each, window, key)))
+    raise typer.Exit(
+        run(_produce(send, url, capability, pairs or [], params, each, window, key, waits=False))
+    )
 
 
 def _print_id(task_id: str, json: bool) -> int:
@@ -151,6 +154,8 @@ async def _produce(
     each: Path | None,
     window: int,
     key: str | None,
+    *,
+    waits: bool,
 ) -> int:
     from reach_mq.client.client import Client
 
@@ -168,26 +173,42 @@ async def _produce(
         def send_line(item: tuple[int, dict[str, Any]]) -> Coroutine[Any, Any, Callable[[], int]]:
             return send(client, common | item[1], key and f"{key}:{item[0]}")
 
-        return await _send_all(
-            windowed(send_line, enumerate(parsing.from_lines(each), 1), window, True), total
-        )
+        outcomes = windowed(send_line, enumerate(parsing.from_lines(each), 1), window, True)
+        return await _send_all(outcomes, total, waits=waits, keyed=bool(key))
 
 
-async def _send_all(outcomes: AsyncIterator[Callable[[], int]], total: int) -> int:
+async def _send_all(
+    outcomes: AsyncIterator[Callable[[], int]], total: int, *, waits: bool, keyed: bool
+) -> int:
     from rich.progress import MofNCompleteColumn, Progress
 
-    worst = failed = 0
+    worst = done = failed = 0
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=err, disable=not err.is_terminal, redirect_stdout=sys.stdout.isatty()
-    ) as bar:
-        row = bar.add_task("tasks", total=total)
-        async for report in outcomes:
-            code = report()
-            worst, failed = max(worst, code), failed + bool(code)
-            bar.advance(row)
-    err.print(f"{total - failed} of {total} went well.")
+    try:
+        with Progress(
+            *columns, console=err, disable=not err.is_terminal, redirect_stdout=sys.stdout.isatty()
+        ) as bar:
+            row = bar.add_task("tasks", total=total)
+            async for report in outcomes:
+                code = report()
+                worst, done, failed = max(worst, code), done + 1, failed + bool(code)
+                bar.advance(row)
+    except (asyncio.CancelledError, KeyboardInterrupt):  # a first Ctrl-C, or a second
+        err.print(_interrupted(done, failed, total, waits=waits, keyed=keyed), style="yellow")
+        raise
+    err.print(f"{total - failed} of {total} {'went well' if waits else 'were queued'}.")
     return worst
+
+
+def _interrupted(done: int, failed: int, total: int, *, waits: bool, keyed: bool) -> str:
+    if waits:
+        of_which = f", of which {failed} failed" if failed else ""
+        state = f"{done} of {total} are done{of_which}. Others were already sent, and may still run."
+    else:
+        state = f"{done - failed} of {total} were queued, and perhaps some more. They will still run."
+    if keyed:
+        return f"Interrupted: {state} Run the same command again to resume."
+    return f"Interrupted: {state} Running it again repeats them all; only a run with --key can be resumed."
 
 
 async def _input_schema(client: Client, name: str) -> dict[str, Any]:

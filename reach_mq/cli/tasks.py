@@ -88,7 +88,10 @@ def tasks(
     capability: Annotated[str | None, typer.Option(help="Only tasks of this capability.")] = None,
     key: Annotated[str | None, typer.Option(help="Only tasks with this idempotency key.")] = None,
     older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Seconds, or as in 10m, 2h, 1d.")
+        str | None,
+        typer.Option(
+            metavar="AGE", help="Only tasks created longer ago than this: seconds, or as in 10m, 2h, 1d."
+        ),
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="Show at most this many.")] = 100,
     url: Url = None,

@@ -30,13 +30,22 @@ def worker(
     ],
     url: Url = None,
     processes: Annotated[
-        int | None, typer.Option(min=1, max=256, help="Run this many processes, and restart any that dies.")
+        int | None,
+        typer.Option(
+            min=1,
+            max=256,
+            help="Run this many processes, and restart any that dies. Default: one, which is not restarted.",
+        ),
     ] = None,
     grace: Annotated[float, typer.Option(min=0, help="Seconds that running tasks get after SIGTERM.")] = 25,
     name: Annotated[str | None, typer.Option(help="Run the agent under this name.")] = None,
     agent_version: Annotated[str | None, typer.Option(help="Run the agents as this version.")] = None,
     weight: Annotated[
-        float | None, typer.Option(help="The agents' weight, unless an operator has set one.")
+        float | None,
+        typer.Option(
+            help="The agents' weight, unless an operator has set one. "
+            "It is relative to those of the other pools; unset counts as 100."
+        ),
     ] = None,
     reload: Annotated[bool, typer.Option("--reload", help="Restart when a source file changes.")] = False,
     log_format: LogFormatOption = LogFormat.AUTO,

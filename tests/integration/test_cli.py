@@ -1,9 +1,12 @@
 """The `reach` command, as a user types it."""
 
 import json
+import signal
+from importlib.metadata import version
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from reach_mq.cli.main import app
 
@@ -26,6 +29,16 @@ def fragile(ctx: SyncContext):
     if not pathlib.Path("mended").exists():
         raise ValueError("cannot reach amqp://me:s3cret@host/")
     return "fine"
+
+@agent.capability("post.lose")
+async def lose(zip: str):
+    raise ValueError("lost")
+
+@agent.capability("post.hold")
+async def hold(n: int):
+    while n > 1 and not pathlib.Path("released").exists():
+        await asyncio.sleep(0.05)
+    return f"held {n}"
 
 @agent.capability("post.stamp")
 async def stamp():
@@ -72,6 +85,32 @@ def test_each_runs_a_file_resumes_by_key_and_sends_nothing_from_a_bad_one(reach,
     assert len(parsed(reach.run("tasks", "--json"))) == 4
 
 
+@pytest.mark.parametrize(("key", "advice"), [(["--key", "k"], "again to resume"), ([], "repeats them all")])
+def test_ctrl_c_during_each_says_how_far_it_got(reach, worker, tmp_path, key, advice):
+    (tmp_path / "rows.jsonl").write_text('{"n": 1}\n{"n": 2}\n{"n": 3}\n')
+    command = ["call", "post.hold", "--each", "rows.jsonl", *key]
+    # A test run in the background ignores SIGINT, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        batch = reach.spawn(*command)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    batch.wait_for("held 1").send_signal(signal.SIGINT)
+    assert batch.wait() == 130
+    said = batch.output.splitlines()[-1]
+    assert all(part in said for part in ("1 of 3 are done", "may still run", advice)), batch.output
+    (tmp_path / "released").touch()
+    again = reach.run(*command, "--json")
+    assert json.loads(again.stdout.splitlines()[0])["replayed"] == bool(key)
+    assert again.stderr == "3 of 3 went well.\n"
+
+
+def test_submit_each_says_that_the_tasks_were_queued(reach, worker, tmp_path):
+    (tmp_path / "rows.jsonl").write_text("{}\n{}\n")
+    done = reach.run("submit", "post.stamp", "--each", "rows.jsonl")
+    assert (len(done.stdout.split()), done.stderr) == (2, "2 of 2 were queued.\n")
+
+
 def test_a_task_can_be_submitted_found_awaited_and_cancelled(reach, worker, namespace):
     worker.terminate()
     assert worker.wait() == 0
@@ -102,6 +141,40 @@ def test_dead_letters_are_listed_replayed_and_purged(reach, worker, tmp_path):
     assert parsed(reach.run("task", replay["new_task_id"], "--wait", "--json"))["result"] == "fine"
     assert reach.run("dead", "purge", "--all", "--capability", "post.fragile").stdout == f"{first} purged\n"
     assert reach.run("dead", "show", first).returncode == 1
+
+
+def test_a_dead_letter_shows_its_key_and_params_and_its_replay_is_told_once_more(reach, worker):
+    dead = parsed(reach.run("call", "post.lose", "zip=一", "--key", "order-7", "--json"), 1)["task_id"]
+    reach.run("call", "post.fragile")
+    header, row = reach.run("dead", "list", "--capability", "post.lose").stdout.splitlines()
+    assert (header.split()[2], row.split()[:3]) == ("KEY", [dead, "post.lose", "order-7"])
+    (letter,) = parsed(reach.run("dead", "show", dead))
+    assert (letter["idempotency_key"], letter["params"]) == ("order-7", {"zip": "一"})
+
+    first = reach.run("dead", "replay", dead)
+    (new,) = first.stdout.split()
+    assert (first.returncode, first.stderr) == (0, f"{dead} replayed as {new}\n")
+    again = reach.run("dead", "replay", dead)
+    assert (again.returncode, again.stdout) == (0, first.stdout)
+    assert again.stderr == f"{dead} was already replayed as {new}\n"
+    outcomes = parsed(reach.run("dead", "replay", dead, "never", "--json"), 1)
+    assert [(each["outcome"], each["new_task_id"]) for each in outcomes] == [
+        ("already_replayed", new),
+        ("not_found", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["replay"], "Say which"),
+        (["replay", "a", "--all"], "not both"),
+        (["list", "a", "--capability", "b"], "not both"),
+    ],
+)
+def test_dead_says_whether_too_little_or_too_much_was_given(offline_reach, arguments, hint):
+    done = offline_reach.run("dead", *arguments)
+    assert (done.returncode, hint in done.stderr, "both" in done.stderr) == (2, True, "both" in hint)
 
 
 def test_every_line_of_a_task_names_it_and_none_has_a_password(reach, worker):
@@ -157,6 +230,26 @@ def test_a_target_that_does_not_load_is_exit_2_with_the_cause(offline_reach, tmp
     (tmp_path / "mine.py").write_text(source)
     done = offline_reach.run("worker", target)
     assert (done.returncode, hint in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
+
+
+def test_version_needs_no_broker(offline_reach):
+    done = offline_reach.run("--version")
+    assert (done.returncode, done.stdout) == (0, f"reach-mq {version('reach-mq')}\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "facts"),
+    [
+        (["weight"], ["relative", "unset counts as 100"]),
+        (["worker"], ["relative", "unset counts as 100", "Default: one"]),
+        (["tasks"], ["created longer ago"]),
+        (["submit"], ["with this routing key."]),
+        (["dead", "replay"], ["--capability narrows it."]),
+    ],
+)
+def test_the_help_gives_what_cannot_be_guessed(command, facts):
+    said = " ".join(CliRunner().invoke(app, [*command, "--help"]).output.split())
+    assert [fact for fact in facts if fact not in said] == []
 
 
 def commands(group):

@@ -1,6 +1,7 @@
 """`reach weight`, `alias`, `pause` and `resume`: live, and across restarts."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -25,6 +26,37 @@ async def test_a_weight_can_be_set_before_its_pool_exists_and_outlasts_restarts(
     ]
     await fleet.reach("weight", "echo@2", "--clear")
     await eventually(lambda: [each.share for each in controls.shares(fleet.link)] == [0.25, 0.75])
+
+
+async def test_a_weight_for_a_pool_that_is_not_live_names_those_that_are(fleet):
+    await fleet.start(echo_agent("summ", "1.0"), echo_agent("summ", "2.0"))
+    for arguments in (["0"], ["0", "--json"], [], ["--clear"]):
+        said = (await fleet.reach("weight", "summ@2", *arguments)).stderr
+        assert "`summ@2` has no live instance. Live pools of `summ`: `summ@1.0`, `summ@2.0`." in said
+        assert ("takes effect" in said) == ("0" in arguments)
+    assert "Did you mean `summ@2.0`?" in (await fleet.reach("weight", "sum@2.0", "0")).stderr
+    assert (await fleet.reach("weight", "summ@2.0", "0")).stderr == ""
+
+
+async def test_without_a_number_weight_lists_the_shares_and_all_that_is_saved(fleet):
+    assert "no saved weights" in (await fleet.reach("weight")).stderr
+    await fleet.start(echo_agent(version="1"), echo_agent(version="2"))
+    saved = {"echo@2": 25, "gone@1": 0}
+    for pool, weight in saved.items():
+        await controls.set_weight(fleet.link, pool, weight)
+    for arguments in ([], ["echo@2"]):
+        done = await fleet.reach("weight", *arguments)
+        assert [line.split() for line in done.stdout.splitlines()[1:]] == [
+            ["echo", "echo@1", "100", "80.0%", "-"],
+            ["echo", "echo@2", "25", "20.0%", "25"],
+            ["-", "gone@1", "0", "not", "live", "0"],
+        ]
+        assert ("Nothing was changed" in done.stderr) == bool(arguments)
+    absent = json.loads((await fleet.reach("weight", "--json")).stdout)[-1]
+    assert absent == {"capability": None, "pool": "gone@1", "weight": 0, "share": None, "saved": 0}
+    for arguments in ([], ["echo@2", "5"]):
+        assert "takes a pool" in (await fleet.reach("weight", *arguments, "--clear", exit_code=2)).stderr
+    assert await (await fleet.link.store()).entries("weights") == saved
 
 
 async def test_a_change_is_pushed_to_workers_and_does_not_wait_for_their_next_look(fleet, monkeypatch):

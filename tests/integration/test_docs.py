@@ -1,5 +1,6 @@
 """The examples in the docs run, and print what their comments say."""
 
+import json
 import os
 import re
 import shlex
@@ -51,8 +52,9 @@ def test_a_caller_prints_what_its_page_says(python, reach, page, target):
     assert python("-c", code).splitlines()[: len(expected)] == expected
 
 
-def test_the_example_tests_pass(python):
-    assert "2 passed" in python("-m", "pytest", "test_library.py")
+@pytest.mark.parametrize("arguments", [["test_library.py"], ["test_views.py", "-p", "no:asyncio"]])
+def test_the_example_tests_pass(python, arguments):
+    assert "2 passed" in python("-m", "pytest", *arguments)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -82,11 +84,14 @@ def test_the_recipes_do_what_they_say(python, reach):
     assert python("-c", "from views import blurb; print(blurb('dune')[0], blurb('emma')[0])") == "200 404\n"
 
 
-def commands(heading):
-    """The arguments of each `reach` command in the first shell block of a recipe."""
+def shell_lines(heading):
+    """The first shell block of a recipe."""
     recipe = (ROOT / "docs/recipes.md").read_text().split(f"## {heading}\n")[1]
-    block = recipe.split("```sh\n")[1].split("```")[0]
-    return [shlex.split(line, comments=True)[1:] for line in block.splitlines()]
+    return recipe.split("```sh\n")[1].split("```")[0].splitlines()
+
+
+def arguments_of(line):
+    return shlex.split(line, comments=True)[1:]
 
 
 def output(reach, *arguments):
@@ -99,7 +104,7 @@ def output(reach, *arguments):
 def test_the_canary_recipe_gives_a_tenth_and_takes_it_back(reach):
     reach.spawn("worker", "library.py").wait_for("worker ready")
     shares = []
-    for command in commands("A 10% canary and its rollback"):
+    for command in map(arguments_of, shell_lines("A 10% canary and its rollback")):
         if command[0] == "worker":
             reach.spawn(*command).wait_for("worker ready")
         else:
@@ -107,7 +112,8 @@ def test_the_canary_recipe_gives_a_tenth_and_takes_it_back(reach):
     assert shares == ["10.0", "0.0"]
 
 
-def test_the_dead_letter_recipe_replays_only_the_task_that_it_finds(python, reach, tmp_path):
+@pytest.mark.usefixtures("python")
+def test_the_dead_letter_recipe_replays_only_the_task_that_it_finds(reach, tmp_path):
     broken = reach.spawn("worker", "library.py").wait_for("worker ready")
     for title, key in [("ulysses", "order-1041"), ("emma", "order-1042")]:
         assert reach.run("call", "book.read", f"title={title}", "--key", key).returncode == 1
@@ -117,13 +123,12 @@ def test_the_dead_letter_recipe_replays_only_the_task_that_it_finds(python, reac
     library.write_text(library.read_text().replace('"dune"', '"emma"'))
     reach.spawn("worker", "library.py").wait_for("worker ready")
 
-    letters = output(reach, "dead", "show", "--all", "--capability", "book.read", "--json")
-    [task_id] = python("find_dead.py", "title", "emma", input=letters).split()
-    ids = {"TASK_ID": task_id}
-    for command in commands("Find and replay one dead task"):
-        printed = output(reach, *(ids.get(word, word) for word in command))
-        assert ids.get("NEW_ID", task_id) in printed
-        if command[:2] == ["dead", "replay"]:
-            ids["NEW_ID"] = printed.split(" replayed as ")[1].strip()
+    letters = json.loads(output(reach, "dead", "show", "--all"))
+    [task_id] = [letter["task_id"] for letter in letters if letter["params"] == {"title": "emma"}]
+    for line in shell_lines("Find and replay one dead task"):
+        line = line.replace("TASK_ID", task_id)
+        line = re.sub(r"\$\((.*)\)", lambda inner: output(reach, *arguments_of(inner[1])), line)
+        printed = output(reach, *arguments_of(line))
+        assert (line.split()[2] if line.startswith("reach task ") else task_id) in printed
     assert "succeeded" in printed
     assert re.findall(r"KeyError: '(\w+)'", output(reach, "dead", "list")) == ["ulysses"]

@@ -80,5 +80,6 @@ def test_an_unreadable_or_huge_message_is_answered_and_kept_whole(producer, reac
     bad, huge = json.loads(reach.run("dead", "show", *(r["task_id"] for r in replies), "--json").stdout)
     assert (base64.b64decode(bad["body"]), huge["body"].encode()) == tuple(bodies)
     assert (bad["error"]["code"], huge["error"]["code"]) == ("invalid_message", "too_large")
+    assert bad["params"] is None
     assert reach.run("dead", "replay", bad["task_id"]).returncode == 1
     assert producer.ask({"params": {"value": 1}})["result"] == 1

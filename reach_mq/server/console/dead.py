@@ -60,7 +60,8 @@ async def handle(
     else:
         handled = await dead.replay(link, ids, capability=within, force=action == "force")
     if ids and handled[0].new_task_id:
-        return done(url("task", id=handled[0].new_task_id), "Replayed. This is the new task.")
+        when = "Replayed" if handled[0].outcome == "replayed" else "It was already replayed"
+        return done(url("task", id=handled[0].new_task_id), f"{when}. This is the new task.")
     if ids and handled[0].outcome == "kept":
         return done(url("letter", id=id, capability=capability), f"Not replayed. {handled[0].reason}")
     counts = Counter(each.outcome.replace("_", " ") for each in handled)

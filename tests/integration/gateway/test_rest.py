@@ -176,6 +176,8 @@ async def test_dead_letters_are_listed_shown_replayed_and_purged(served, shop):
     shop.broken = False
     (handled,) = (await http.post("/v1/dead/replay", json={"ids": ["a"]})).json()
     assert (await http.get(f"/v1/tasks/{handled['new_task_id']}/reply?wait=30")).json()["result"] == "mended"
+    (again,) = (await http.post("/v1/dead/replay", json={"ids": ["a"]})).json()
+    assert again == handled | {"outcome": "already_replayed"}
     assert [h["task_id"] for h in (await http.post("/v1/dead/purge", json={"all": True})).json()] == ["b"]
     assert (await http.get("/v1/dead")).json() == []
 
