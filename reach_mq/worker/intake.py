@@ -19,6 +19,9 @@ from reach_mq.worker.executor import Executor
 log = get_logger("reach_mq.worker")
 IDLE_POLL = 0.1
 RECHECK = 0.25
+# Tasks that start together also end together, and their producer idles meanwhile. So they start in waves,
+# each about as many turns of the loop after the last as a quick task needs to reach its reply.
+WAVE, WAVE_TURNS = 32, 10
 
 
 class Intake:
@@ -34,6 +37,7 @@ class Intake:
         # The shared queue and the lane each push a full load, and they share the slots.
         self._waiting: list[tuple[int, int, Delivery]] = []
         self._arrivals = itertools.count()
+        self._in_wave = 0
         self._poked = asyncio.Event()
         self._adjusting = asyncio.Lock()
         self._context = contextvars.copy_context()
@@ -102,12 +106,22 @@ class Intake:
 
     def _fill_slots(self) -> None:
         station = self.station
-        while self._waiting and station.busy < station.policy.concurrency:
+        while self._waiting and station.busy < station.policy.concurrency and self._in_wave < WAVE:
             if station.halted:
                 self.poke()
                 return
             if (delivery := heapq.heappop(self._waiting)[2]).held:
                 self._start(delivery)
+                self._in_wave += 1
+                if self._in_wave == WAVE:
+                    self._next_wave(WAVE_TURNS)
+
+    def _next_wave(self, turns: int) -> None:
+        if turns:
+            asyncio.get_running_loop().call_soon(self._next_wave, turns - 1)
+        else:
+            self._in_wave = 0
+            self._fill_slots()
 
     def _start(self, delivery: Delivery) -> None:
         self.station.busy += 1
