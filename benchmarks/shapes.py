@@ -2,7 +2,7 @@
 
 python -m benchmarks.shapes [CASE...] [--size N]
 
-waits     N handlers (5,000) that each wait 2 s, in one worker, six times over
+waits     N handlers (5,000) that each wait 2 s, in one worker, six times over: from a backlog, then through `map`
 urgent    urgent calls behind a backlog of N (100,000)
 map       N / 10 and then N tasks (1,000,000) through `map`, with records that expire after 5 s
 payloads  N round trips (5,000), or 400 MB if that is less, each of 1 KB, 100 KB and 4 MB
@@ -89,15 +89,54 @@ async def latencies_ms(count, call):
     return times
 
 
-async def waits(client, samples, handlers):
+async def build_backlog(client, capability, tasks):
+    """Queues them while the capability is paused, then resumes it."""
+    from reach_mq.admin.controls import set_paused  # not at the top, where the worker would load it too
+
+    link, numbers, ids = client._backend.link, iter(range(tasks)), []
+
+    async def fill():
+        for _ in numbers:
+            ids.append((await client.submit(capability, reply=False)).id)
+
+    async def pause(paused):
+        await set_paused(link, capability, paused)
+        state = "paused" if paused else "serving"
+        await link.directory.until(
+            lambda: [each.state for each in link.directory.instances(capability)] == [state], 30
+        )
+
+    await pause(True)
+    await asyncio.gather(*(fill() for _ in range(WINDOW)))
+    await pause(False)
+    return ids
+
+
+async def waits_mapped(client, samples, handlers):
     items = ({} for _ in range(WAVES * handlers))
     start, ended, most = time.perf_counter(), [], 0
     async for reply in client.map("wait", items, window=handlers + WINDOW, ordered=False):
         most = max(most, reply.unwrap())
         ended.append(time.perf_counter())
+    return waits_row("`map`, with replies", handlers, most, start, ended, samples)
+
+
+async def waits_queued(client, samples, handlers):
+    ids = await build_backlog(client, "wait", WAVES * handlers)
+    await client.task(ids[-1]).result()
+    for task_id in ids:
+        await client.task(task_id).result()
+    records = (await (await client._backend.link.store()).records(ids)).values()
+    start = min(record.updated_at - record.reply.runtime_ms / 1000 for record in records)
+    most = max(record.reply.unwrap() for record in records)
+    return waits_row("a backlog", handlers, most, start, sorted(r.updated_at for r in records), samples)
+
+
+def waits_row(source, handlers, most, start, ended, samples):
     ideal = handlers / WAIT
     steady = (len(ended) - handlers) / (ended[-1] - ended[handlers - 1])
     return {
+        "tasks come from": source,
         "handlers": f"{handlers:,}",
         "most at once": f"{most:,}",
         "a second, after the first wave": f"{steady:,.0f}",
@@ -108,25 +147,9 @@ async def waits(client, samples, handlers):
 
 
 async def urgent(client, _samples, backlog):
-    from reach_mq.admin.controls import set_paused  # not at the top, where the worker would load it too
-
-    link, numbers = client._backend.link, iter(range(backlog))
-
-    async def fill():
-        for _ in numbers:
-            await client.submit("chore", reply=False)
-
-    async def pause(paused):
-        await set_paused(link, "chore", paused)
-        state = "paused" if paused else "serving"
-        await link.directory.until(
-            lambda: [each.state for each in link.directory.instances("chore")] == [state], 30
-        )
-
+    link = client._backend.link
     alone = await latencies_ms(20, lambda: client.call("chore", priority=9))
-    await pause(True)
-    await asyncio.gather(*(fill() for _ in range(WINDOW)))
-    await pause(False)
+    await build_backlog(client, "chore", backlog)
     behind = await latencies_ms(20, lambda: client.call("chore", priority=9))
     left = await link.transport.depth(link.topology.shared_queue("chore"))
     return {
@@ -171,7 +194,7 @@ async def payloads(client, samples, most, size):
 def rows_of(case, size):
     """Each row's function, and its arguments."""
     return {
-        "waits": [(waits, size)],
+        "waits": [(waits_queued, size), (waits_mapped, size)],
         "urgent": [(urgent, size)],
         "map": [(mapped, max(1, size // 10)), (mapped, size)],
         "payloads": [(payloads, size, each) for each in (1000, 100_000, 4_000_000)],
@@ -199,7 +222,7 @@ def measure(broker, function, size, *arguments):
             "REACH_NAMESPACE": namespace,
             "REACH_STORE_URL": f"sqlite:///{folder / 'store.db'}",
             **({"REACH_RESULT_TTL": "5"} if function is mapped else {}),
-            **({"SHAPES_HANDLERS": str(size)} if function is waits else {}),
+            **({"SHAPES_HANDLERS": str(size)} if function in (waits_queued, waits_mapped) else {}),
         }
         with (
             closing(Reach(folder, environment)) as reach,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import socket
@@ -117,4 +118,7 @@ def _work(worker: Worker, listener: socket.socket | None, *, measured: bool) -> 
             sys.stdout.flush()
             os._exit(0)
 
+    # Tasks leave no cycles, and Python's default would search all that is in flight every few tasks.
+    gc.freeze()
+    gc.set_threshold(20_000)
     asyncio.run(run())

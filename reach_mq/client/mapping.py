@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from reach_mq.protocol.errors import ConfigError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+WAVE = 32
 
 
 def check_map(window: int, options: dict[str, Any]) -> None:
@@ -43,6 +45,7 @@ async def windowed(
     room = asyncio.Semaphore(window)
     ready: asyncio.Queue[asyncio.Task[Result] | None] = asyncio.Queue()
     begun: set[asyncio.Task[Result]] = set()
+    fed = itertools.count(1)
 
     async def feed() -> None:
         try:
@@ -54,6 +57,8 @@ async def windowed(
                     ready.put_nowait(task)
                 else:
                     task.add_done_callback(ready.put_nowait)
+                if next(fed) % WAVE == 0:
+                    await asyncio.sleep(0)  # or none of a wide window would leave before all of it was ready
         finally:
             ready.put_nowait(None)
 

@@ -37,6 +37,7 @@ class Intake:
         # The shared queue and the lane each push a full load, and they share the slots.
         self._waiting: list[tuple[int, int, Delivery]] = []
         self._arrivals = itertools.count()
+        self._wave = max(WAVE, self._prefetch // 4)
         self._in_wave = 0
         self._poked = asyncio.Event()
         self._adjusting = asyncio.Lock()
@@ -106,14 +107,14 @@ class Intake:
 
     def _fill_slots(self) -> None:
         station = self.station
-        while self._waiting and station.busy < station.policy.concurrency and self._in_wave < WAVE:
+        while self._waiting and station.busy < station.policy.concurrency and self._in_wave < self._wave:
             if station.halted:
                 self.poke()
                 return
             if (delivery := heapq.heappop(self._waiting)[2]).held:
                 self._start(delivery)
                 self._in_wave += 1
-                if self._in_wave == WAVE:
+                if self._in_wave == self._wave:
                     self._next_wave(WAVE_TURNS)
 
     def _next_wave(self, turns: int) -> None:
