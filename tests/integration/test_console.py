@@ -108,8 +108,11 @@ async def test_find_a_failed_task_replay_it_and_change_a_weight(where):
         await expect(page.get_by_text("declined kettle")).to_be_visible()
 
         broken.clear()
-        await page.get_by_role("button", name="Replay").click()
+        async with page.expect_request(lambda request: request.method == "POST") as replay:
+            await page.get_by_role("button", name="Replay").click()
         await expect(page.locator("pre")).to_have_text("paid kettle")
+        again = await page.request.fetch(await replay.value)  # as a double click would
+        assert "It was already replayed" in await again.text()
         await page.get_by_role("link", name="Dead letters").click()
         await expect(page.get_by_text("No dead letters")).to_be_visible()
 
