@@ -8,6 +8,7 @@ import typer
 
 from reach_mq.cli.common import Json, Url, err, print_json, print_table, with_link
 from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.names import in_pool
 
 if TYPE_CHECKING:
     from reach_mq.admin.controls import Share, Standing
@@ -78,8 +79,9 @@ async def _list_weights(link: Link, pool: str | None, json: bool) -> None:
         rows = [(*_cells(each), _number(each.saved)) for each in found]
         print_table([*SHARE_COLUMNS, "SAVED"], rows, empty="No live pools, and no saved weights.")
     if pool is not None:  # N may have been forgotten
-        err.print(f"Nothing was changed. To set a weight, run `reach weight {pool} N`.")
-        if not any(each.pool == pool and each.capability for each in found):
+        named = pool if "@" in pool else f"{pool}@VERSION"
+        err.print(f"Nothing was changed. To set a weight, run `reach weight {named} N`.")
+        if not any(each.capability and in_pool(pool, each.pool) for each in found):
             err.print(f"`{pool}` has no live instance.{live_instead(link, pool)}", style="yellow")
 
 

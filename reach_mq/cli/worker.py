@@ -118,7 +118,6 @@ def _work(worker: Worker, listener: socket.socket | None, *, measured: bool) -> 
             sys.stdout.flush()
             os._exit(0)
 
-    # Tasks leave no cycles, and Python's default would search all that is in flight every few tasks.
+    # What was imported stays, so the collector need not search it. Its thresholds are the handlers' business.
     gc.freeze()
-    gc.set_threshold(20_000)
     asyncio.run(run())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -25,8 +27,14 @@ class SyncFabric:
             # Not the client's loop, which ends if the code under test closes the client.
             runtime = _Runtime(self._fabric.client)
             stack.callback(runtime.close)
-            runtime.run(self._fabric.__aenter__())
-            stack.callback(lambda: runtime.run(self._fabric.__aexit__()))
+            started: Future[None] = Future()
+            stop = asyncio.Event()
+            serving = runtime.start(self._serve(started, stop))
+            stack.callback(serving.result)
+            stack.callback(runtime.loop.call_soon_threadsafe, stop.set)
+            wait([started, serving], return_when=FIRST_COMPLETED)
+            if serving.done():
+                stack.close()  # raises what kept it from starting
             stack.callback(self.client.close)
             self._runtime, self._stack = runtime, stack.pop_all()
         return self
@@ -34,6 +42,12 @@ class SyncFabric:
     def __exit__(self, *_: object) -> None:
         self._runtime = None
         self._stack.close()
+
+    async def _serve(self, started: Future[None], stop: asyncio.Event) -> None:
+        # In one task, since a lifespan that holds a task group must end where it began.
+        async with self._fabric:
+            started.set_result(None)
+            await stop.wait()
 
     def stub(self, capability: str, result_or_function: Any) -> None:
         """Answer `capability` with a fixed result, an exception, or a handler."""

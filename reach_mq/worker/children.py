@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from reach_mq.background import persist
+from reach_mq.client.backend import Tracker
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import DEFAULT_TIMEOUT
 from reach_mq.client.requests import build_request
@@ -15,6 +16,20 @@ from reach_mq.protocol.errors import TaskError
 from reach_mq.protocol.messages import Reply, Request, rejection
 from reach_mq.protocol.names import ROUTE, matches
 from reach_mq.worker.keys import ChildKeys
+
+
+class _Submitted(Task):
+    """A child that, like a call, leaves its key to the next once the handler has seen it fail."""
+
+    def __init__(self, request: Request, tracker: Tracker, keys: ChildKeys) -> None:
+        super().__init__(request.task_id, tracker)
+        self._request, self._keys = request, keys
+
+    async def result(self, timeout: float | None = None) -> Reply:
+        reply = await super().result(timeout)
+        if not reply.ok:
+            self._keys.give_back(self._request)
+        return reply
 
 
 class Children:
@@ -47,15 +62,14 @@ class Children:
             request.deadline = min(self._parent.deadline, request.deadline)
         self.attached = True
         self._awaited[request.task_id] = request.capability
-        succeeded = False
         try:
-            reply = await self._backend.call(request, require_agent=require_agent)
-            succeeded = reply.ok
-            return reply
+            with self._keys.returned_on_error(request):
+                reply = await self._backend.call(request, require_agent=require_agent)
         finally:
             del self._awaited[request.task_id]
-            if not succeeded:
-                self._keys.give_back(request)
+        if not reply.ok:
+            self._keys.give_back(request)
+        return reply
 
     async def submit(
         self,
@@ -68,11 +82,12 @@ class Children:
         **options: Any,
     ) -> Task:
         request = await self._request(capability, params, timeout=expires, **options)
-        # An outage is not the handler's failure. The attempt's own timeout bounds the wait.
-        tracker = await persist(
-            lambda: self._backend.submit(request, reply=reply, require_agent=require_agent)
-        )
-        return Task(request.task_id, tracker)
+        with self._keys.returned_on_error(request):
+            # An outage is not the handler's failure. The attempt's own timeout bounds the wait.
+            tracker = await persist(
+                lambda: self._backend.submit(request, reply=reply, require_agent=require_agent)
+            )
+        return _Submitted(request, tracker, self._keys)
 
     async def discover(self, prefix: str) -> list[Capability]:
         return await self._backend.discover(prefix)
@@ -94,10 +109,11 @@ class Children:
             request.step = None  # an explicit key is checked against its params, like any other
         else:
             request.idempotency_key = self._keys.take(request)
-        await self._backend.routing.resolve(request)
-        if refusal := self._guard(capability, request):
-            link.events.about(request, "refused", code=refusal.code)
-            raise refusal
+        with self._keys.returned_on_error(request):
+            await self._backend.routing.resolve(request)
+            if refusal := self._guard(capability, request):
+                link.events.about(request, "refused", code=refusal.code)
+                raise refusal
         return request
 
     def _guard(self, asked: str, request: Request) -> TaskError | None:

@@ -228,6 +228,9 @@ class Executor:
                 self.site.attempts.pop(claimed.token, None)
             if job.isolated:
                 self.site.suspects.pop()
+            if attempt and attempt.own_outcome:
+                # Its traceback leads back to the attempt, and that cycle would keep the handler's locals.
+                attempt.own_outcome.error = None
 
     async def _bid(self, job: Job) -> Verdict:
         lease, station = self.site.lease, self.station

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from reach_mq.protocol.messages import Request, rejection
 from reach_mq.protocol.names import digest
@@ -44,3 +46,11 @@ class ChildKeys:
                 self._steps.pop(same, None)
             else:
                 self._spare[same].append(child.key)
+
+    @contextmanager
+    def returned_on_error(self, child: Request) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.give_back(child)
+            raise

@@ -52,6 +52,8 @@ async def test_without_a_number_weight_lists_the_shares_and_all_that_is_saved(fl
             ["-", "gone@1", "0", "not", "live", "0"],
         ]
         assert ("Nothing was changed" in done.stderr) == bool(arguments)
+    unversioned = (await fleet.reach("weight", "echo")).stderr
+    assert "`reach weight echo@VERSION N`" in unversioned and "no live instance" not in unversioned
     absent = json.loads((await fleet.reach("weight", "--json")).stdout)[-1]
     assert absent == {"capability": None, "pool": "gone@1", "weight": 0, "share": None, "saved": 0}
     for arguments in ([], ["echo@2", "5"]):

@@ -74,6 +74,44 @@ async def test_a_handlers_own_retry_loop_pays_once_though_the_handler_runs_again
     assert answers == ["declined", "paid"]
 
 
+async def by_pattern(ctx, step):
+    return await ctx.call("pay.*", step=step)
+
+
+async def by_submit(ctx, step):
+    try:
+        return await (await ctx.submit("pay.card", step=step, require_agent=True)).result()
+    except TaskError as error:
+        return error.reply
+
+
+@pytest.mark.parametrize("step", [None, "pay"])
+@pytest.mark.parametrize("pay", [by_pattern, by_submit])
+async def test_it_also_pays_once_after_a_refusal_and_through_submit(where, pay, step):
+    shop, bank, answers, refused = Agent("shop", calls=["pay.*"]), Agent("bank"), [], asyncio.Event()
+
+    @bank.capability("pay.card", repeatable=False)
+    async def card():
+        answers.append("paid" if answers else "declined")
+        if answers[-1] == "declined":
+            raise Fail("DECLINED")
+
+    @shop.capability("order")
+    async def order(ctx: Context):
+        while not (await pay(ctx, step)).ok:
+            refused.set()
+            await asyncio.sleep(0.05)
+        if ctx.attempt == 1:
+            raise Retry(after=0)
+
+    async with Worker(shop, **where), Client(**where) as client:
+        task = await client.submit("order")
+        await refused.wait()
+        async with Worker(bank, **where):
+            reply = await task.result()
+    assert (reply.ok, reply.attempts, answers) == (True, 2, ["declined", "paid"])
+
+
 @pytest.mark.parametrize(
     ("method", "option", "advice"),
     [

@@ -94,6 +94,23 @@ def test_a_sync_fabric_serves_blocking_code_and_leaves_no_thread():
     eventually_sync(lambda: set(threading.enumerate()) <= threads)
 
 
+def test_a_sync_fabric_ends_a_lifespan_in_the_task_that_began_it():
+    tasks = []
+
+    @asynccontextmanager
+    async def lifespan():
+        tasks.append(asyncio.current_task())
+        yield
+        tasks.append(asyncio.current_task())
+
+    careful = Agent("careful", lifespan=lifespan)
+    careful.capability("charge")(charge)
+    with SyncFabric(careful):
+        pass
+    began, ended = tasks
+    assert began is ended
+
+
 def test_a_sync_fabric_that_cannot_start_says_why_and_leaves_no_thread():
     @asynccontextmanager
     async def broken():
