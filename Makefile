@@ -12,6 +12,7 @@ demo: .venv/installed ## Run real tasks through a real RabbitMQ
 	$(BIN)/reach demo $(ARGS)
 
 test: .venv/installed-dev ## Run the tests
+	@$(BIN)/python -m compileall -q reach_mq  # once, and not in each of the hundreds of processes that they start
 	$(PYTEST) $(ARGS)
 
 test-3.13: .venv/installed-dev ## Run the contract and integration tests on RabbitMQ 3.13

@@ -1,6 +1,7 @@
 """One contender, once: fresh processes and a fresh queue, in the peers' own environment."""
 
 import asyncio
+import compileall
 import json
 import os
 import secrets
@@ -27,6 +28,8 @@ class TrialFailed(Exception):
 
 def install():
     """The project is installed as editable, so only a change of requirements calls for another install."""
+    # As pip does for the peers. Under PYTHONDONTWRITEBYTECODE, each import would compile our source anew.
+    compileall.compile_dir(ROOT / "reach_mq", quiet=1)
     requirements, stamp = HERE / "requirements.txt", VENV / "installed"
     wanted = requirements.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
     if stamp.exists() and stamp.read_bytes() == wanted:
