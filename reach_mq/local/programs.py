@@ -5,7 +5,10 @@ from __future__ import annotations
 import asyncio
 import shutil
 import sys
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from reach_mq.local.files import locked
@@ -34,10 +37,26 @@ def fetch(package: str, version: str, home: Path, say: Say | None = None) -> Pat
     with locked(prefix.with_name(f"{prefix.name}.lock")):
         if not (receipt.exists() and receipt.read_bytes() == bytes(prefix)):
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(package, version, prefix, downloads, say))
+            with _outlasting_native_threads():
+                asyncio.run(_install(package, version, prefix, downloads, say))
             receipt.write_bytes(bytes(prefix))
             shutil.rmtree(downloads, ignore_errors=True)
     return prefix
+
+
+@contextmanager
+def _outlasting_native_threads() -> Iterator[None]:
+    """rattler's thread is still in `call_soon_threadsafe` when we wake. Python crashes if it exits then."""
+    before = set(sys._current_frames())
+    try:
+        yield
+    finally:
+        while sys._current_frames().keys() - before - _python_threads():
+            time.sleep(0.005)
+
+
+def _python_threads() -> set[int | None]:
+    return {each.ident for each in threading.enumerate() if not isinstance(each, threading._DummyThread)}
 
 
 async def _install(package: str, version: str, prefix: Path, downloads: Path, say: Say | None) -> None:

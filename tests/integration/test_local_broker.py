@@ -1,10 +1,13 @@
 """`reach broker`, as a user runs it."""
 
+import asyncio
 import json
 import os
 import socket
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -156,6 +159,24 @@ def test_a_system_with_no_build_is_told_what_to_do_instead(user):
     assert done.returncode == 2
     assert "no build of rabbitmq-server 4.2 for this system" in done.stderr
     assert "docker compose up" in done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="glibc is Linux's")
+def test_a_fetch_leaves_no_native_thread_in_python_to_crash_the_exit(tmp_path, monkeypatch):
+    wake, entered, left = asyncio.SelectorEventLoop.call_soon_threadsafe, [], []
+
+    def wake_and_lose_the_processor(loop, *args, **options):
+        entered.append(threading.get_ident())
+        handle = wake(loop, *args, **options)
+        time.sleep(1)
+        left.append(threading.get_ident())
+        return handle
+
+    monkeypatch.setattr(asyncio.SelectorEventLoop, "call_soon_threadsafe", wake_and_lose_the_processor)
+    monkeypatch.setenv("CONDA_OVERRIDE_GLIBC", "2.5")
+    with pytest.raises(ConfigError, match="no build"):
+        fetch("rabbitmq-server", RABBITMQ_VERSION, tmp_path)
+    assert len(left) == len(entered) > 0
 
 
 def test_no_network_is_named(user):
