@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 
 import pytest
 
@@ -29,6 +30,14 @@ def closed_url(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         _isolate(patch, url, tmp_path_factory.mktemp("home"))
         yield url
+
+
+@pytest.fixture(scope="session", autouse=True)
+def children_hear_signals():
+    """A run in the background or under nohup ignores these. Children inherit that, but not a handler."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

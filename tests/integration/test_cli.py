@@ -89,12 +89,7 @@ def test_each_runs_a_file_resumes_by_key_and_sends_nothing_from_a_bad_one(reach,
 def test_ctrl_c_during_each_says_how_far_it_got(reach, worker, tmp_path, key, advice):
     (tmp_path / "rows.jsonl").write_text('{"n": 1}\n{"n": 2}\n{"n": 3}\n')
     command = ["call", "post.hold", "--each", "rows.jsonl", *key]
-    # A test run in the background ignores SIGINT, and its children would inherit that.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        batch = reach.spawn(*command)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    batch = reach.spawn(*command)
     batch.wait_for("held 1").send_signal(signal.SIGINT)
     assert batch.wait() == 130
     said = batch.output.splitlines()[-1]
