@@ -53,6 +53,7 @@ CAPABILITIES = {
     "single": (work, {"concurrency": 1}),
     "charge": (work, {"repeatable": False}),
     "thread": (thread, {}),
+    "thread_charge": (thread, {"repeatable": False}),
     "block": (block, {}),
     "fatal": (fatal, {}),
     "fragile": (fragile, {"breaker": None}),

@@ -123,11 +123,13 @@ def test_a_worker_that_alone_lost_redis_is_fenced_out(scene, redis):
 @pytest.mark.parametrize("store", ["sqlite", "redis"])
 def test_a_frozen_worker_is_fenced_out(broker, redis, tmp_path, store):
     with Scene(broker, tmp_path, store=redis.url if store == "redis" else None) as scene:
-        frozen = scene.worker("--url", f"{broker.url}?heartbeat=1", offer="work thread charge")
-        work, thread, charge = (scene.send(name, {"gate": "gate"}) for name in ("work", "thread", "charge"))
+        # This charge is a thread, and so sure to succeed late. A coroutine might be cancelled first.
+        offer = "work thread thread_charge"
+        frozen = scene.worker("--url", f"{broker.url}?heartbeat=1", offer=offer)
+        work, thread, charge = (scene.send(name, {"gate": "gate"}) for name in offer.split())
         for task in (work, thread, charge):
             scene.started(task)
-        other = scene.worker(offer="work thread charge")
+        other = scene.worker(offer=offer)
 
         frozen.send_signal(signal.SIGSTOP)
         reruns = {task: scene.started(task, 2) for task in (work, thread)}
@@ -140,7 +142,7 @@ def test_a_frozen_worker_is_fenced_out(broker, redis, tmp_path, store):
 
         # The late success of the charge settles its key. Its task keeps the state that was written first.
         late = eventually_sync(
-            lambda: scene.client.call("charge", {"gate": "gate"}, idempotency_key=charge).result
+            lambda: scene.client.call("thread_charge", {"gate": "gate"}, idempotency_key=charge).result
         )
         assert [run["run"] for run in scene.runs(charge)] == [late]
         assert scene.client.task(charge).status() is Status.FAILED
