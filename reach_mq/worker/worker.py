@@ -178,6 +178,8 @@ class Worker:
     async def _obey(self, order: Control) -> None:
         match order:
             case Probe(sender=sender):
+                if sender == self._site.link.id:  # we have just begun to listen, and may have missed others
+                    self._presence.news.set()
                 await self._presence.beat(f"to.{sender}")
             case Describe(sender=sender, instance=instance):
                 await self._presence.describe(instance, f"to.{sender}")

@@ -6,8 +6,8 @@ from itertools import count
 
 import pytest
 
-from reach_mq import Client, ReachError, Retry
-from tests.support import eventually
+from reach_mq import Client, ReachError, Retry, Worker
+from tests.support import Proxy, eventually
 from tests.support.fleet import by_pool, echo_agent
 
 
@@ -184,3 +184,19 @@ async def test_reach_agents_and_capabilities_show_the_fleet(fleet):
     await fleet.stop(agent)
     [remembered] = json.loads((await fleet.reach("capabilities", "--json")).stdout)
     assert (remembered["description"], remembered["instances"]) == ("Give back the number.", [])
+
+
+async def test_a_worker_that_listens_again_answers_the_probes_that_it_missed(where, monkeypatch):
+    monkeypatch.setattr("reach_mq.worker.presence.HEARTBEAT_INTERVAL", 3600)
+    with Proxy(where["url"]) as proxy:
+        async with Worker(echo_agent("a"), **where | {"url": proxy.url}), Client(**where) as client:
+            await client.discover()
+            directory = client._backend.link.directory
+            await eventually(lambda: directory.heard)
+            with monkeypatch.context() as patch:  # as in a long outage
+                patch.setattr("reach_mq.directory.roster.SILENCE", -1)
+                directory.forget_silent()
+            assert not directory.heard
+
+            proxy.cut()
+            await eventually(lambda: directory.heard, 10)
