@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n 3 --dist loadfile
 
-.PHONY: help demo test test-3.13 lint chaos bench
+.PHONY: help demo test test-3.13 lint chaos bench compiled
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -11,11 +11,10 @@ help: ## List the targets
 demo: .venv/installed ## Run real tasks through a real RabbitMQ
 	$(BIN)/reach demo $(ARGS)
 
-test: .venv/installed-dev ## Run the tests
-	@$(BIN)/python -m compileall -q reach_mq  # once, and not in each of the hundreds of processes that they start
+test: compiled ## Run the tests
 	$(PYTEST) $(ARGS)
 
-test-3.13: .venv/installed-dev ## Run the contract and integration tests on RabbitMQ 3.13
+test-3.13: compiled ## Run the contract and integration tests on RabbitMQ 3.13
 	REACH_TEST_RABBITMQ=3.13 $(PYTEST) tests/contract tests/integration $(ARGS)
 
 lint: .venv/installed-dev ## Check style, types and the layering of imports
@@ -24,11 +23,15 @@ lint: .venv/installed-dev ## Check style, types and the layering of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: .venv/installed-dev ## Kill workers, brokers and Redis under load, then audit every task
+chaos: compiled ## Kill workers, brokers and Redis under load, then audit every task
 	$(BIN)/python -m tests.faults.chaos $(ARGS)
 
 bench: .venv/installed-dev ## Compare speed with other task queues
 	$(BIN)/python -m benchmarks.peers.run $(ARGS)
+
+# Once, and not in each of the hundreds of processes that the tests start.
+compiled: .venv/installed-dev
+	@$(BIN)/python -m compileall -q reach_mq
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("reach-mq needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

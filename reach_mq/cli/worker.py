@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reach_mq.cli.common import LogFormat, LogFormatOption, LogLevel, LogLevelOption, Url, report
+from reach_mq.cli.startup import lasting_imports
 from reach_mq.protocol.errors import ConfigError, ReachError
 
 if TYPE_CHECKING:
@@ -57,9 +58,10 @@ def worker(
     health_host: Annotated[str, typer.Option(help="The address of the health port.")] = "0.0.0.0",
 ) -> None:
     """Run agents until SIGTERM or Ctrl-C."""
-    from reach_mq.cli import health, logs
-    from reach_mq.cli.processes import CHILD_EXIT_BASE, Parent, adopted
-    from reach_mq.protocol.log import get_logger
+    with lasting_imports():
+        from reach_mq.cli import health, logs
+        from reach_mq.cli.processes import CHILD_EXIT_BASE, Parent, adopted
+        from reach_mq.protocol.log import get_logger
 
     logs.configure(log_format, log_level)
     as_child = adopted()
@@ -71,8 +73,9 @@ def worker(
             health.serve(listener, health.probes(parent.ready) | health.merged_metrics(parent.children))
         raise typer.Exit(asyncio.run(parent.run()))
 
-    from reach_mq.cli.targets import load_agents
-    from reach_mq.worker.worker import Worker
+    with lasting_imports():
+        from reach_mq.cli.targets import load_agents
+        from reach_mq.worker.worker import Worker
 
     try:
         agents = _override(load_agents(targets), name, agent_version, weight)

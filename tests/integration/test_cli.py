@@ -8,7 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from reach_mq.cli.main import app
+from reach_mq.cli.app import app
 
 AGENT = """
 import asyncio, logging, os, pathlib
@@ -104,6 +104,26 @@ def test_submit_each_says_that_the_tasks_were_queued(reach, worker, tmp_path):
     (tmp_path / "rows.jsonl").write_text("{}\n{}\n")
     done = reach.run("submit", "post.stamp", "--each", "rows.jsonl")
     assert (len(done.stdout.split()), done.stderr) == (2, "2 of 2 were queued.\n")
+
+
+def test_a_worker_collects_the_garbage_of_its_handlers(reach, tmp_path):
+    (tmp_path / "litter.py").write_text("""
+import weakref
+from reach_mq import Agent
+
+agent = Agent("litter", "1")
+
+class Loop:
+    def __init__(self):
+        self.itself = self
+
+@agent.capability("litter.drop")
+async def drop():
+    loops = [weakref.ref(Loop()) for _ in range(100_000)]
+    return sum(loop() is not None for loop in loops)
+""")
+    reach.spawn("worker", "litter:agent").wait_for("worker ready")
+    assert parsed(reach.run("call", "litter.drop")) < 50_000
 
 
 def test_a_task_can_be_submitted_found_awaited_and_cancelled(reach, worker, namespace):

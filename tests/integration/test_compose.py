@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 import typer.main
 
-from reach_mq.cli.main import app
+from reach_mq.cli.app import app
 from reach_mq.server.app import create_app
 from reach_mq.settings import Settings
 from tests.support import Broker, Redis, program

@@ -4,7 +4,7 @@ from typing import get_type_hints
 
 from typer.main import get_command
 
-from reach_mq.cli.main import app
+from reach_mq.cli.app import app
 from tests.release.surface.values import choices, spell
 
 

@@ -1,0 +1,65 @@
+"""All commands of `reach`, in the order of its help."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from reach_mq.cli import (
+    broker,
+    check,
+    controls,
+    dead,
+    demo,
+    fleet,
+    mcp,
+    produce,
+    semantic,
+    serve,
+    tasks,
+    trace,
+    worker,
+)
+
+app = typer.Typer(
+    help="A RabbitMQ worker fabric for AI agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (
+    demo,
+    broker,
+    worker,
+    produce,
+    tasks,
+    trace,
+    fleet,
+    dead,
+    controls,
+    check,
+    semantic,
+    serve,
+    mcp,
+):
+    app.add_typer(module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version  # slow to import
+
+        print(f"reach-mq {version('reach-mq')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit."),
+    ] = False,
+) -> None:
+    pass
