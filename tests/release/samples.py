@@ -1,8 +1,9 @@
-"""Chooses the messages to keep: one of each kind from real traffic, and three that traffic lacks."""
+"""Chooses the messages to keep: one of each kind from real traffic, and some that traffic lacks."""
 
 import json
 
 from reach_mq.protocol.codec import dead_letter, encode
+from reach_mq.protocol.events import Event, Events
 from reach_mq.protocol.messages import Request, Status, error_reply
 
 
@@ -16,6 +17,9 @@ def samples(traffic):
     to_quote = {"exchange": "reach.tasks", "routing_key": "shop.quote"}
     unreadable = error_reply(Request(task_id="binary"), Status.REJECTED, "invalid_message", "Not UTF-8.")
     return found | {
+        "events": _merged(traffic, "events"),
+        "updates": _merged(traffic, "updates"),
+        "events-rare": {"body": json.loads(encode(_rare_events()))},
         "request-typed": to_quote | {"body": {"params": {"item": "tea"}}},
         "request-full": to_quote | {"priority": 7, "body": json.loads(encode(_full_request()))},
         "dead_letter-binary": {"body": json.loads(encode(dead_letter(unreadable, None, b"\xff\x00")))},
@@ -33,6 +37,28 @@ def waiting(traffic, records):
         },
         "dead_letters": {body["task_id"]: body for body in bodies if body["type"] == "dead_letter"},
     }
+
+
+def _merged(traffic, batch):
+    """One batch with an item of every shape. Where real batches end is chance, and would decide what is kept."""
+    messages = [message for message in traffic if message["body"]["type"] == batch]
+    items = [item for message in messages for item in message["body"][batch]]
+    shapes = {(item["kind"], item.get("status"), item.get("seq"), *item): item for item in items}
+    return messages[0] | {"body": messages[0]["body"] | {batch: list(shapes.values())}}
+
+
+def _rare_events():
+    about = {"at": 1767323045.678, "capability": "shop.quote"}
+    return Events(
+        events=[
+            Event(kind="created", task_id="again", replay_of="earlier", **about),
+            Event(kind="refused", task_id="child", parent_id="parent", code="call_loop", **about),
+            Event(kind="callback_delivered", task_id="full", **about),
+            Event(kind="breaker_opened", **about),
+            Event(kind="breaker_closed", **about),
+            Event(kind="alert", code="no_consumer", detail="3 tasks wait", **about),
+        ]
+    )
 
 
 def _full_request():

@@ -51,7 +51,7 @@ async def play(store, dump):
             for task_id, task in TASKS.items():
                 await _submit(client, task_id, *task)
             await eventually(lambda: {("order", "slow"), ("charge", "slow")} <= set(agent.ran))
-            await worker._site.link.events.flush()
+            await asyncio.gather(link.events.flush(), worker._site.link.events.flush())
             kept = dump(), await contents(await link.store())
             # A paused capability answers nothing, and replies of these two statuses are wanted too.
             await controls.set_paused(link, "shop.ship", False)

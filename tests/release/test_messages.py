@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from typing import get_args
 
 import pika
 import pytest
@@ -10,7 +11,8 @@ from reach_mq import Status, Worker
 from reach_mq.admin import dead
 from reach_mq.client.link import Link
 from reach_mq.protocol.codec import decode_request, original_body
-from reach_mq.protocol.messages import DeadLetter
+from reach_mq.protocol.events import Event
+from reach_mq.protocol.messages import DeadLetter, Update
 from reach_mq.settings import Settings
 from reach_mq.transport.base import Message
 from tests.release import pins
@@ -28,6 +30,15 @@ def test_every_kind_has_a_sample():
     names = {path.stem for path in pins.recorded("messages/*.json")}
     missing = wanted - names - {name.partition("-")[0] for name in names}
     assert not missing, f"Make scene.py publish these, then run `{pins.RECORD}`."
+
+
+@pytest.mark.parametrize(("batch", "model"), [("events", Event), ("updates", Update)])
+def test_the_batches_have_every_kind_and_field(batch, model):
+    items = [
+        item for path in pins.recorded(f"messages/{batch}*.json") for item in pins.read(path)["body"][batch]
+    ]
+    assert {item["kind"] for item in items} == set(get_args(model.model_fields["kind"].annotation))
+    assert {name for item in items for name in item} == set(model.model_fields)
 
 
 @each("*")
