@@ -123,17 +123,17 @@ def test_a_worker_that_alone_lost_redis_is_fenced_out(scene, redis):
 @pytest.mark.parametrize("store", ["sqlite", "redis"])
 def test_a_frozen_worker_is_fenced_out(broker, redis, tmp_path, store):
     with Scene(broker, tmp_path, store=redis.url if store == "redis" else None) as scene:
-        # This charge is a thread, and so sure to succeed late. A coroutine might be cancelled first.
-        offer = "work thread thread_charge"
+        # A charge in a thread is sure to succeed late. The coroutine may do so, or be cancelled first.
+        offer = "work thread thread_charge charge"
         frozen = scene.worker("--url", f"{broker.url}?heartbeat=1", offer=offer)
-        work, thread, charge = (scene.send(name, {"gate": "gate"}) for name in offer.split())
-        for task in (work, thread, charge):
+        work, thread, charge, coroutine = (scene.send(name, {"gate": "gate"}) for name in offer.split())
+        for task in (work, thread, charge, coroutine):
             scene.started(task)
         other = scene.worker(offer=offer)
 
         frozen.send_signal(signal.SIGSTOP)
         reruns = {task: scene.started(task, 2) for task in (work, thread)}
-        assert scene.reply(charge)["error"]["code"] == "outcome_unknown"
+        assert {scene.reply(task)["error"]["code"] for task in (charge, coroutine)} == {"outcome_unknown"}
         scene.open_gate()
         replies = {task: scene.reply(task) for task in reruns}
         frozen.send_signal(signal.SIGCONT)
@@ -147,6 +147,7 @@ def test_a_frozen_worker_is_fenced_out(broker, redis, tmp_path, store):
         assert [run["run"] for run in scene.runs(charge)] == [late]
         assert scene.client.task(charge).status() is Status.FAILED
         scene.stop(frozen, other)
+        assert (len(scene.runs(coroutine)), scene.client.task(coroutine).status()) == (1, Status.FAILED)
         for task, rerun in reruns.items():
             assert scene.messages("replies", task_id=task) == [replies[task]]
             assert scene.client.task(task).result(5).result == replies[task]["result"] == rerun["run"]
