@@ -16,7 +16,7 @@ from reach_mq.protocol.errors import Unavailable
 HOST = "127.0.0.1"
 POLL = 0.05
 # Pids are reused. A process is ours only if this variable of its environment names its pid file.
-MARK = "REACH_PID_FILE"
+MARK = "_REACH_PID_FILE"
 
 
 def listening(port: int, host: str = HOST) -> bool:

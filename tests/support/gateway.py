@@ -23,6 +23,7 @@ async def gateway(where, *, expose=(), **settings):
     headers = {"Authorization": f"Bearer {settings['api_token']}"} if settings.get("api_token") else {}
     async with (
         serving(app, "127.0.0.1", 0) as url,
+        # The URL is plain HTTP, and `verify` would load every root certificate for each test.
         httpx.AsyncClient(base_url=url, headers=headers, timeout=90, trust_env=False, verify=False) as http,
     ):
         yield SimpleNamespace(url=url, app=app, http=http)
