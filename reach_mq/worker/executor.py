@@ -250,6 +250,7 @@ class Executor:
             nonlocal sent
             # Before every try: just after an outage, live workers' leases look like dead ones.
             if not lease.held:
+                job.delivery.requeue()  # other workers may still reach the store
                 raise Unavailable("The store is out of reach.")
             sent = True
             return await self.store.claim(job.request, bid)
@@ -259,9 +260,9 @@ class Executor:
 
     async def _redirect(self, job: Job) -> Next:
         """The task is directed at another agent. It circles until that one is there, or until it has ended."""
-        request = job.request
+        request, site = job.request, self.site
         record = await persist(
-            lambda: self.store.review(request.task_id, request), lambda: not self.site.stopping
+            lambda: self.store.review(request.task_id, request), lambda: site.lease.held and not site.stopping
         )
         if record and record.reply:
             return self._answer(job, record.reply, dead=record.dead)

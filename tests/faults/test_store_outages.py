@@ -5,9 +5,10 @@ import time
 
 import pytest
 
-from reach_mq import ReachError, Status
+from reach_mq import Agent, Client, ReachError, Status, Worker
+from reach_mq.protocol.messages import Request
 from tests.faults.scene import Scene
-from tests.support import Redis, eventually_sync
+from tests.support import Proxy, Redis, eventually, eventually_sync
 
 
 @pytest.fixture
@@ -118,6 +119,47 @@ def test_a_worker_that_alone_lost_redis_is_fenced_out(scene, redis):
     assert (second["pid"], scene.reply(task)["result"]) == (other.pid, second["run"])
     scene.stop(cut_off, other)
     assert len(scene.messages("replies")) == 1
+
+
+@pytest.mark.parametrize(("step", "directed"), [("claim", None), ("review", "healthy")])
+async def test_a_task_taken_as_redis_is_lost_goes_to_another_worker(
+    where, redis, monkeypatch, step, directed
+):
+    monkeypatch.setenv("REACH_LEASE", "2")
+    where, runs = where | {"store": redis.url}, []
+
+    def agent(name):
+        made = Agent(name)
+
+        @made.capability("charge", repeatable=False)
+        async def charge() -> None:
+            runs.append(name)
+
+        return made
+
+    with Proxy(redis.url) as path:
+        async with Client(**where) as client, Worker(agent("cut"), **where | {"store": path.url}) as cut:
+            store, link = cut._site.store, cut._site.link
+            ask = getattr(store, step)
+
+            async def lose_redis_and_ask(*args):
+                monkeypatch.setattr(store, step, ask)
+                path.refuse()
+                return await ask(*args)
+
+            monkeypatch.setattr(store, step, lose_redis_and_ask)
+            # Straight to the shared queue, where a directed task also lands once its lane is gone.
+            await link.post.send(
+                link.post.envelope(Request(task_id="t", capability="charge", agent=directed))
+            )
+            await eventually(lambda: not cut.ready)
+
+            async with Worker(agent("healthy"), **where):
+                await eventually(lambda: runs)
+                assert (await client.task("t").result(30)).ok
+            path.resume()
+            await eventually(lambda: cut.ready and not cut._stations[0].busy)
+    assert runs == ["healthy"]
 
 
 @pytest.mark.parametrize("store", ["sqlite", "redis"])
