@@ -256,7 +256,7 @@ class Executor:
             return await self.store.claim(job.request, bid)
 
         # Once sent, a bid may have been granted, so only an answer ends the trying.
-        return await persist(send, lambda: sent or (job.delivery.held and not self.site.stopping))
+        return await persist(send, lambda: sent)
 
     async def _redirect(self, job: Job) -> Next:
         """The task is directed at another agent. It circles until that one is there, or until it has ended."""
