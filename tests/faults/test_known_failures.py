@@ -130,19 +130,23 @@ def test_an_urgent_task_runs_next_and_keeps_its_priority_on_retry(scene):
 
 
 async def test_sigterm_to_one_of_two_workers_runs_each_task_once(scene):
-    leaving, staying = scene.spawn(), scene.spawn()
-    for worker in (leaving, staying):
-        worker.wait_for("worker ready")
+    leaving = scene.worker()
+    # Short tasks run in waves, and the signal may fall between two. This one is sure to be under way.
+    held = scene.client.submit("work", {"gate": "gate"})
+    scene.started(held.id)
+    scene.worker()
 
     async with Client(scene.broker.url, store=scene.store, namespace=scene.namespace) as client:
         calls = asyncio.gather(*(client.call("work", {"seconds": 0.05}) for _ in range(1000)))
         await eventually(lambda: len(scene.journal.read("start", pid=leaving.pid)) >= 50)
         leaving.terminate()
-        replies = await calls
+        (stopping,) = await eventually(lambda: leaving.logs("worker stopping"))
+        scene.open_gate()
+        replies = [*await calls, held.result(30)]
 
     assert leaving.wait() == 0
-    assert leaving.logs("worker stopping")[0]["running"] > 0
-    assert Counter((reply.status, reply.attempts) for reply in replies) == {(Status.SUCCEEDED, 1): 1000}
+    assert stopping["running"] > 0
+    assert Counter((reply.status, reply.attempts) for reply in replies) == {(Status.SUCCEEDED, 1): 1001}
     assert sorted(run["task"] for run in scene.journal.read("start")) == sorted(r.task_id for r in replies)
 
 
