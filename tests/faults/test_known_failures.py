@@ -121,12 +121,14 @@ def test_an_urgent_task_runs_next_and_keeps_its_priority_on_retry(scene):
 
     scene.open_gate()
     scene.started(rest[0].id)
-    eventually_sync(lambda: scene.messages("cap.single", task_id=urgent.id))
+    eventually_sync(lambda: scene.messages("cap.single", task_id=urgent.id) or scene.runs(urgent.id)[1:])
     scene.open_gate("second")
 
     assert urgent.result(30).ok
     order = [run["task"] for run in scene.journal.read("start")]
-    assert order[:4] == [first.id, urgent.id, rest[0].id, urgent.id]
+    assert order[:2] == [first.id, urgent.id]
+    # The retry's delay may end before the worker is free, or after.
+    assert set(order[2:4]) == {urgent.id, rest[0].id}
 
 
 async def test_sigterm_to_one_of_two_workers_runs_each_task_once(scene):

@@ -151,5 +151,6 @@ def test_reload_follows_edits_and_outlasts_a_broken_one(scene):
     source.write_text(AGENT.format(4))
 
     assert waiting.result(60).result == 4
-    assert len(parent.logs("worker ready")) == 3
+    parent.wait_for("worker ready", count=3)  # a worker may answer a waiting task before it says so
     scene.stop(parent)
+    assert len(parent.logs("worker ready")) == 3

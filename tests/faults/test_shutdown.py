@@ -24,7 +24,9 @@ def test_running_tasks_finish_and_no_new_one_starts(scene, health, number):
     assert worker.wait() == 0
     assert [scene.reply(task)["status"] for task in running] == ["succeeded"] * 3
     assert not scene.runs(late)
-    assert [request["task_id"] for request in scene.messages("cap.work")] == [late]
+    # If it was delivered before the consumer was cancelled, it returns through a delay queue.
+    waiting = eventually_sync(lambda: scene.messages("cap.work"))
+    assert [request["task_id"] for request in waiting] == [late]
     assert "Traceback" not in worker.output
 
 
