@@ -51,8 +51,14 @@ class Wire(Model):
     version: Literal[1] = 1
 
 
+# What is stored or sent on keeps the fields of later versions, so that an older process erases none.
+_KEEPS_UNKNOWN_FIELDS = ConfigDict(extra="allow")
+
+
 class Request(Wire):
     """Asks for one task. Every field is optional."""
+
+    model_config = _KEEPS_UNKNOWN_FIELDS
 
     type: Literal["request"] = "request"
     task_id: str = Field("", max_length=200)
@@ -66,6 +72,7 @@ class Request(Wire):
     not_before: Moment | None = Field(None, description="Set by `delay`.")
     trace_id: str = Field("", max_length=200)
     traceparent: str | None = Field(None, max_length=200, description="The caller's W3C span.")
+    tracestate: str | None = Field(None, max_length=2000, description="The W3C state of that span.")
     parent_id: str | None = Field(None, max_length=200)
     attached: bool = Field(False, description="Cancelled when its parent is.")
     step: str | None = Field(None, max_length=500, description="With a step, other params are no conflict.")
@@ -80,6 +87,12 @@ class Request(Wire):
     callback_url: str | None = Field(None, max_length=2000, pattern=r"^https?://\S+$")
     topic: str | None = Field(None, pattern=r"^[A-Za-z0-9_.:-]{1,200}$")
     replay_of: str | None = Field(None, max_length=200)
+    requires: list[str] | None = Field(None, description="Features without which no worker may run it.")
+    refused_by: list[str] | None = Field(None, description="The releases that could not take its params.")
+    parent_recorded: bool | None = Field(None, description="A parent without a record has ended long ago.")
+    variant: int | None = Field(
+        None, ge=0, le=10_000, description="With how many other params its parent saw this step fail."
+    )
 
     @property
     def key(self) -> str:
@@ -95,6 +108,8 @@ class Request(Wire):
 class ErrorInfo(Model):
     """Why a task did not succeed."""
 
+    model_config = _KEEPS_UNKNOWN_FIELDS
+
     code: str
     message: str = ""
     details: dict[str, Any] | None = None
@@ -102,6 +117,8 @@ class ErrorInfo(Model):
 
 class Reply(Wire):
     """How a task ended."""
+
+    model_config = _KEEPS_UNKNOWN_FIELDS
 
     type: Literal["reply"] = "reply"
     task_id: str = ""
