@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.topology import Binding, Layout
 
 
@@ -17,6 +17,17 @@ class Unconfirmed(Unavailable):
 
 class Refused(Unavailable):
     """The broker said no to the message: a full queue, or one without a leader."""
+
+
+class TooLarge(ReachError):
+    """The broker takes no message of this size."""
+
+    def __init__(self, size: int, limit: int) -> None:
+        super().__init__(
+            "too_large",
+            f"The message would take {size:,} bytes and the broker's limit is {limit:,}. "
+            "Send a reference to the data instead, or raise `max_message_size` on the broker.",
+        )
 
 
 @dataclass(slots=True)
@@ -42,6 +53,11 @@ class Delivery(ABC):
     @abstractmethod
     def held(self) -> bool:
         """False once it is settled, or the broker has taken it back. Settling it then does nothing."""
+
+    @property
+    def in_prefetch(self) -> bool:
+        """Whether the broker counts it against its consumer. Not so once it has cancelled that consumer."""
+        return self.held
 
     @abstractmethod
     def ack(self) -> None: ...
@@ -101,6 +117,9 @@ class Transport(ABC):
     async def publish(self, message: Message) -> bool:
         """Wait for the broker's confirm, without a time limit. False if no queue took the message."""
 
+    async def check_size(self, size: int) -> None:  # noqa: B027
+        """Raises `TooLarge` if the broker takes no body of this size, as `publish` does."""
+
     @abstractmethod
     async def subscribe(self, consumer: Consumer) -> Subscription: ...
 
@@ -118,6 +137,10 @@ class Transport(ABC):
     @abstractmethod
     async def delete(self, queue: str) -> None:
         """Delete the queue with all that it holds."""
+
+    @abstractmethod
+    async def delete_if_idle(self, queue: str) -> bool:
+        """Delete a classic queue unless it has ready messages or consumers at that instant. True if it is gone."""
 
     @abstractmethod
     async def flush(self) -> None:

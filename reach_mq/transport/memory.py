@@ -270,5 +270,13 @@ class MemoryTransport(Transport):
     async def delete(self, queue: str) -> None:
         self.broker.delete(queue)
 
+    async def delete_if_idle(self, queue: str) -> bool:
+        with self.broker.lock:
+            found = self.broker.queues.get(queue)
+            if found and (found.ready or found.consumers):
+                return False
+            self.broker.delete(queue)
+            return True
+
     async def flush(self) -> None:
         """Acks take effect at once here."""

@@ -83,12 +83,13 @@ class Intake:
     def _fitting_prefetch(self) -> int:
         """A run whose message the broker no longer counts, as after a reconnect, still takes a slot.
 
+        So does one whose consumer the broker has cancelled, as RabbitMQ 4.3 does at the consumer timeout.
         A full prefetch would then hold tasks here while other workers are idle.
         """
         slots = self.station.policy.concurrency
         if not self._waiting and self._prefetch == slots:
             return slots
-        room = slots - sum(not (delivery.held or job.done()) for job, delivery in self.jobs.items())
+        room = slots - sum(not (delivery.in_prefetch or job.done()) for job, delivery in self.jobs.items())
         crowded, ample = self._waiting and room < self._prefetch, room >= min(slots, 2 * self._prefetch)
         return room if crowded or ample else self._prefetch
 

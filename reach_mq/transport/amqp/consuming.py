@@ -31,6 +31,7 @@ class Acks:
 
     def __init__(self, channel: Channel, prefetch: int = 0) -> None:
         self.channel = channel
+        self.cancelled = False  # by the broker, which leaves the channel open
         self._spare = prefetch // 4
         self._timer: asyncio.TimerHandle | None = None
         self.held: dict[int, None] = {}  # in order of delivery
@@ -115,6 +116,10 @@ class AmqpDelivery(Delivery):
     def held(self) -> bool:
         return self._tag in self._acks.held and not self._acks.channel.is_closed
 
+    @property
+    def in_prefetch(self) -> bool:
+        return self.held and not self._acks.cancelled
+
     def ack(self) -> None:
         self._acks.settle(self._tag, requeue=False)
 
@@ -171,6 +176,7 @@ class AmqpSubscription(Subscription):
             consumer.on_delivery(AmqpDelivery(delivered, acks, needs_ack=consumer.prefetch is not None))
 
         async def on_cancel(_frame: object) -> None:
+            acks.cancelled = True
             cancelled.set_result(None)
 
         channel.on_consumer_cancel_callbacks.add(on_cancel)

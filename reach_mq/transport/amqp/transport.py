@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import itertools
 import logging
 import os
@@ -19,6 +20,7 @@ from reach_mq.topology import Binding, Exchange, Layout, Queue
 from reach_mq.transport.amqp import lenient
 from reach_mq.transport.amqp.connection import Connection, Renewable, failures_as
 from reach_mq.transport.amqp.consuming import Acks, AmqpDelivery, AmqpSubscription
+from reach_mq.transport.amqp.sizes import SizeCheck
 from reach_mq.transport.base import (
     Consumer,
     Delivery,
@@ -41,6 +43,7 @@ class AmqpTransport(Transport):
         self._out = Connection(urls, f"{name} publishing")
         self._in = Connection(urls, f"{name} consuming")
         self._publishing = Renewable(self._out, confirms=True)
+        self._sizes = SizeCheck(self._out)
         self._admin = Renewable(self._in)
         self._pulling = Renewable(self._in)
         self._pulled: Acks | None = None
@@ -74,6 +77,8 @@ class AmqpTransport(Transport):
         return {name: str(self._in.raw.server_properties.get(name)) for name in ("product", "version")}
 
     async def publish(self, message: Message) -> bool:
+        if len(message.body) > self._sizes.fits:
+            await self._sizes.check(len(message.body))
         channel = await self._publishing.get()
         properties = Basic.Properties(
             content_type="application/json",
@@ -98,7 +103,13 @@ class AmqpTransport(Transport):
                 return False
             except aiormq.DeliveryError:
                 raise Refused(f"The broker refused a message for `{message.routing_key}`.") from None
+            except aiormq.ChannelPreconditionFailed as error:
+                self._sizes.learn_from(error)  # the limit may be lower than it was, or than we assumed
+                raise
         return True
+
+    async def check_size(self, size: int) -> None:
+        await self._sizes.check(size)
 
     async def declare(self, layout: Layout) -> None:
         async def work(channel: Channel) -> None:
@@ -153,6 +164,15 @@ class AmqpTransport(Transport):
         with failures_as(Unavailable, f"Could not delete {queue}"):
             await self._admin.run(lambda channel: channel.queue_delete(queue))
 
+    async def delete_if_idle(self, queue: str) -> bool:
+        with (
+            failures_as(Unavailable, f"Could not delete {queue}"),
+            suppress(aiormq.ChannelPreconditionFailed),
+        ):
+            await self._admin.run(lambda channel: channel.queue_delete(queue, if_unused=True, if_empty=True))
+            return True
+        return False
+
     async def flush(self) -> None:
         for acks in [*self._channels, *filter(None, [self._pulled])]:
             await acks.flush()
@@ -161,7 +181,8 @@ class AmqpTransport(Transport):
                 await acks.channel.basic_qos(prefetch_count=1)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
+        # An empty context, or it would count as the work of whichever handler happened to start it.
+        task = asyncio.create_task(work, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
