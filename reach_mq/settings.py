@@ -36,6 +36,7 @@ class Settings(BaseSettings):
     max_depth: int = Field(16, ge=1)
     max_message_bytes: int = Field(8 * 2**20, ge=1024)
     lease: float = Field(10, gt=0)
+    history: bool = True
     api_token: SecretStr | None = None
 
     @classmethod

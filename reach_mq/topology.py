@@ -45,9 +45,12 @@ def _when(header: str, value: str) -> dict[str, Any]:
 
 
 class Topology:
-    def __init__(self, namespace: str = "reach", queue_type: str = "classic") -> None:
+    def __init__(
+        self, namespace: str = "reach", queue_type: str = "classic", *, history: bool = True
+    ) -> None:
         self.namespace = namespace
         self.queue_type = queue_type
+        self.history = history
         self.tasks = f"{namespace}.tasks"
         self.control = f"{namespace}.control"
         self.results = f"{namespace}.results"
@@ -88,7 +91,7 @@ class Topology:
             Exchange(self._due_lane, "headers", {"alternate-exchange": self._due}),
             self._queue(self.parked),
             Binding(self.parked, self.parked),
-            Queue(self.events, {"x-queue-type": "stream", **retention}),
+            *([Queue(self.events, {"x-queue-type": "stream", **retention})] if self.history else []),
         ]
 
     def capability(self, capability: str) -> Layout:

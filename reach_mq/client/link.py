@@ -28,7 +28,7 @@ class Link:
         host = re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname())[:40]
         self.id = f"{host}-{os.getpid()}-{os.urandom(3).hex()}"
         self.settings = settings
-        self.topology = Topology(settings.namespace, settings.queue_type)
+        self.topology = Topology(settings.namespace, settings.queue_type, history=settings.history)
         self.transport = transport_for(settings.urls, f"{settings.namespace} {role} {self.id}")
         self.background = Background()
         self.post = Post(self.transport, self.topology)

@@ -150,5 +150,10 @@ class Store(ABC):
         """The store's clock."""
 
     @abstractmethod
+    async def check(self) -> None:
+        """Write as a task would. Raises `Unavailable` for a store that is full or read-only, with the fix,
+        and `ConfigError` for one that can never work."""
+
+    @abstractmethod
     async def risks(self) -> list[tuple[str, str]]:
         """How this store is set up to lose records: each problem, and its fix."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
+import os
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -258,6 +259,9 @@ class RedisStore(Store):
         with self._reaching():
             seconds, micros = await self._redis.time()
         return float(seconds + micros / 1e6)
+
+    async def check(self) -> None:
+        await self.take_turns(f"check:{os.urandom(4).hex()}", 1)
 
     async def risks(self) -> list[tuple[str, str]]:
         with self._reaching():

@@ -60,7 +60,10 @@ class _Database:
         if self._connection is None:
             connection = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
             try:
-                connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+                # Without `fullfsync`, macOS leaves what is synced in the drive's cache.
+                connection.executescript(
+                    "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA fullfsync=ON"
+                )
             except sqlite3.Error:
                 connection.close()
                 raise
@@ -202,9 +205,13 @@ class SqliteStore(Store):
                 finally:
                     if durable:
                         connection.execute("PRAGMA synchronous=NORMAL")
+        except (sqlite3.DataError, sqlite3.IntegrityError):
+            raise  # the fault of one change, which no waiting will mend
         except sqlite3.DatabaseError as error:
-            kind = _Busy if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY") else Unavailable
-            raise kind(f"The store {self._database.path} cannot be used: {error}.") from None
+            name = getattr(error, "sqlite_errorname", "")
+            kind = _Busy if name.startswith("SQLITE_BUSY") else Unavailable
+            fix = " Free space on its disk, or lower REACH_RESULT_TTL." if name == "SQLITE_FULL" else ""
+            raise kind(f"The store {self._database.path} cannot be used: {error}.{fix}") from None
 
     async def _use(self, work: Callable[[_Tables], T], *, write: bool = False, durable: bool = False) -> T:
         began = time.monotonic()
@@ -309,6 +316,15 @@ class SqliteStore(Store):
 
     async def now(self) -> float:
         return time.time()
+
+    async def check(self) -> None:
+        def write(tables: _Tables) -> None:
+            # Larger than a page, because a full file still has room within the pages that it has.
+            name = os.urandom(8).hex()
+            tables.run("INSERT INTO \"$.entries\" VALUES ('check', ?, ?)", name, "x" * 16384)
+            tables.run("DELETE FROM \"$.entries\" WHERE section = 'check' AND name = ?", name)
+
+        await self._use(write, write=True)
 
     async def risks(self) -> list[tuple[str, str]]:
         return []

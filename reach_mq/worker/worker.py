@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext,
 from typing import Any, Self
 
 from reach_mq.background import Background
+from reach_mq.client import preflight
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.control import Cancel, Changed, Control, Describe, Probe
 from reach_mq.protocol.errors import ConfigError, Unavailable
@@ -114,6 +115,7 @@ class Worker:
         link.events.listeners += self._listeners
         store = await link.store()
         await backend.open()
+        await preflight.check(link)
         attempts: dict[str, Attempt] = {}
         self._watch = supervisor.LoopWatch(attempts)
         lease = Lease(store, link.id, self._settings.lease, self._watch.check)
