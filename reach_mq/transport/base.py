@@ -111,7 +111,10 @@ class Transport(ABC):
 
     @abstractmethod
     async def declare(self, layout: Layout) -> None:
-        """Raises `ConfigError` if something exists with other arguments."""
+        """Raises `ConfigError` if something exists with other arguments.
+
+        Raises `Unavailable` if it binds a queue that neither exists nor is part of the layout.
+        """
 
     @abstractmethod
     async def publish(self, message: Message) -> bool:

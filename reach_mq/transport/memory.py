@@ -50,6 +50,8 @@ class Broker:
                 elif isinstance(part, Queue):
                     if self.queues.setdefault(part.name, _Queue(part)).spec != part:
                         raise ConfigError(f"The queue `{part.name}` already exists with other arguments.")
+                elif part.queue not in self.queues:
+                    raise Unavailable(f"There is no queue `{part.queue}`.")
                 elif part not in self.bindings:
                     self.bindings.append(part)
 

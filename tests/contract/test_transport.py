@@ -6,7 +6,7 @@ import time
 import pytest
 
 from reach_mq.client.post import Post
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Binding, Queue, Topology
 from reach_mq.transport import transport_for
 from reach_mq.transport.base import Consumer, Message
@@ -200,3 +200,28 @@ async def test_a_missing_queue_is_none_and_other_arguments_are_refused_without_h
     with pytest.raises(ConfigError, match="other arguments"):
         await wire.transport.declare([Queue(wire.queue, {"x-max-priority": 3})])
     assert (await wire.transport.depth(wire.queue)).ready == 1
+
+
+async def test_binding_a_missing_queue_fails_and_does_not_create_it(wire):
+    missing = f"{wire.queue}.missing"
+    with pytest.raises(Unavailable, match="missing"):
+        await wire.transport.declare([Binding(wire.topology.tasks, missing, "other")])
+    assert await wire.transport.depth(missing) is None
+
+
+async def test_only_a_queue_without_messages_and_consumers_is_deleted_as_idle(wire):
+    await wire.send(b"kept")
+    assert not await wire.transport.delete_if_idle(wire.queue)
+
+    got, subscription = await wire.consume(1)
+    delivery = await got.get()
+    delivery.ack()
+    await wire.transport.flush()
+    assert delivery.message.body == b"kept"
+    assert not await wire.transport.delete_if_idle(wire.queue)
+    assert subscription.active
+
+    await subscription.cancel()
+    assert await wire.transport.delete_if_idle(wire.queue)
+    assert await wire.transport.depth(wire.queue) is None
+    assert await wire.transport.delete_if_idle(wire.queue)

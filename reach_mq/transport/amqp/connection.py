@@ -32,6 +32,12 @@ HEARTBEAT = 10
 # commit or a reply.
 FRAME_BUFFER = 1024
 aiormq.Connection.FRAME_BUFFER_SIZE = FRAME_BUFFER
+# How often a queue is declared in a row, if another process deletes it each time before we can use it.
+DECLARE_TRIES = 5
+SMALLEST_RIGHTS = (
+    r"This user needs configure and read on `^reach\.`, and write on `^(reach\.|amq\.default$)`. "
+    "If you have set REACH_NAMESPACE, put that in place of `reach`."
+)
 
 
 @contextmanager
@@ -42,7 +48,7 @@ def failures_as(error: type[Unavailable], what: str) -> Iterator[None]:
     except (ConfigError, Unavailable):
         raise
     except aiormq.ChannelAccessRefused as cause:
-        raise ConfigError(f"The broker refused: {cause}. Grant this user the namespace's names.") from None
+        raise ConfigError(f"The broker refused: {cause}. {SMALLEST_RIGHTS}") from None
     except Exception as cause:
         raise error(f"{what}: {str(cause) or type(cause).__name__}") from None
     except asyncio.CancelledError:

@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from aiormq import Channel
+from aiormq import Channel, ChannelNotFoundEntity
 from aiormq.abc import DeliveredMessage
 
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.topology import Layout, Queue
-from reach_mq.transport.amqp.connection import RPC_TIMEOUT, Connection, failures_as
+from reach_mq.transport.amqp.connection import DECLARE_TRIES, RPC_TIMEOUT, Connection, failures_as
 from reach_mq.transport.amqp.lenient import GARBLED
 from reach_mq.transport.base import Consumer, Delivery, Message, Subscription
 
@@ -163,6 +163,14 @@ class AmqpSubscription(Subscription):
 
     async def _consume(self) -> list[asyncio.Future[Any]]:
         """Start consuming. Gives the futures that say when it has stopped."""
+        with failures_as(Unavailable, "Could not consume"):
+            # Another process may delete the queue between our declaring and our consuming it.
+            for _ in range(DECLARE_TRIES - 1):
+                with suppress(ChannelNotFoundEntity):
+                    return await self._declare_and_consume()
+            return await self._declare_and_consume()
+
+    async def _declare_and_consume(self) -> list[asyncio.Future[Any]]:
         consumer = self._consumer
         layout = consumer.layout()
         await self._declare(layout)
@@ -181,12 +189,11 @@ class AmqpSubscription(Subscription):
 
         channel.on_consumer_cancel_callbacks.add(on_cancel)
         try:
-            with failures_as(Unavailable, f"Could not consume from {self._queue}"):
-                async with asyncio.timeout(RPC_TIMEOUT):
-                    await channel.basic_qos(prefetch_count=min(consumer.prefetch or 0, 65535))
-                    ok = await channel.basic_consume(
-                        self._queue, deliver, no_ack=consumer.prefetch is None, arguments=consumer.arguments
-                    )
+            async with asyncio.timeout(RPC_TIMEOUT):
+                await channel.basic_qos(prefetch_count=min(consumer.prefetch or 0, 65535))
+                ok = await channel.basic_consume(
+                    self._queue, deliver, no_ack=consumer.prefetch is None, arguments=consumer.arguments
+                )
         except BaseException:
             self._retire()
             raise

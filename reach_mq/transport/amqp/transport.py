@@ -18,7 +18,7 @@ from pamqp.commands import Basic
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Binding, Exchange, Layout, Queue
 from reach_mq.transport.amqp import lenient
-from reach_mq.transport.amqp.connection import Connection, Renewable, failures_as
+from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, Renewable, failures_as
 from reach_mq.transport.amqp.consuming import Acks, AmqpDelivery, AmqpSubscription
 from reach_mq.transport.amqp.sizes import SizeCheck
 from reach_mq.transport.base import (
@@ -120,8 +120,13 @@ class AmqpTransport(Transport):
                     await asyncio.wait([channel.closing])
                     raise _mismatch(part, error) from None
 
+        declares_queues = any(isinstance(part, Queue) for part in layout)
         with failures_as(Unavailable, "Could not declare queues"):
-            await self._admin.run(work)
+            # Another process may delete a queue between our declaring and our binding it.
+            for _ in range(DECLARE_TRIES - 1 if declares_queues else 0):
+                with suppress(aiormq.ChannelNotFoundEntity):
+                    return await self._admin.run(work)
+            return await self._admin.run(work)
 
     async def subscribe(self, consumer: Consumer) -> Subscription:
         subscription = AmqpSubscription(consumer, self._in, self.declare, self._spawn, self._channels)

@@ -1,0 +1,110 @@
+"""What only a real broker does to the transport: deletions in mid-step, its size limit, and its rights."""
+
+import asyncio
+import re
+
+import aiormq
+import pytest
+
+from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.transport import transport_for
+from reach_mq.transport.base import Message, TooLarge
+from tests.contract.test_transport import Wire
+from tests.support import eventually
+
+BROKER_LIMIT = 16 * 2**20
+
+
+@pytest.fixture
+async def wire(where):
+    wire = Wire(where["url"], where["namespace"])
+    wire.transport = await wire.open()
+    yield wire
+    for transport in wire.opened:
+        await transport.close()
+
+
+async def delete_before(step, times, wire, monkeypatch):
+    """Another connection deletes the queue just before the transport takes this step."""
+    other, original, left = await wire.open(), getattr(aiormq.Channel, step), iter(range(times))
+
+    async def preceded(channel, queue, *args, **options):
+        if queue == wire.queue and next(left, None) is not None:
+            await other.delete(queue)
+        return await original(channel, queue, *args, **options)
+
+    monkeypatch.setattr(aiormq.Channel, step, preceded)
+
+
+@pytest.mark.parametrize("step", ["queue_bind", "basic_consume"])
+async def test_a_queue_that_is_deleted_before_its_first_use_is_declared_again(wire, monkeypatch, step):
+    await delete_before(step, 2, wire, monkeypatch)
+    got, subscription = await wire.consume(1)
+    assert subscription.active
+    await wire.send(b"1")
+    assert (await got.get()).message.body == b"1"
+
+
+@pytest.mark.parametrize("step", ["queue_bind", "basic_consume"])
+async def test_a_queue_that_is_always_deleted_is_given_up(wire, monkeypatch, step):
+    await delete_before(step, 1000, wire, monkeypatch)
+    with pytest.raises(Unavailable, match=f"NOT_FOUND.*{wire.queue}"):
+        await wire.consume(1)
+
+
+async def test_a_delivery_leaves_the_prefetch_when_the_broker_cancels_its_consumer(wire):
+    got, _ = await wire.consume(1)
+    await wire.send(b"1")
+    delivery = await got.get()
+    assert delivery.in_prefetch
+
+    await wire.transport.delete(wire.queue)
+    await eventually(lambda: not delivery.in_prefetch)
+    assert delivery.held
+    await eventually(lambda: wire.transport.publish(wire.message(b"2")))
+    assert (await got.get()).in_prefetch
+
+
+async def test_a_message_over_the_brokers_limit_fails_alone_and_names_the_limit(wire):
+    large = asyncio.create_task(wire.transport.publish(wire.message(bytes(BROKER_LIMIT + 1))))
+    sent = 0
+    while not large.done():
+        assert all(await asyncio.gather(*(wire.transport.publish(wire.message(b"x")) for _ in range(5))))
+        sent += 5
+
+    with pytest.raises(TooLarge, match="16,777,217 bytes and the broker's limit is 16,777,216") as refusal:
+        await large
+    assert refusal.value.code == "too_large"
+    await wire.ready(sent)
+
+
+async def test_a_size_is_checked_without_leaving_a_message(wire):
+    await wire.transport.check_size(10 * 2**20)
+    await wire.transport.check_size(BROKER_LIMIT)
+    with pytest.raises(TooLarge):
+        await wire.transport.check_size(BROKER_LIMIT + 1)
+    assert await wire.transport.publish(wire.message(bytes(BROKER_LIMIT)))
+    await wire.ready(1)
+    await wire.ready(0, wire.topology.parked)
+
+
+async def test_the_rights_that_a_refusal_names_are_enough(wire, broker, namespace):
+    async def publish_with(names, write):
+        rights = {"configure": names, "read": names, "write": write}
+        broker.api(f"permissions/%2F/{namespace}", "PUT", rights)
+        transport = transport_for([f"amqp://{namespace}:secret@127.0.0.1:{broker.port}/"], "test")
+        await transport.open()
+        try:
+            await transport.declare(wire.layout)
+            return await transport.publish(Message("", wire.queue, b"x"))
+        finally:
+            await transport.close()
+
+    broker.api(f"users/{namespace}", "PUT", {"password": "secret", "tags": ""})
+    try:
+        with pytest.raises(ConfigError, match="ACCESS_REFUSED") as refusal:
+            await publish_with(f"^{namespace}", f"^{namespace}")
+        advised = re.findall(r"`(\^.*?)`", refusal.value.message)
+        assert await publish_with(*(pattern.replace("reach", namespace) for pattern in advised))
+    finally:
+        broker.api(f"users/{namespace}", "DELETE")
