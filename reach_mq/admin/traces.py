@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from reach_mq.admin import recorded
 from reach_mq.client.link import Link
 from reach_mq.history import index, search, traces
 from reach_mq.history.events import FLUSH_INTERVAL
@@ -23,11 +24,18 @@ STORE_PATIENCE = 2
 
 
 class History:
-    """Reads the index as it stands. Whoever wants it current runs `follower`."""
+    """Reads the index as it stands. Whoever wants it current runs `follower`.
+
+    While history is off, traces and searches come from the store.
+    """
 
     def __init__(self, link: Link) -> None:
         self.link = link
+        self.on = link.settings.history
         self.index = index.Index.of(link.settings)
+        if not self.on:
+            # A file of its own, for the backlog alone. Events from before history was turned off would mislead.
+            self.index = index.Index(self.index.path.with_suffix(".off.db"))
         self.follower = Follower(link.transport, link.topology, self.index)
 
     async def trace(self, some_id: str, limit: int = DEFAULT_LIMIT, *, patient: bool = True) -> Trace:
@@ -35,27 +43,29 @@ class History:
 
         If it is missing or has only just changed, a `patient` look gives its events the time to arrive.
         """
-        found, settled = await self._trace(some_id, limit)
+        found, settled = await (self._trace if self.on else self._recorded_trace)(some_id, limit)
         if patient and not settled and self.link.transport.connected:
             await asyncio.sleep(IN_FLIGHT)
             if not self.follower.following:
                 await self.follower.catch_up()
             found, _ = await self._trace(some_id, limit)
         if not found:
-            raise _not_found(some_id)
+            raise self._not_found(some_id)
         await self.explain(found.tasks)
         return found
 
     async def task(self, task_id: str) -> tuple[TracedTask, list[Moment], Record | None]:
         """Raises code `task_not_found`."""
         story = (await self.index.read(index.stories, [task_id])).get(task_id)
-        record = (await self.records([task_id])).get(task_id)
+        # While history is off, a store that is away must not pass for a task that is missing.
+        read = self.records if self.on else (await self.link.store()).records
+        record = (await read([task_id])).get(task_id)
         if story:
             task = _amend(TracedTask.of(story), record)
         elif record:
             task = _from_record(record)
         else:
-            raise _not_found(task_id)
+            raise self._not_found(task_id)
         await self.explain([task])
         return task, story.moments if story else [], record
 
@@ -64,6 +74,10 @@ class History:
 
     async def page(self, wanted: search.Search) -> tuple[list[TracedTask], tuple[float, str] | None]:
         """The tasks and, if there may be more, the next page's `before`."""
+        if not self.on:
+            records = await recorded.search(await self.link.store(), wanted)
+            last = (records[-1].created_at, records[-1].task_id) if len(records) == wanted.limit else None
+            return [_from_record(record) for record in records], last
         stories = await self.index.read(search.find, wanted)
         found = [TracedTask.of(story) for story in stories]
         await self._amend_all(found)
@@ -130,6 +144,28 @@ class History:
         times += [(task.ended_at or task.created_at).timestamp() for task in found.tasks]
         return found, max(times) < time.time() - IN_FLIGHT
 
+    async def _recorded_trace(self, some_id: str, limit: int) -> tuple[Trace | None, bool]:
+        records = await recorded.trace(await self.link.store(), some_id)
+        if not records:
+            return None, True
+        tasks = traces.as_tree(map(_from_record, records[:limit]))
+        return Trace(
+            trace_id=records[0].trace_id, total=len(records), tasks=tasks, note=recorded.LIMITS
+        ), True
+
+    def _not_found(self, some_id: str) -> ReachError:
+        where = f"the history, which goes back {index.KEEP // 86400} days"
+        if not self.on:
+            where = (
+                "the store. History is off (REACH_HISTORY), so a trace's id is looked for only among the "
+                f"{recorded.SCANNED:,} newest tasks"
+            )
+        return ReachError(
+            "task_not_found",
+            f"No trace or task `{some_id:.200}` in {where}. "
+            "Check the id and REACH_NAMESPACE; `reach tasks --key KEY` finds a task by its key.",
+        )
+
     async def _amend_all(self, tasks: Sequence[TracedTask]) -> dict[str, Record]:
         records = await self.records([task.task_id for task in tasks if task.status is not Status.SUCCEEDED])
         for task in tasks:
@@ -189,11 +225,3 @@ def _from_record(record: Record) -> TracedTask:
     names = ("task_id", "trace_id", "capability", "parent_id", "idempotency_key")
     fields = {name: getattr(record, name) for name in names}
     return _amend(TracedTask(**fields, status=Status.QUEUED, created_at=moment_of(record.created_at)), record)
-
-
-def _not_found(some_id: str) -> ReachError:
-    return ReachError(
-        "task_not_found",
-        f"No trace or task `{some_id:.200}` in the history, which goes back {index.KEEP // 86400} days. "
-        "Check the id and REACH_NAMESPACE; `reach tasks --key KEY` finds a task by its key.",
-    )

@@ -83,6 +83,8 @@ def _print(trace: Trace) -> None:
                 out.print(f"  {_plain(note)}")
     if left_out := trace.total - len(trace.tasks):
         err.print(f"{left_out:,} more tasks are not shown. Raise --limit to see them.")
+    if trace.note:
+        err.print(trace.note, style="yellow")
 
 
 def _branches(tasks: list[TracedTask]) -> list[str]:

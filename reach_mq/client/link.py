@@ -12,7 +12,7 @@ from typing import Self
 from reach_mq.background import Background
 from reach_mq.client.post import Post
 from reach_mq.directory.directory import Directory
-from reach_mq.history.events import FLUSH_INTERVAL, EventLog
+from reach_mq.history.events import FLUSH_INTERVAL, EventLog, explaining_refusal
 from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.settings import Settings
 from reach_mq.store import store_for
@@ -33,7 +33,7 @@ class Link:
         self.background = Background()
         self.post = Post(self.transport, self.topology)
         self.directory = Directory(self.transport, self.topology, self.id, self.background)
-        self.events = EventLog(self.transport, self.topology.events)
+        self.events = EventLog(self.transport, self.topology.events if settings.history else None)
         #: Multiplies every `delay` and backoff. `reach_mq.testing` sets it to 0.
         self.pace = 1.0
         self.closed = False
@@ -56,11 +56,13 @@ class Link:
     async def _connect(self) -> None:
         await self.transport.open()
         try:
-            await self.directory.start()
+            with explaining_refusal(self.topology.events):
+                await self.directory.start()
         except BaseException:
             await self.transport.close()
             raise
-        self.background.every(FLUSH_INTERVAL, self.events.flush)
+        if self.settings.history:
+            self.background.every(FLUSH_INTERVAL, self.events.flush)
 
     def _forget_failure(self, connecting: asyncio.Task[None]) -> None:
         if connecting.cancelled() or connecting.exception():

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pydantic_core import to_json
 
-from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.events import Kind
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Request
@@ -24,10 +24,26 @@ BATCH = 1000
 BUFFER = 20_000  # beyond this, the oldest events are dropped
 
 
+@contextmanager
+def explaining_refusal(stream: str) -> Iterator[None]:
+    """Add the way out to an error in which the broker refuses the stream."""
+    try:
+        yield
+    except ConfigError as error:
+        if stream not in error.message:
+            raise
+        raise ConfigError(
+            f"{error.message} `{stream}` is the stream that keeps the history. "
+            "If this broker allows no streams, set REACH_HISTORY=false for every process.",
+            error.code,
+        ) from None
+
+
 class EventLog:
     """Events are plain dicts with the fields of `protocol.events.Event`: a model each would cost too much."""
 
-    def __init__(self, transport: Transport, stream: str) -> None:
+    def __init__(self, transport: Transport, stream: str | None) -> None:
+        """Without a `stream`, only the listeners hear the events."""
         self._transport, self._stream = transport, stream
         self._buffer: deque[dict[str, Any]] = deque(maxlen=BUFFER)
         #: Called with each event of this process, as it happens.
@@ -35,7 +51,8 @@ class EventLog:
 
     def emit(self, kind: Kind, **fields: Any) -> None:
         fields["kind"], fields["at"] = kind, time.time()
-        self._buffer.append(fields)
+        if self._stream:
+            self._buffer.append(fields)
         for listener in self.listeners:
             try:
                 listener(fields)
@@ -55,7 +72,7 @@ class EventLog:
         )
 
     async def flush(self) -> None:
-        while self._buffer and self._transport.connected:
+        while self._stream and self._buffer and self._transport.connected:
             batch = [self._buffer.popleft() for _ in range(min(BATCH, len(self._buffer)))]
             body = to_json({"version": 1, "type": "events", "events": batch})
             try:
@@ -68,5 +85,5 @@ class EventLog:
                 return
 
     async def close(self) -> None:
-        with suppress(Unavailable, TimeoutError):
+        with suppress(ReachError, TimeoutError):
             await asyncio.wait_for(self.flush(), 1)

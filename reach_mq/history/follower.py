@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from reach_mq.background import wait
 from reach_mq.history import index
+from reach_mq.history.events import explaining_refusal
 from reach_mq.history.index import Index, Position
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.events import Event
@@ -34,6 +35,8 @@ class _StartOver(Exception):
 
 
 class Follower:
+    """It does nothing while history is off."""
+
     def __init__(self, transport: Transport, topology: Topology, file: Index) -> None:
         self._transport, self._topology, self._index = transport, topology, file
         #: Called, in a thread, with each event that is read. After a reconnect some may come again.
@@ -44,13 +47,13 @@ class Follower:
 
     async def catch_up(self) -> None:
         """Index all that the stream holds now."""
-        while not await self._read(stay=False):
+        while self._topology.history and not await self._read(stay=False):
             pass
 
     async def follow(self) -> None:
         """Until cancelled."""
         self.following, complaint = True, None
-        while True:
+        while self._topology.history:
             try:
                 await self._read(stay=True)
             except ReachError as error:
@@ -121,9 +124,11 @@ class Follower:
     @asynccontextmanager
     async def _reading(self, start: int | str) -> AsyncIterator[_Reader]:
         reader = _Reader()
-        subscription = await self._transport.subscribe(
-            Consumer(self._topology.base, reader.put, PREFETCH, {"x-stream-offset": start}, reader.started)
+        consumer = Consumer(
+            self._topology.base, reader.put, PREFETCH, {"x-stream-offset": start}, reader.started
         )
+        with explaining_refusal(self._topology.events):
+            subscription = await self._transport.subscribe(consumer)
         try:
             yield reader
         finally:

@@ -82,6 +82,7 @@ class Trace(Model):
         description="How many tasks it has. If not all are listed, successes are left out first."
     )
     tasks: list[TracedTask] = Field(description="Each task is followed by its children, oldest first.")
+    note: str | None = Field(None, description="Says what may be missing, while history is off.")
 
 
 class Step(NamedTuple):

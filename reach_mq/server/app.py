@@ -21,6 +21,7 @@ from reach_mq.server.guard import Guard, is_loopback
 from reach_mq.server.outbound import LOOPBACK, AllowList, Outbound
 from reach_mq.server.registry import Registry
 from reach_mq.settings import Settings
+from reach_mq.worker.agent import Agent
 from reach_mq.worker.worker import Worker
 
 GRACE = 15  # seconds for running callbacks and HTTP agents' tasks, when the gateway stops
@@ -90,13 +91,17 @@ def _install_mcp(app: FastAPI, expose: Sequence[str], underscores: bool) -> None
         raise ReachError("not_found", "MCP needs an extra: pip install 'reach-mq[mcp]'")
 
 
+def _worker(settings: Settings, agent: Agent) -> Worker:
+    worker = Worker(agent, url=settings.url, grace=GRACE)
+    worker._settings = settings  # all of the gateway's, whether or not they came from the environment
+    return worker
+
+
 @asynccontextmanager
 async def _running(app: FastAPI) -> AsyncIterator[None]:
     state = app.state
     settings: GatewaySettings = state.settings
-    new_worker = partial(
-        Worker, url=settings.url, store=settings.store_url, namespace=settings.namespace, grace=GRACE
-    )
+    new_worker = partial(_worker, settings)
     async with AsyncExitStack() as stack:
         state.backend = backend = BrokerBackend(settings, "gateway")
         state.link = link = backend.link

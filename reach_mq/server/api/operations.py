@@ -72,7 +72,7 @@ async def list_queues(link: Fabric) -> list[overview.QueueInfo]:
 
 @router.get("/traces/{id:path}", responses=documented(404))
 async def get_trace(http: Request, id: str) -> Trace:
-    """All tasks of a trace, from the event stream."""
+    """All tasks of a trace, from the event stream. While history is off, those that the store finds."""
     history: History = http.app.state.history
     return await history.trace(id)
 

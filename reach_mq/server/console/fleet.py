@@ -14,7 +14,7 @@ from reach_mq.admin import controls, overview, usage
 from reach_mq.admin.overview import AgentInfo
 from reach_mq.client.requests import build_request
 from reach_mq.history import figures, index
-from reach_mq.history.figures import WINDOWS
+from reach_mq.history.figures import WINDOWS, Sample, Window
 from reach_mq.history.search import Search
 from reach_mq.local.broker import UI_PORT, LocalBroker
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
@@ -45,7 +45,7 @@ async def front(request: Request, window: WindowName = "15m") -> Response:
         window=window,
         windows=WINDOWS,
         total=await read(figures.totals, span, now),
-        charts=[charts.throughput(series, span), charts.latency(series, span), charts.backlog(backlog, span)],
+        charts=[*(_task_charts(series, span) if history.on else []), charts.backlog(backlog, span)],
         instances=len(link.directory.heard),
         paused=[
             name
@@ -148,12 +148,16 @@ async def _capability_page(
         capability=found,
         window=window,
         windows=WINDOWS,
-        charts=[charts.throughput(series, span), charts.latency(series, span)],
+        charts=_task_charts(series, span) if history.on else [],
         fields=schemas.fields,
         graph=diagrams.workflow(found.graph),
         queue_url=_queue_url(request.app.state.settings, link.topology.shared_queue(name)),
         form={"params": schemas.example(found), "key": "", "problem": None} | form,
     )
+
+
+def _task_charts(series: list[Sample], span: Window) -> list[charts.Chart]:
+    return [charts.throughput(series, span), charts.latency(series, span)]
 
 
 def _parse(params: str) -> Any:

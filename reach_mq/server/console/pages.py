@@ -106,6 +106,7 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         namespace=link.settings.namespace,
         has_token=bool(link.settings.api_token),
         connected=link.transport.connected,
+        has_history=history.on,
         current=history.follower.current,
         watch=watch,
         refresh=request.method == "GET",

@@ -80,6 +80,6 @@ async def trace(request: Request, id: str) -> Response:
 
 async def _run_graph(history: History, run: TracedTask) -> diagrams.Graph | None:
     graph = (await history.graphs({run.capability})).get(run.capability)
-    if not graph or run.replayed:
+    if not graph or run.replayed or not history.on:  # only events say which step a child was
         return None
     return diagrams.workflow(graph, run.status, await history.steps(run))
