@@ -9,13 +9,14 @@ from pathlib import Path
 
 from reach_mq.local.daemon import HOST, listening
 from reach_mq.local.files import locked
-from reach_mq.local.node import Node, Ports
+from reach_mq.local.node import Node, Ports, PortTaken
 from reach_mq.local.programs import Say, fetch, require_unix
 from reach_mq.protocol.errors import ConfigError
 
 RABBITMQ_VERSION = "4.2"
 PORT = 5672
 UI_PORT = 15672
+STARTS = 3  # at most, while the ports that we choose ourselves turn out to be taken
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,29 @@ class LocalBroker:
             if say:
                 say("Starting RabbitMQ.")
             self._node.stop()  # a node that crashed has left its port mapper behind
-            with socket.create_server((HOST, 0)) as one, socket.create_server((HOST, 0)) as another:
-                ports = Ports(port, ui_port, one.getsockname()[1], another.getsockname()[1])
-            self.folder.mkdir(mode=0o700, exist_ok=True)
-            self._ports_file.write_text(json.dumps(asdict(ports)))
-            self._node.start(prefix, ports)
+            ports = self._start(prefix, port, ui_port)
             return Running(
                 ports.url, ports.ui_url, port, ui_port, int(self._node.server.pid_file.read_text())
             )
+
+    def _start(self, prefix: Path, port: int, ui_port: int) -> Ports:
+        """Another program can take any of the four ports between our look at it and RabbitMQ's use of it."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        for _ in range(STARTS):
+            ports = Ports(port, ui_port, *_two_free_ports())
+            self._ports_file.write_text(json.dumps(asdict(ports)))
+            try:
+                self._node.start(prefix, ports)
+                return ports
+            except PortTaken as error:
+                taken = error.port
+            if taken in (port, ui_port):
+                raise _in_use(taken, "--port" if taken == port else "--ui-port")
+        raise ConfigError(
+            f"Port {taken} is in use. It was free when it was chosen for RabbitMQ's internal use. "
+            "Run `reach broker up` again, which chooses another.",
+            "port_in_use",
+        )
 
     def down(self) -> bool:
         """Stop the broker and keep its queues. Return whether it was running."""
@@ -77,11 +93,25 @@ def _check_ports(port: int, ui_port: int) -> None:
     if port == ui_port:
         raise ConfigError(f"--port and --ui-port are both {port}. Give each its own.")
     for number, option in ((port, "--port"), (ui_port, "--ui-port")):
-        choose = f"Choose another with `reach broker up {option} N`."
         if listening(number):
-            use_it = " If that is a RabbitMQ, you can use it as it is: set REACH_URL." * (number == port)
-            raise ConfigError(f"Port {number} is in use. {choose}{use_it}", "port_in_use")
+            raise _in_use(number, option)
         try:
             socket.create_server((HOST, number)).close()
         except OSError as error:
-            raise ConfigError(f"Cannot listen on port {number}: {error.strerror}. {choose}") from None
+            raise ConfigError(
+                f"Cannot listen on port {number}: {error.strerror}. {_choose(option)}"
+            ) from None
+
+
+def _two_free_ports() -> tuple[int, int]:
+    with socket.create_server((HOST, 0)) as one, socket.create_server((HOST, 0)) as another:
+        return one.getsockname()[1], another.getsockname()[1]
+
+
+def _in_use(port: int, option: str) -> ConfigError:
+    use_it = " If that is a RabbitMQ, you can use it as it is: set REACH_URL." if option == "--port" else ""
+    return ConfigError(f"Port {port} is in use. {_choose(option)}{use_it}", "port_in_use")
+
+
+def _choose(option: str) -> str:
+    return f"Choose another with `reach broker up {option} N`."

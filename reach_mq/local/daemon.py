@@ -45,6 +45,14 @@ class Daemon:
                 return process
         return None
 
+    def listens_on(self, port: int) -> bool:
+        """Whether it is this process that listens there, and not just any."""
+        with suppress(psutil.NoSuchProcess):
+            if process := self.process:
+                sockets = process.net_connections("tcp4")
+                return any(each.status == psutil.CONN_LISTEN and each.laddr[1] == port for each in sockets)
+        return False
+
     def start(self, command: Sequence[str | Path], env: Mapping[str, str]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.log_file.open("wb") as log:

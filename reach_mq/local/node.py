@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reach_mq.local.daemon import HOST, Daemon, listening
+from reach_mq.local.daemon import HOST, Daemon
 from reach_mq.local.files import bundled
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.errors import ConfigError, Unavailable
 
 # The `rabbitmq-server` script fails in a path with a space, such as macOS's `Application Support`,
 # so Erlang is started directly. The allocator and buffer sizes are the ones RabbitMQ uses.
@@ -21,6 +23,16 @@ ERLANG_FLAGS = (
     "+sbwt none +sbwtdcpu none +sbwtdio none",  # no busy-waiting: workers need the same cores
     "-kernel prevent_overlapping_partitions false -syslog logger [] -syslog syslog_error_logger false",
 )
+# How RabbitMQ's output names a port that is taken: one of its listeners', or the one for other nodes.
+TAKEN_PORT = re.compile(rb"(\d+)},\s*eaddrinuse|dist_port_already_used,\s*(\d+)")
+
+
+class PortTaken(ConfigError):
+    def __init__(self, port: int) -> None:
+        super().__init__(
+            f"Port {port} is in use, so RabbitMQ could not start. Free it, and start again.", "port_in_use"
+        )
+        self.port = port
 
 
 @dataclass(frozen=True)
@@ -62,13 +74,17 @@ class Node:
         self._configure(ports, conf)
         env = self.environment(prefix, ports)
         if self.epmd.process is None:
-            self.epmd.start([prefix / "bin/epmd"], env)
-            self.epmd.wait_until(lambda: listening(ports.epmd))
+            self._start_epmd(prefix, ports.epmd, env)
         self.server.start([prefix / "bin/erl", *" ".join(ERLANG_FLAGS).split()], env)
 
     def wait(self) -> None:
-        # The ports open a moment before the boot ends, so wait for the last line of the banner.
-        self.server.wait_until(lambda: b" completed with " in self.server.log_file.read_bytes())
+        try:
+            # The ports open a moment before the boot ends, so wait for the last line of the banner.
+            self.server.wait_until(lambda: b" completed with " in self.server.log_file.read_bytes())
+        except Unavailable:
+            if taken := TAKEN_PORT.search(self.server.log_file.read_bytes()):
+                raise PortTaken(int(taken[1] or taken[2])) from None
+            raise
 
     def stop(self, grace: float = 60) -> None:
         """Stop every process of the node. Its queues stay on disk."""
@@ -97,6 +113,18 @@ class Node:
             "RABBITMQ_LOG_BASE": str(self.folder / "logs"),
             "SYS_PREFIX": str(self.folder),  # every other default path starts here, not at /
         }
+
+    def _start_epmd(self, prefix: Path, port: int, env: dict[str, str]) -> None:
+        self.epmd.start([prefix / "bin/epmd"], env)
+        try:
+            # RabbitMQ would take any listener on this port for its port mapper, and wait for it for ever.
+            self.epmd.wait_until(lambda: self.epmd.listens_on(port))
+        except Unavailable:
+            try:  # epmd ends without a word when its port is taken
+                socket.create_server((HOST, port)).close()
+            except OSError:
+                raise PortTaken(port) from None
+            raise
 
     def _configure(self, ports: Ports, conf: Sequence[str]) -> None:
         shipped = bundled("broker_config")

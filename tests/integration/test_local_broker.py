@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pika
@@ -132,6 +133,41 @@ def test_a_port_in_use_is_named_before_anything_is_fetched(user, option):
     assert f"Port {port} is in use" in done.stderr
     assert f"--{option.replace('_', '-')} N" in done.stderr
     assert not (user.home / "programs").exists()
+
+
+@pytest.fixture
+def take_ports(monkeypatch):
+    """`take_ports("ui")` takes that port as the next boot begins. Gives the growing list of their numbers."""
+    launch, waiting, taken = Node.launch, [], []
+
+    def take_and_launch(node, prefix, ports, conf=()):
+        if waiting:
+            taken.append(getattr(ports, waiting.pop(0)))
+            stack.enter_context(socket.create_server(("127.0.0.1", taken[-1])))
+        launch(node, prefix, ports, conf)
+
+    monkeypatch.setattr(Node, "launch", take_and_launch)
+    with ExitStack() as stack:
+        yield lambda *names: waiting.extend(names) or taken
+
+
+@pytest.mark.parametrize(("name", "option"), [("amqp", "--port"), ("ui", "--ui-port")])
+def test_a_port_that_is_taken_during_the_boot_is_named(fetched_home, take_ports, name, option):
+    taken, broker = take_ports(name), LocalBroker(fetched_home)
+    with pytest.raises(ConfigError) as refusal:
+        broker.up(free_port(), free_port())
+    assert refusal.value.message.startswith(
+        f"Port {taken[0]} is in use. Choose another with `reach broker up {option} N`."
+    )
+    assert "\n" not in refusal.value.message
+    assert broker.status() is None and Daemon(broker.folder, "epmd").process is None
+
+
+def test_an_internal_port_that_is_taken_is_chosen_again_and_at_last_named(fetched_home, take_ports):
+    taken = take_ports("epmd", "distribution", "epmd")
+    with pytest.raises(ConfigError, match="Run `reach broker up` again") as refusal:
+        LocalBroker(fetched_home).up(free_port(), free_port())
+    assert refusal.value.message.startswith(f"Port {taken[2]} is in use.")
 
 
 def test_one_port_cannot_serve_both(reach_home):
