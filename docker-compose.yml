@@ -4,7 +4,7 @@ name: reach-mq
 
 services:
   rabbitmq:
-    image: rabbitmq:4.2-management
+    image: rabbitmq:4.3-management
     hostname: rabbitmq # the data folder is named after it
     user: rabbitmq # a health check run as root could create a cookie that the server cannot read
     restart: unless-stopped
@@ -28,7 +28,7 @@ services:
   redis:
     image: redis:8
     # An evicted or forgotten record lets a finished task run again.
-    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
     restart: unless-stopped
     ports:
       - 127.0.0.1:6379:6379

@@ -151,6 +151,7 @@ def test_redis_persists_and_never_evicts(services, tmp_path):
     with Redis(tmp_path, unsafe + service["command"][1:]) as server:
         assert (server.prefix / "bin" / service["command"][0]).exists()
         assert server.command("INFO")["aof_enabled"] == 1
+        assert "always" in str(server.command("CONFIG", "GET", "appendfsync"))
         assert server.command("INFO")["maxmemory_policy"] == "noeviction"
         _, tool, *arguments = service["healthcheck"]["test"]
         subprocess.run([server.prefix / "bin" / tool, "-p", str(server.port), *arguments], check=True)
