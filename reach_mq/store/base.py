@@ -5,17 +5,19 @@ from __future__ import annotations
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeVar
 
-from reach_mq.protocol.errors import ConfigError
-from reach_mq.protocol.messages import Reply, Request, Update
-from reach_mq.store import rules
-from reach_mq.store.records import Again, Bid, End, Ledger, Query, Record, Verdict
+from reach_mq.protocol.codec import encode
+from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Update
+from reach_mq.store import retention, rules
+from reach_mq.store.records import Again, Bid, End, Key, Ledger, Query, Record, Verdict, readable
 
 T = TypeVar("T")
 Change = tuple[Callable[..., Any], tuple[Any, ...]]  # a rule, and its arguments after the ledger
-Section = Literal["meta", "capabilities", "names", "lanes", "weights", "paused", "http_agents"]
+Pending = tuple[Change, bool, "asyncio.Future[Any]"]  # with whether it must be durable, and its result
+Section = Literal["meta", "capabilities", "names", "lanes", "weights", "paused", "http_agents", "delaying"]
 
 SCHEMA_VERSION = 1
 MAX_BATCH = 256
@@ -29,7 +31,7 @@ class Store(ABC):
         self.namespace = namespace
         self.ttl = ttl
         self.id = ""  # the same for all who share this store
-        self._pending: list[tuple[Change, bool, asyncio.Future[Any]]] = []
+        self._pending: list[Pending] = []
         self._committer: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -53,6 +55,12 @@ class Store(ABC):
     async def reject(self, reply: Reply) -> None:
         await self._change(rules.reject, reply.task_id, reply)
 
+    async def give_up(self, request: Request, error: ErrorInfo) -> Record:
+        return await self._change(rules.give_up, request, error)
+
+    async def inherit(self, request: Request, earlier_keys: Sequence[str]) -> str:
+        return await self._change(rules.inherit, request, earlier_keys)
+
     async def claim(self, request: Request, bid: Bid) -> Verdict:
         return await self._change(rules.claim, request, bid, durable=not bid.repeatable)
 
@@ -60,6 +68,17 @@ class Store(ABC):
         self, claimed: Record, decision: End | Again, *, lingering: bool = False
     ) -> Record | None:
         return await self._change(rules.release, claimed, decision, lingering, durable=not claimed.repeatable)
+
+    async def add_updates(self, task_id: str, updates: Sequence[Update], token: str | None = None) -> bool:
+        """False, and nothing is written, if the run with this token has lost its claim."""
+        encoded = [(update.seq, encode(update)) for update in updates]
+        return await self._change(rules.add_updates, task_id, token, encoded)
+
+    async def message_settled(self, task_id: str) -> None:
+        await self._change(retention.message_settled, task_id)
+
+    async def keep_for_parent(self, children: Iterable[Key], parent: Key) -> None:
+        await asyncio.gather(*(self._change(retention.keep_for_parent, child, parent) for child in children))
 
     async def cancel(self, task_id: str, request: Request | None = None) -> Record | None:
         """With the request, a task that has no record yet is cancelled too."""
@@ -74,6 +93,26 @@ class Store(ABC):
     async def take_turns(self, name: str, interval: float, wanted: int = 1) -> tuple[int, float]:
         return await self._change(rules.take_turns, name, interval, wanted)
 
+    async def return_turn(self, name: str, interval: float) -> None:
+        await self._change(rules.return_turn, name, interval)
+
+    async def record(self, task_id: str) -> Record | None:
+        """Raises `UnreadableRecord`."""
+        (data,) = await self._read([task_id])
+        return Record.decode(data) if data else None
+
+    async def records(self, task_ids: Sequence[str]) -> dict[str, Record]:
+        """Those that exist and can be read, by id."""
+        return {record.task_id: record for record in readable(await self._read(task_ids))}
+
+    async def prune(self) -> None:
+        """Remove what has expired."""
+        while due := await self._reminders_due(MAX_BATCH):
+            await asyncio.gather(*(self._change(retention.reconsider, task_id) for task_id in due))
+            if len(due) < MAX_BATCH:
+                break
+        await self._remove_expired()
+
     def _change(self, rule: Callable[..., T], *arguments: Any, durable: bool = False) -> asyncio.Future[T]:
         """Changes that are ready together share a commit. None waits for company."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -86,19 +125,27 @@ class Store(ABC):
         try:
             while self._pending:
                 batch, self._pending = self._pending[:MAX_BATCH], self._pending[MAX_BATCH:]
-                changes, durables, futures = zip(*batch, strict=True)
-                try:
-                    results = await self._commit(changes, durable=any(durables))
-                except Exception as error:
-                    for future in futures:
-                        if not future.done():
-                            future.set_exception(error)
-                else:
-                    for future, result in zip(futures, results, strict=True):
-                        if not future.done():
-                            future.set_result(result)
+                await self._commit_together(batch)
         finally:
             self._committer = None
+
+    async def _commit_together(self, batch: list[Pending]) -> None:
+        changes, durables, futures = zip(*batch, strict=True)
+        try:
+            results = await self._commit(changes, durable=any(durables))
+        except Exception as error:
+            if len(batch) > 1 and not isinstance(error, Unavailable):
+                # One change is at fault. Halving finds it, and lets the others through.
+                await self._commit_together(batch[: len(batch) // 2])
+                await self._commit_together(batch[len(batch) // 2 :])
+                return
+            for future in futures:
+                if not future.done():
+                    future.set_exception(error)
+        else:
+            for future, result in zip(futures, results, strict=True):
+                if not future.done():
+                    future.set_result(result)
 
     @staticmethod
     def _apply(ledger: Ledger, changes: Sequence[Change]) -> list[Any]:
@@ -109,16 +156,12 @@ class Store(ABC):
         """`_apply` the changes as one transaction. With `durable`, it must outlast a power cut."""
 
     @abstractmethod
-    async def records(self, task_ids: Sequence[str]) -> dict[str, Record]:
-        """Those that exist, by id."""
+    async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
+        """The records as they are stored, in order."""
 
     @abstractmethod
     async def find(self, query: Query) -> list[Record]:
         """Newest first, and without their results, which may be large."""
-
-    @abstractmethod
-    async def add_updates(self, task_id: str, updates: Sequence[Update]) -> None:
-        """A `seq` that is already there keeps its update."""
 
     @abstractmethod
     async def updates(self, task_id: str, after: int = 0, limit: int = 1000) -> list[Update]: ...
@@ -142,8 +185,11 @@ class Store(ABC):
         """Make a worker's lease, and with it all its claims, last `seconds` from now. Blocks; any thread."""
 
     @abstractmethod
-    async def prune(self) -> None:
-        """Remove what has expired."""
+    async def _reminders_due(self, limit: int) -> list[str]:
+        """The ids of the tasks for which the time of `Ledger.remind` has come."""
+
+    @abstractmethod
+    async def _remove_expired(self) -> None: ...
 
     @abstractmethod
     async def now(self) -> float:

@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic_core import from_json, to_json
 
+from reach_mq.protocol.codec import explain
+from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 
+Key = tuple[str, str]  # a capability, and an idempotency key within it
 
+
+class UnreadableRecord(ReachError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            "unreadable_record",
+            f"A task's record cannot be read ({reason}). A later reach-mq may have written it: "
+            "upgrade this process.",
+        )
+
+
+@with_config(ConfigDict(extra="forbid"))
 @dataclass(slots=True)
 class Record:
     """One task. Times are seconds since 1970. No pydantic model, whose fields cost too much to set."""
@@ -40,6 +57,7 @@ class Record:
     agent: str | None = None
     instance: str | None = None
     params_digest: str | None = None
+    step_digest: str | None = None  # of a step's params, which are never a conflict
     repeatable: bool = True
     handed_back: bool = False  # its worker is leaving, so the end of the lease is no crash
     doubt: bool = False  # an unrepeatable effect may have happened
@@ -48,6 +66,12 @@ class Record:
     cancelled: bool = False
     reply: Reply | None = None
     dead: bool = False  # whether the ending asks for a dead letter
+
+    # Reasons to keep an ended record. See `retention.py`.
+    awaits_message: bool = False  # it was ended from outside, and its message would run it
+    kept_for: list[Key] | None = None  # the parents whose next attempt would ask for it again
+
+    unknown: Annotated[dict[str, Any] | None, Field(exclude=True)] = None  # fields of later versions
 
     @property
     def key(self) -> str:
@@ -68,11 +92,16 @@ class Record:
         return self
 
     def encode(self) -> bytes:
-        return _RECORD.serializer.to_json(self, exclude_none=True)
+        known = _RECORD.serializer.to_json(self, exclude_none=True)
+        return to_json(from_json(known) | self.unknown) if self.unknown else known
 
     @staticmethod
     def decode(data: bytes) -> Record:
-        record: Record = _RECORD.validator.validate_json(data)
+        """Raises `UnreadableRecord`."""
+        try:
+            record: Record = _RECORD.validator.validate_json(data)
+        except ValidationError:
+            record = _decode_with_unknown_fields(data)
         return record
 
     @classmethod
@@ -95,6 +124,26 @@ class Record:
 
 
 _RECORD = TypeAdapter(Record)
+_OBJECT = TypeAdapter(dict[str, Any], config=ConfigDict(defer_build=True))
+_KNOWN_FIELDS = {field.name for field in fields(Record)} - {"unknown"}
+
+
+def _decode_with_unknown_fields(data: bytes) -> Record:
+    try:
+        values = _OBJECT.validate_json(data)
+        unknown = {name: values.pop(name) for name in values.keys() - _KNOWN_FIELDS}
+        record = _RECORD.validate_json(to_json(values))
+    except ValidationError as error:
+        raise UnreadableRecord(explain(error)) from None
+    record.unknown = unknown
+    return record
+
+
+def readable(stored: Iterable[bytes | None]) -> Iterator[Record]:
+    """The records among these that can be read, so that one that cannot hides no other."""
+    for data in filter(None, stored):
+        with suppress(UnreadableRecord):
+            yield Record.decode(data)
 
 
 @dataclass(slots=True)
@@ -108,6 +157,8 @@ class Bid:
     repeatable: bool = True
     refusal: ErrorInfo | None = None  # reject the task for this, unless it has ended or runs elsewhere
     isolated: bool = False  # no other suspect runs in this worker
+    may_take_over: bool = True  # false while a lapsed lease may be a live worker's, as after an outage
+    too_late: bool = False  # others wait, and this task is not expected to finish by its deadline
 
 
 class Verdict(NamedTuple):
@@ -163,6 +214,8 @@ class Ledger(Protocol):
     def save(self, record: Record) -> None: ...
     def holder(self, capability: str, key: str) -> str | None: ...
     def hold(self, record: Record) -> None: ...
+    def append(self, task_id: str, updates: Sequence[tuple[int, bytes]]) -> None: ...
+    def remind(self, task_id: str, at: float | None) -> None: ...
     def alive(self, owner: str) -> bool: ...
     def next_turn(self, name: str) -> float: ...
     def set_next_turn(self, name: str, at: float) -> None: ...

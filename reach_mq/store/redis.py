@@ -10,21 +10,28 @@ import hashlib
 import json
 import os
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import redis
 import redis.asyncio
 from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import NoBackoff
+from redis.exceptions import (
+    AskError,
+    ClusterCrossSlotError,
+    ClusterDownError,
+    MasterDownError,
+    NoPermissionError,
+)
 from redis.retry import Retry
 
-from reach_mq.protocol.codec import encode
-from reach_mq.protocol.errors import ConfigError, Unavailable
-from reach_mq.protocol.messages import Status, Update
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
+from reach_mq.protocol.messages import MAX_DELAY, Status, Update
 from reach_mq.store.base import Change, Section, Store
-from reach_mq.store.records import Query, Record
+from reach_mq.store.records import Query, Record, UnreadableRecord
+from reach_mq.store.redis_ledger import RedisLedger
 
 # ARGV: the hash that each of KEYS must still have, then commands, each as its length and its words.
 COMMIT = """
@@ -39,72 +46,15 @@ while i <= #ARGV do
 end
 return 1
 """
-
-
-class _Ledger:
-    """Serves reads from `seen`, and notes in `missed` what must be fetched before the rules run again."""
-
-    def __init__(self, prefix: str, seen: dict[str, bytes | None], now: float, ttl: float) -> None:
-        self.now, self.ttl = now, ttl
-        self.missed: set[str] = set()
-        self.commands: list[tuple[Any, ...]] = []
-        self._prefix, self._seen = prefix, seen
-        self._written: dict[str, bytes] = {}
-        self._statuses: dict[str, Status] = {}
-
-    def _get(self, key: str) -> bytes | None:
-        key = self._prefix + key
-        if key not in self._seen:
-            self.missed.add(key)
-        return self._written.get(key) or self._seen.get(key)
-
-    def _set(self, key: str, value: bytes, expires_at: float | None = None) -> None:
-        self._written[self._prefix + key] = value
-        self.commands.append(
-            ("SET", self._prefix + key, value, *(("PXAT", int(expires_at * 1000)) if expires_at else ()))
-        )
-
-    def record(self, task_id: str) -> Record | None:
-        if not (data := self._get(f"task:{task_id}")):
-            return None
-        record = Record.decode(data)
-        self._statuses[task_id] = record.status
-        return record
-
-    def save(self, record: Record) -> None:
-        prefix, task_id = self._prefix, record.task_id
-        self._set(f"task:{task_id}", record.encode(), record.expires_at)
-        if (before := self._statuses.get(task_id)) and before != record.status:
-            self.commands.append(("ZREM", f"{prefix}status:{before}", task_id))
-        self._statuses[task_id] = record.status
-        self.commands.append(("ZADD", f"{prefix}status:{record.status}", self.now, task_id))
-        companions = [f"updates:{task_id}"] if record.updates else []
-        if record.idempotency_key:
-            companions.append(f"key:{record.key}")
-            self.commands.append(("SADD", f"{prefix}key:{record.key}", task_id))
-        if record.token and self.holder(record.capability, record.key) == task_id:
-            companions.append(f"claim:{record.capability}:{record.key}")
-        for key in companions:
-            expiry = record.expires_at
-            self.commands.append(
-                ("PEXPIREAT", prefix + key, int(expiry * 1000)) if expiry else ("PERSIST", prefix + key)
-            )
-
-    def holder(self, capability: str, key: str) -> str | None:
-        task_id = self._get(f"claim:{capability}:{key}")
-        return task_id.decode() if task_id else None
-
-    def hold(self, record: Record) -> None:
-        self._set(f"claim:{record.capability}:{record.key}", record.task_id.encode())
-
-    def alive(self, owner: str) -> bool:
-        return self._get(f"lease:{owner}") is not None
-
-    def next_turn(self, name: str) -> float:
-        return float(self._get(f"turn:{name}") or 0)
-
-    def set_next_turn(self, name: str, at: float) -> None:
-        self._set(f"turn:{name}", repr(at).encode(), at + 60)
+# KEYS: an index, and that of lasting records. ARGV: a time, and the records' prefix. Gives how many it removed.
+UNLIST = """
+local old = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[1], 'WITHSCORES', 'LIMIT', 0, 500)
+for i = 1, #old, 2 do
+  if redis.call('PTTL', ARGV[2] .. old[i]) == -1 then redis.call('ZADD', KEYS[2], old[i + 1], old[i]) end
+  redis.call('ZREM', KEYS[1], old[i])
+end
+return #old / 2
+"""
 
 
 class RedisStore(Store):
@@ -122,39 +72,59 @@ class RedisStore(Store):
         except ValueError:
             raise ConfigError("REACH_STORE_URL is not a URL such as redis://:password@host:6379/0.") from None
         self._script = self._redis.register_script(COMMIT)
+        self._unlist = self._redis.register_script(UNLIST)
+        self._demoted = False
 
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _reaching(self, *, trying_out: bool = False) -> AsyncIterator[None]:
         try:
+            if self._demoted:
+                self._demoted = False
+                await self._redis.connection_pool.disconnect(inuse_connections=False)
             yield
         except (redis.RedisError, OSError) as error:
-            if isinstance(error, redis.AuthenticationError) and not self.id:
-                raise ConfigError(
-                    f"The store {self.url} refused the password. Check REACH_STORE_URL."
-                ) from None
-            raise Unavailable(f"The store {self.url.partition('?')[0]} is out of reach: {error}") from None
+            raise self._explain(error, trying_out or not self.id) from None
+
+    def _explain(self, error: Exception, trying_out: bool) -> ReachError:
+        """A wrong set-up is refused at the start. Later it is waited out, since an operator may be at work."""
+        store, text = f"The store {self.url.partition('?')[0]}", str(error)
+        if trying_out and (mistake := _mistake(error)):
+            return ConfigError(f"{store} {mistake}")
+        if "read only replica" in text or isinstance(error, MasterDownError):
+            # After a failover the address leads to the new primary, but open connections stay where they are.
+            self._demoted = True
+            return Unavailable(f"{store} is a read-only replica. REACH_STORE_URL must lead to the primary.")
+        if "maxmemory" in text:
+            return Unavailable(f"{store} is full. Raise its `maxmemory`, or lower REACH_RESULT_TTL.")
+        if "WRONGTYPE" in text:
+            return UnreadableRecord("one of its keys in Redis has another type")
+        return Unavailable(f"{store} is out of reach: {text}")
+
+    async def open(self) -> None:
+        async with self._reaching():
+            await self._redis.mget([f"{self._prefix}a", f"{self._prefix}b"])  # a cluster refuses this
+        await super().open()
 
     async def close(self) -> None:
         await super().close()
-        with suppress(Unavailable), self._reaching():
+        with suppress(redis.RedisError, OSError):
             await self._redis.aclose()
         self._blocking.close()
 
     def renew(self, owner: str, seconds: float) -> None:
-        with self._reaching():
+        try:
             self._blocking.set(f"{self._prefix}lease:{owner}", "1", px=max(1, int(seconds * 1000)))
+        except (redis.RedisError, OSError) as error:
+            self._blocking.connection_pool.disconnect(inuse_connections=False)
+            raise self._explain(error, trying_out=False) from None
 
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
-        with self._reaching():
+        async with self._reaching():
             while True:
                 ledger, seen, results = await self._rehearse(changes)
                 if not ledger.commands:
                     return results
-                hashes = [
-                    hashlib.sha1(value or b"", usedforsecurity=False).hexdigest() for value in seen.values()
-                ]
-                words = [word for command in ledger.commands for word in (len(command), *command)]
-                if await self._script(list(seen), hashes + words):
+                if await self._script(list(seen), [*map(_sha1, seen.values()), *_words(ledger.commands)]):
                     return results
                 if len(changes) > 1:  # so that one contested key cannot hold up all the others
                     half = len(changes) // 2
@@ -164,12 +134,12 @@ class RedisStore(Store):
 
     async def _rehearse(
         self, changes: Sequence[Change]
-    ) -> tuple[_Ledger, dict[str, bytes | None], list[Any]]:
+    ) -> tuple[RedisLedger, dict[str, bytes | None], list[Any]]:
         """Run the rules until they have all that they read. The last fetch is one snapshot of it."""
         seen: dict[str, bytes | None] = {}
         now = 0.0
         while True:
-            ledger = _Ledger(self._prefix, seen, now, self.ttl)
+            ledger = RedisLedger(self._prefix, seen, now, self.ttl)
             results = self._apply(ledger, changes)
             if not ledger.missed:
                 return ledger, seen, results
@@ -179,29 +149,36 @@ class RedisStore(Store):
             )
             seen, now = dict(zip(keys, values, strict=True)), seconds + micros / 1e6
 
-    async def records(self, task_ids: Sequence[str]) -> dict[str, Record]:
-        with self._reaching():
-            found = await self._redis.mget([f"{self._prefix}task:{i}" for i in task_ids]) if task_ids else []
-        return {record.task_id: record for record in map(Record.decode, filter(None, found))}
+    async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
+        async with self._reaching():
+            return await self._redis.mget([f"{self._prefix}task:{i}" for i in task_ids]) if task_ids else []
 
     async def find(self, query: Query) -> list[Record]:
         found: dict[str, Record] = {}
-        with self._reaching():
+        async with self._reaching():
             if query.key is not None:
-                ids = await self._redis.smembers(f"{self._prefix}key:{query.key}")
-                found = await self.records([query.key, *(task_id.decode() for task_id in ids)])
+                found = await self.records(await self._ids_with_key(query.key, query.capability))
             else:
                 for status in [query.status] if query.status else Status:
-                    found |= await self._find_in(status, query)
+                    found |= await self._find_in(f"status:{status}", query)
+                if not query.status or query.status.ended:
+                    found |= await self._find_in("lasting", query)
         return sorted(filter(query.takes, map(Record.brief, found.values())), key=lambda r: -r.created_at)[
             : query.limit
         ]
 
-    async def _find_in(self, status: Status, query: Query) -> dict[str, Record]:
+    async def _ids_with_key(self, key: str, capability: str | None) -> list[str]:
+        ids = await self._redis.smembers(f"{self._prefix}key:{key}")
+        # That set expires with its latest task, which the key's holder may outlast.
+        if capabilities := {capability} if capability else set((await self.entries("names")).values()):
+            ids.update(await self._redis.mget([f"{self._prefix}claim:{name}:{key}" for name in capabilities]))
+        return [key, *(task_id.decode() for task_id in ids if task_id)]
+
+    async def _find_in(self, index: str, query: Query) -> dict[str, Record]:
         found: dict[str, Record] = {}
         start = 0
         while len(found) < query.limit:
-            ids = await self._redis.zrevrange(f"{self._prefix}status:{status}", start, start + 49)
+            ids = await self._redis.zrevrange(self._prefix + index, start, start + 49)
             if not ids:
                 break
             page = await self.records([task_id.decode() for task_id in ids])
@@ -209,31 +186,24 @@ class RedisStore(Store):
             start += 50
         return found
 
-    async def add_updates(self, task_id: str, updates: Sequence[Update]) -> None:
-        with self._reaching():
-            key, pipeline = f"{self._prefix}updates:{task_id}", self._redis.pipeline()
-            for update in updates:
-                pipeline.hsetnx(key, update.seq, encode(update))
-            await pipeline.execute()
-
     async def updates(self, task_id: str, after: int = 0, limit: int = 1000) -> list[Update]:
         wanted = list(range(after + 1, min(after + limit, await self.last_seq(task_id)) + 1))
-        with self._reaching():
+        async with self._reaching():
             found = await self._redis.hmget(f"{self._prefix}updates:{task_id}", wanted) if wanted else []
         return [Update.model_validate_json(data) for data in found if data]
 
     async def last_seq(self, task_id: str) -> int:
-        with self._reaching():
+        async with self._reaching():
             # They count from 1, without gaps.
             return int(await self._redis.hlen(f"{self._prefix}updates:{task_id}"))
 
     async def entries(self, section: Section) -> dict[str, Any]:
-        with self._reaching():
+        async with self._reaching():
             found = await self._redis.hgetall(self._prefix + section)
         return {name.decode(): json.loads(value) for name, value in found.items()}
 
     async def put(self, section: Section, name: str, value: Any) -> None:
-        with self._reaching():
+        async with self._reaching():
             if value is None:
                 await self._redis.hdel(self._prefix + section, name)
             else:
@@ -241,32 +211,69 @@ class RedisStore(Store):
 
     async def put_new(self, section: Section, name: str, value: Any) -> Any:
         key = self._prefix + section
-        with self._reaching():
+        async with self._reaching():
             _, stands = (
                 await self._redis.pipeline().hsetnx(key, name, json.dumps(value)).hget(key, name).execute()
             )
         return json.loads(stands)
 
-    async def prune(self) -> None:
+    async def _reminders_due(self, limit: int) -> list[str]:
+        now = await self.now()
+        async with self._reaching():
+            due = await self._redis.zrangebyscore(f"{self._prefix}reminders", "-inf", now, 0, limit)
+        return [task_id.decode() for task_id in due]
+
+    async def _remove_expired(self) -> None:
         # Redis expires the records. Their index entries are ours to remove.
-        horizon = await self.now() - self.ttl
-        with self._reaching():
-            for status in Status:
-                if status.ended:
-                    await self._redis.zremrangebyscore(f"{self._prefix}status:{status}", "-inf", horizon)
+        now, prefix = await self.now(), self._prefix
+        lifetimes = {status: self.ttl for status in Status if status.ended}
+        lifetimes[Status.QUEUED] = MAX_DELAY + max(self.ttl, MAX_DELAY)
+        async with self._reaching():
+            for status, lifetime in lifetimes.items():
+                indexes = [f"{prefix}status:{status}", f"{prefix}lasting"]
+                while await self._unlist(indexes, [now - lifetime, f"{prefix}task:"]):
+                    pass
 
     async def now(self) -> float:
-        with self._reaching():
+        async with self._reaching():
             seconds, micros = await self._redis.time()
         return float(seconds + micros / 1e6)
 
     async def check(self) -> None:
-        await self.take_turns(f"check:{os.urandom(4).hex()}", 1)
+        """Uses each command that tasks need, on keys that are gone within seconds."""
+        key = f"{self._prefix}check:{os.urandom(4).hex()}"
+        async with self._reaching(trying_out=True):
+            soon = (int((await self._redis.time())[0]) + 2) * 1000
+            members, ranks, fields = f"{key}:set", f"{key}:zset", f"{key}:hash"
+            commands = [
+                ("SET", key, "", "PXAT", soon),
+                ("PTTL", key),
+                ("PERSIST", members),
+                ("SADD", members, 1),
+                ("PEXPIREAT", members, soon),
+                ("SMEMBERS", members),
+                ("ZADD", ranks, 1, 1),
+                ("PEXPIREAT", ranks, soon),
+                ("ZRANGEBYSCORE", ranks, 0, 1),
+                ("ZREVRANGE", ranks, 0, 1),
+                ("ZREM", ranks, 1),
+                ("HSET", fields, 1, 1),
+                ("PEXPIREAT", fields, soon),
+                ("HMGET", fields, 1),
+                ("HLEN", fields),
+                ("HGETALL", fields),
+                ("HDEL", fields, 1),
+            ]
+            await self._script([key], [_sha1(None), *_words(commands)])
 
     async def risks(self) -> list[tuple[str, str]]:
-        with self._reaching():
-            info = await self._redis.info()
-            fsync = None
+        fsync = None
+        async with self._reaching():
+            try:
+                info = await self._redis.info()
+            except redis.ResponseError:
+                problem = "Redis forbids `INFO`, so whether it keeps its records cannot be checked."
+                return [(problem, "Allow `INFO`, or check `appendonly` and `maxmemory-policy` yourself.")]
             with suppress(redis.ResponseError):  # hosted services often forbid CONFIG
                 fsync = (await self._redis.config_get("appendfsync")).get("appendfsync")
         risks = []
@@ -279,3 +286,25 @@ class RedisStore(Store):
         if info.get("maxmemory_policy", "noeviction") != "noeviction":
             risks.append(("Redis may evict records when it is full.", "Set `maxmemory-policy noeviction`."))
         return risks
+
+
+def _mistake(error: Exception) -> str | None:
+    """What is wrong with how the store is set up, and the fix, if the error shows that."""
+    text = str(error)
+    if isinstance(error, redis.AuthenticationError):
+        return "refused the password. Check REACH_STORE_URL."
+    if isinstance(error, AskError | ClusterCrossSlotError | ClusterDownError) or "in cluster mode" in text:
+        return "is in cluster mode, which cannot change a task's keys together. Use a Redis without it."
+    if isinstance(error, NoPermissionError) or "ACL failure" in text or "user executing the script" in text:
+        return f"forbids what tasks need: {text:.200}. Grant the rights that docs/production.md lists."
+    if "syntax error" in text:
+        return "is too old. Use Redis 6.2 or later."
+    return None
+
+
+def _sha1(value: bytes | None) -> str:
+    return hashlib.sha1(value or b"", usedforsecurity=False).hexdigest()
+
+
+def _words(commands: Sequence[tuple[Any, ...]]) -> list[Any]:
+    return [word for command in commands for word in (len(command), *command)]

@@ -5,11 +5,13 @@ All are safe to repeat, because a store's answer can be lost after its write.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, Reply, Request, Status
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.names import digest
-from reach_mq.store.records import Again, Bid, End, Ledger, Record, Verdict
+from reach_mq.store.records import Again, Bid, End, Ledger, Record, UnreadableRecord, Verdict
+from reach_mq.store.retention import holder_of, note_parent, save
 
 MAX_CRASHES = 3
 # One crash says little: every task in the worker shared it. After two, a task runs apart from other suspects.
@@ -20,7 +22,10 @@ def enqueue(ledger: Ledger, request: Request, submitted: str | None = None) -> R
     if not (record := ledger.record(request.task_id)):
         record = Record.of(request, ledger.now)
         record.submitted = submitted
-        _save(ledger, record)
+        save(ledger, record)
+    elif submitted and not record.reply:
+        record.awaits_message = True  # even if this submit is refused, the earlier one's message can come
+        save(ledger, record)
     return record
 
 
@@ -38,33 +43,50 @@ def claim(ledger: Ledger, request: Request, bid: Bid) -> Verdict:
         if not record.reply:
             return Verdict("run", record)
         record.owner = None
-        _save(ledger, record)
+        save(ledger, record)
+    if record.reply:
+        return Verdict("ended", record)
+    verdict = _judge(ledger, record, request, bid)
+    if record.reply and record.awaits_message:  # it ended just now, with its message in hand
+        record.awaits_message = False
+        save(ledger, record)
+    return verdict
+
+
+def _judge(ledger: Ledger, record: Record, request: Request, bid: Bid) -> Verdict:
+    """What becomes of a bid for a task that has not ended."""
+    record.capability = request.capability  # the producer may have used an alias
+    if _running(ledger, record, bid.may_take_over):
+        return _wait_for(ledger, record, record)
     if not record.reply:
-        record.capability = request.capability  # the producer may have used an alias
-        if _running(ledger, record):
-            return _wait_for(ledger, record, record)
         _end_if_unwanted(ledger, record, request, bid)
     if record.reply:
         return Verdict("ended", record)
     if record.not_before and record.not_before > ledger.now + 0.01:
-        return Verdict("wait", _save(ledger, record), record.not_before - ledger.now)
+        return Verdict("wait", save(ledger, record), record.not_before - ledger.now)
 
-    params_digest = digest(request.params) if request.idempotency_key and not request.step else None
-    if holder := _other_holder(ledger, record):
-        running = _running(ledger, holder)
-        _end_if_answered(ledger, record, holder, params_digest)
+    params_digest = digest(request.params) if request.idempotency_key else None
+    compared, step_digest = (None, params_digest) if request.step else (params_digest, None)
+    if holder := holder_of(ledger, (record.capability, record.key), besides=record.task_id):
+        running = _running(ledger, holder, bid.may_take_over)
+        _end_if_answered(ledger, record, holder, compared)
         if record.reply:
             return Verdict("ended", record)
         if running:
-            return _wait_for(ledger, _save(ledger, record), holder)
+            return _wait_for(ledger, save(ledger, record), holder)
+    if bid.too_late:
+        _end_as_too_late(ledger, record)
+        return Verdict("ended", record)
     if record.crashes >= SUSPECT_CRASHES and not bid.isolated:
         return Verdict("isolate", record)
 
-    record.status, record.params_digest, record.repeatable = Status.RUNNING, params_digest, bid.repeatable
+    record.status, record.repeatable, record.awaits_message = Status.RUNNING, bid.repeatable, False
+    record.params_digest, record.step_digest = compared, step_digest
     record.owner, record.token, record.agent, record.instance = bid.owner, bid.token, bid.agent, bid.instance
+    note_parent(ledger, record, request.parent_id)
     if holder or record.idempotency_key:
         ledger.hold(record)
-    return Verdict("run", _save(ledger, record))
+    return Verdict("run", save(ledger, record))
 
 
 def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: bool) -> Record | None:
@@ -88,7 +110,18 @@ def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: b
             record.attempt += 1
     if not lingering:
         record.owner, record.handed_back = None, False
-    return _save(ledger, record)
+    return save(ledger, record)
+
+
+def add_updates(
+    ledger: Ledger, task_id: str, token: str | None, updates: Sequence[tuple[int, bytes]]
+) -> bool:
+    """False if the run that has this token was fenced out."""
+    record = ledger.record(task_id)
+    if record and (record.token != token or not record.owner):
+        return False
+    ledger.append(task_id, updates)
+    return True
 
 
 def cancel(ledger: Ledger, task_id: str, request: Request | None = None) -> Record | None:
@@ -106,8 +139,41 @@ def cancel(ledger: Ledger, task_id: str, request: Request | None = None) -> Reco
 def reject(ledger: Ledger, task_id: str, reply: Reply) -> None:
     """End a waiting task whose message will reach no worker."""
     if (record := ledger.record(task_id)) and record.status in (Status.QUEUED, Status.RETRYING):
-        record.reply, record.status = reply, reply.status
-        _save(ledger, record)
+        record.status = _unless_it_ran(record, reply.status)
+        record.reply = reply.model_copy(update={"status": record.status})
+        save(ledger, record)
+
+
+def give_up(ledger: Ledger, request: Request, error: ErrorInfo) -> Record:
+    """End a task whose message a worker cannot handle, unless it has ended or runs elsewhere."""
+    record = enqueue(ledger, request)
+    if not _running(ledger, record) and not record.reply:
+        _end(ledger, record, Status.FAILED, error.code, error.message)
+    return record
+
+
+def inherit(ledger: Ledger, request: Request, earlier_keys: Sequence[str]) -> str:
+    """The key for a step whose parent has run before with other params, under which it had these keys.
+
+    What it did then with the same params is not done again.
+    """
+    if holder_of(ledger, (request.capability, request.key)):
+        return request.key
+    for key in earlier_keys:
+        earlier = holder_of(ledger, (request.capability, key))
+        if not earlier or earlier.step_digest != digest(request.params):
+            continue
+        if earlier.success:
+            # It takes its new key with that result, so that a later attempt finds it whatever its params.
+            record = Record.of(request, ledger.now)
+            record.step_digest = earlier.step_digest
+            note_parent(ledger, record, request.parent_id)
+            ledger.hold(record)
+            _end_if_answered(ledger, record, earlier, None)
+            break
+        if earlier.doubt or earlier.owner:
+            return key
+    return request.key
 
 
 def in_doubt(ledger: Ledger, capability: str, key: str, forgive: bool) -> bool:
@@ -117,7 +183,7 @@ def in_doubt(ledger: Ledger, capability: str, key: str, forgive: bool) -> bool:
         return False
     if forgive:
         holder.doubt = False
-        _save(ledger, holder)
+        save(ledger, holder)
     return True
 
 
@@ -132,16 +198,21 @@ def take_turns(ledger: Ledger, name: str, interval: float, wanted: int) -> tuple
     return taken, max(0, due - ledger.now)
 
 
-def _running(ledger: Ledger, record: Record) -> bool:
+def return_turn(ledger: Ledger, name: str, interval: float) -> None:
+    """A turn was not used, so the next may come that much sooner."""
+    ledger.set_next_turn(name, max(ledger.next_turn(name), ledger.now) - interval)
+
+
+def _running(ledger: Ledger, record: Record, may_take_over: bool = True) -> bool:
     """Whether its handler runs now. A claim whose lease has ended is taken away here."""
     if not record.owner:
         return False
-    if ledger.alive(record.owner):
+    if ledger.alive(record.owner) or not may_take_over:
         return True
     record.owner = None
     if record.reply or record.handed_back:
         record.handed_back = False
-        _save(ledger, record)
+        save(ledger, record)
         return False
     record.crashes += 1
     if not record.repeatable:
@@ -156,15 +227,8 @@ def _running(ledger: Ledger, record: Record) -> bool:
         record.status = Status.RETRYING
         record.attempt += 1
         record.last_error = ErrorInfo(code="crashed", message=f"Its worker {record.instance} died.")
-        _save(ledger, record)
+        save(ledger, record)
     return False
-
-
-def _other_holder(ledger: Ledger, record: Record) -> Record | None:
-    # A key with no entry belongs to the task whose id it is, which saves most tasks a write.
-    holder_id = ledger.holder(record.capability, record.key) or record.key
-    holder = ledger.record(holder_id) if holder_id != record.task_id else None
-    return holder if holder and (holder.capability, holder.key) == (record.capability, record.key) else None
 
 
 def _wait_for(ledger: Ledger, record: Record, running: Record) -> Verdict:
@@ -174,18 +238,27 @@ def _wait_for(ledger: Ledger, record: Record, running: Record) -> Verdict:
 
 
 def _end_if_unwanted(ledger: Ledger, record: Record, request: Request, bid: Bid) -> None:
-    if record.reply:
-        return
-    parent = ledger.record(request.parent_id) if request.attached and request.parent_id else None
-    if parent and parent.cancelled:
+    if request.attached and request.parent_id:
+        _end_if_orphaned(ledger, record, request.parent_id, recorded=bool(request.parent_recorded))
+    if bid.refusal and not record.reply:
+        _end(ledger, record, Status.REJECTED, bid.refusal.code, bid.refusal.message)
+    _end_if_overdue(ledger, record)
+
+
+def _end_if_orphaned(ledger: Ledger, record: Record, parent_id: str, *, recorded: bool) -> None:
+    try:
+        parent = ledger.record(parent_id)
+    except UnreadableRecord:
+        return  # that is the parent's trouble, and not its child's
+    if not parent:
+        # A younger child's parent cannot have expired. Then the store has lost it, and it may still wait.
+        if recorded and record.created_at + ledger.ttl < ledger.now:
+            _end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task had ended long before.")
+    elif parent.cancelled:
         record.cancelled = True
         _end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task was cancelled.")
-    elif parent and parent.reply and not parent.reply.ok and record.status is Status.QUEUED:
+    elif parent.reply and not parent.reply.ok and record.status is Status.QUEUED:
         _end(ledger, record, Status.CANCELLED, "cancelled", f"Its parent task had ended as {parent.status}.")
-    elif bid.refusal:
-        _end(ledger, record, Status.REJECTED, bid.refusal.code, bid.refusal.message)
-    else:
-        _end_if_overdue(ledger, record)
 
 
 def _end_if_overdue(ledger: Ledger, record: Record) -> None:
@@ -193,9 +266,21 @@ def _end_if_overdue(ledger: Ledger, record: Record) -> None:
         if record.status is Status.QUEUED:
             message = "The task never started: its deadline passed while it waited in the queue."
         else:
-            last = f" The last ended with: {record.last_error.message}" if record.last_error else ""
-            message = f"The deadline passed while the task waited for its next attempt.{last}"
+            message = f"The deadline passed while the task waited for its next attempt.{_last_error(record)}"
         _end(ledger, record, Status.TIMEOUT, "timeout", message)
+
+
+def _end_as_too_late(ledger: Ledger, record: Record) -> None:
+    what = "The task never started" if record.status is Status.QUEUED else "Its next attempt never started"
+    message = (
+        f"{what}: others were waiting, and less time was left than such tasks take. "
+        f"Add workers, or allow more time.{_last_error(record)}"
+    )
+    _end(ledger, record, Status.TIMEOUT, "timeout", message)
+
+
+def _last_error(record: Record) -> str:
+    return f" The last ended with: {record.last_error.message}" if record.last_error else ""
 
 
 def _end_if_answered(ledger: Ledger, record: Record, holder: Record, params_digest: str | None) -> None:
@@ -206,7 +291,7 @@ def _end_if_answered(ledger: Ledger, record: Record, holder: Record, params_dige
     elif holder.success:
         identity = {"task_id": record.task_id, "trace_id": record.trace_id, "replayed": True}
         record.reply, record.status = holder.success.model_copy(update=identity), Status.SUCCEEDED
-        _save(ledger, record)
+        save(ledger, record)
     elif holder.doubt:
         message = f"The task {holder.task_id} with this key may or may not have had its effect. "
         _end(ledger, record, Status.FAILED, "outcome_unknown", message + advice(record.task_id))
@@ -227,7 +312,13 @@ def needs_a_person(status: Status, deadline: float | None) -> bool:
     return status is Status.FAILED or (status in (Status.REJECTED, Status.TIMEOUT) and deadline is None)
 
 
+def _unless_it_ran(record: Record, status: Status) -> Status:
+    """`rejected` promises that no handler ran."""
+    return Status.FAILED if status is Status.REJECTED and record.instance else status
+
+
 def _end(ledger: Ledger, record: Record, status: Status, code: str, message: str) -> None:
+    status = _unless_it_ran(record, status)
     record.reply = Reply(
         task_id=record.task_id,
         trace_id=record.trace_id,
@@ -238,16 +329,7 @@ def _end(ledger: Ledger, record: Record, status: Status, code: str, message: str
         agent=record.agent,
         instance=record.instance,
     )
+    # A message that has passed its deadline cannot run. Any other would, if its record were gone.
+    record.awaits_message = not (status is Status.TIMEOUT and record.status is Status.QUEUED)
     record.status, record.dead = status, needs_a_person(status, record.deadline)
-    _save(ledger, record)
-
-
-def _save(ledger: Ledger, record: Record) -> Record:
-    record.updated_at = ledger.now
-    if record.status is Status.QUEUED:
-        # Its producer may have died before publishing. If the message does come later, so does a new record.
-        record.expires_at = max(ledger.now, record.not_before or 0) + max(ledger.ttl, MAX_DELAY)
-    else:
-        record.expires_at = ledger.now + ledger.ttl if record.reply and not record.doubt else None
-    ledger.save(record)
-    return record
+    save(ledger, record)

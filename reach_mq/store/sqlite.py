@@ -18,11 +18,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import Update
 from reach_mq.store.base import Change, Section, Store
-from reach_mq.store.records import Query, Record
+from reach_mq.store.records import Query, Record, readable
 
 T = TypeVar("T")
 BUSY_TIMEOUT = 5
@@ -39,6 +38,11 @@ CREATE TABLE IF NOT EXISTS "$.claims" (
 CREATE TABLE IF NOT EXISTS "$.updates" (task_id TEXT, seq INTEGER, data BLOB NOT NULL, PRIMARY KEY (task_id, seq));
 CREATE TABLE IF NOT EXISTS "$.times" (name TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS "$.entries" (section TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (section, name));
+"""
+# A store that 0.1.0 made lacks these, and 0.1.0 does not mind them.
+ADDITIONS = """
+CREATE TABLE IF NOT EXISTS "$.reminders" (task_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS "$.reminders.at" ON "$.reminders" (at);
 """
 
 
@@ -112,13 +116,14 @@ class _Tables:
         row = self.run(sql, *values).fetchone()
         return row[0] if row else None
 
-    def record(self, task_id: str) -> Record | None:
-        data = self.value('SELECT record FROM "$.tasks" WHERE task_id = ?', task_id)
-        return self.unexpired(data) if data else None
+    def stored(self, task_id: str) -> bytes | None:
+        sql = 'SELECT record FROM "$.tasks" WHERE task_id = ? AND coalesce(expires_at, 1e18) > ?'
+        data: bytes | None = self.value(sql, task_id, self.now)
+        return data
 
-    def unexpired(self, data: bytes) -> Record | None:
-        record = Record.decode(data)
-        return None if record.expires_at and record.expires_at <= self.now else record
+    def record(self, task_id: str) -> Record | None:
+        data = self.stored(task_id)
+        return Record.decode(data) if data else None
 
     def save(self, r: Record) -> None:
         self.run(
@@ -143,6 +148,16 @@ class _Tables:
 
     def hold(self, record: Record) -> None:
         self.run('REPLACE INTO "$.claims" VALUES (?, ?, ?)', record.capability, record.key, record.task_id)
+
+    def append(self, task_id: str, updates: Sequence[tuple[int, bytes]]) -> None:
+        for seq, data in updates:
+            self.run('REPLACE INTO "$.updates" VALUES (?, ?, ?)', task_id, seq, data)
+
+    def remind(self, task_id: str, at: float | None) -> None:
+        if at is None:
+            self.run('DELETE FROM "$.reminders" WHERE task_id = ?', task_id)
+        else:
+            self.run('REPLACE INTO "$.reminders" VALUES (?, ?)', task_id, at)
 
     def alive(self, owner: str) -> bool:
         return self.next_turn(f"lease:{owner}") > self.now
@@ -184,6 +199,7 @@ class SqliteStore(Store):
 
         await self._use(create, write=True)
         await super().open()
+        await self._use(lambda tables: [tables.run(each) for each in ADDITIONS.split(";")], write=True)
 
     async def close(self) -> None:
         await super().close()
@@ -237,8 +253,8 @@ class SqliteStore(Store):
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
         return await self._use(lambda tables: self._apply(tables, changes), write=True, durable=durable)
 
-    async def records(self, task_ids: Sequence[str]) -> dict[str, Record]:
-        return await self._use(lambda tables: {r.task_id: r for r in map(tables.record, task_ids) if r})
+    async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
+        return await self._use(lambda tables: [tables.stored(task_id) for task_id in task_ids])
 
     async def find(self, query: Query) -> list[Record]:
         tests = {
@@ -252,18 +268,12 @@ class SqliteStore(Store):
         where["coalesce(expires_at, 1e18) > ?"] = [time.time()]
         sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC LIMIT ?'
         values = [value for group in where.values() for value in group]
-        return await self._use(
-            lambda tables: [Record.decode(data).brief() for (data,) in tables.run(sql, *values, query.limit)]
-        )
 
-    async def add_updates(self, task_id: str, updates: Sequence[Update]) -> None:
-        def add(tables: _Tables) -> None:
-            for update in updates:
-                tables.run(
-                    'INSERT OR IGNORE INTO "$.updates" VALUES (?, ?, ?)', task_id, update.seq, encode(update)
-                )
+        def read(tables: _Tables) -> list[Record]:
+            rows = tables.run(sql, *values, query.limit)
+            return [record.brief() for record in readable(data for (data,) in rows)]
 
-        await self._use(add, write=True)
+        return await self._use(read)
 
     async def updates(self, task_id: str, after: int = 0, limit: int = 1000) -> list[Update]:
         sql = 'SELECT data FROM "$.updates" WHERE task_id = ? AND seq > ? ORDER BY seq LIMIT ?'
@@ -295,7 +305,11 @@ class SqliteStore(Store):
 
         return json.loads(await self._use(put, write=True))
 
-    async def prune(self) -> None:
+    async def _reminders_due(self, limit: int) -> list[str]:
+        sql = 'SELECT task_id FROM "$.reminders" WHERE at <= ? LIMIT ?'
+        return await self._use(lambda tables: [task_id for (task_id,) in tables.run(sql, tables.now, limit)])
+
+    async def _remove_expired(self) -> None:
         def some(tables: _Tables) -> int:
             tables.run('DELETE FROM "$.times" WHERE at < ?', tables.now - 60)
             sql = 'SELECT task_id, capability, coalesce(key, task_id) FROM "$.tasks" WHERE expires_at <= ? LIMIT 500'

@@ -160,6 +160,6 @@ class Attempt:
             return None  # the attempt is over, and so is its news
         site = self.station.site
         self._reporter = self._reporter or Reporter(
-            site.link, site.store, self.request, self._origin, self._last_seq
+            site.link, site.store, self.request, self._origin, self._last_seq, self.record.token
         )
         return self._reporter

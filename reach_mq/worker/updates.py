@@ -52,7 +52,9 @@ class _Pump:
 
 
 class Reporter:
-    def __init__(self, link: Link, store: Store, request: Request, origin: Message, last_seq: int) -> None:
+    def __init__(
+        self, link: Link, store: Store, request: Request, origin: Message, last_seq: int, token: str | None
+    ) -> None:
         self._attempt, self._seq = request.attempt, last_seq
 
         def send(updates: list[Update]) -> Awaitable[bool]:
@@ -61,8 +63,8 @@ class Reporter:
                 Message("", origin.reply_to or "", body, correlation_id=origin.correlation_id)
             )
 
-        def keep(updates: list[Update]) -> Awaitable[None]:
-            return store.add_updates(request.task_id, updates)
+        def keep(updates: list[Update]) -> Awaitable[bool]:
+            return store.add_updates(request.task_id, updates, token)
 
         self._stored = _Pump(link, keep) if request.updates else None
         self._live = _Pump(link, send) if origin.reply_to and (request.live or request.updates) else None

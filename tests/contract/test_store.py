@@ -181,7 +181,8 @@ async def test_an_ended_task_expires_with_its_key_and_updates_and_a_queued_one_d
     store = await connect(ttl=0.3)
     await store.enqueue(task("queued"))
     claimed = (await store.claim(task("t", "k", updates=True), bid())).record
-    await store.add_updates("t", [Update(seq=1, attempt=1, kind="chunk")])
+    await store.add_updates("t", [Update(seq=1, attempt=1, kind="chunk")], claimed.token)
+    assert await store.updates("t")
     await store.release(claimed, success())
 
     async def gone():

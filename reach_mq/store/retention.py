@@ -1,0 +1,93 @@
+"""How long a record is kept. These are rules like those of `rules.py`: one transaction each, safe to repeat.
+
+A record goes `ttl` seconds after its task has ended, unless forgetting it could make something run:
+its outcome is unknown, its message has yet to come, or its parent may ask for it again.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from reach_mq.protocol.messages import MAX_DELAY, Status
+from reach_mq.store.records import Key, Ledger, Record, UnreadableRecord
+
+
+def save(ledger: Ledger, record: Record) -> Record:
+    record.updated_at = ledger.now
+    _write(ledger, record)
+    return record
+
+
+def _write(ledger: Ledger, record: Record) -> None:
+    due = max(ledger.now, record.not_before or 0)
+    if record.status is Status.QUEUED:
+        # Its producer may have died before publishing. If the message does come later, so does a new record.
+        record.expires_at = due + max(ledger.ttl, MAX_DELAY)
+    elif not record.reply or record.doubt or record.awaits_message:
+        record.expires_at = None
+    elif record.kept_for:
+        # Its parent is not read here, so that the ends of many children do not contend for one record.
+        record.expires_at = None
+        ledger.remind(record.task_id, due + ledger.ttl)
+    else:
+        record.expires_at = due + ledger.ttl
+    ledger.save(record)
+
+
+def message_settled(ledger: Ledger, task_id: str) -> None:
+    """The message of an ended task has been answered, so its record may now begin to expire."""
+    if (record := ledger.record(task_id)) and record.reply and record.awaits_message:
+        record.awaits_message = False
+        _write(ledger, record)
+
+
+def note_parent(ledger: Ledger, child: Record, parent_id: str | None) -> None:
+    """Mark a child that is about to take its key. The caller saves it."""
+    with suppress(UnreadableRecord):
+        if child.idempotency_key and parent_id and (parent := ledger.record(parent_id)):
+            _add_parent(child, (parent.capability, parent.key))
+
+
+def keep_for_parent(ledger: Ledger, child: Key, parent: Key) -> None:
+    """Keep whichever task holds the child's key. It may be another's, or have run on a 0.1.0 worker."""
+    with suppress(UnreadableRecord):
+        if (holder := holder_of(ledger, child)) and _add_parent(holder, parent):
+            _write(ledger, holder)
+
+
+def _add_parent(child: Record, parent: Key) -> bool:
+    known = child.kept_for or []
+    if parent in known or parent == (child.capability, child.key):
+        return False
+    child.kept_for = [*known, parent]
+    return True
+
+
+def reconsider(ledger: Ledger, task_id: str) -> None:
+    """A child's own time is up. It goes now, unless a parent may still run again and ask for it."""
+    try:
+        record = ledger.record(task_id)
+        parents = _parents_that_need(ledger, record) if record else []
+    except UnreadableRecord:
+        ledger.remind(task_id, ledger.now + ledger.ttl)
+        return
+    ledger.remind(task_id, ledger.now + ledger.ttl if parents else None)
+    if record and record.kept_for and record.kept_for != parents:
+        record.kept_for = parents or None
+        if not (parents or record.doubt or record.awaits_message):
+            record.expires_at = ledger.now
+        ledger.save(record)
+
+
+def _parents_that_need(ledger: Ledger, child: Record) -> list[Key]:
+    if ledger.holder(child.capability, child.key) not in (None, child.task_id):
+        return []  # a later task speaks for its key
+    # By key and not by id, because a replay of the parent derives the same keys for its children.
+    return [key for key in child.kept_for or () if (parent := holder_of(ledger, key)) and not parent.success]
+
+
+def holder_of(ledger: Ledger, key: Key, besides: str | None = None) -> Record | None:
+    # A key with no entry belongs to the task whose id it is, which saves most tasks a write.
+    task_id = ledger.holder(*key) or key[1]
+    holder = ledger.record(task_id) if task_id != besides else None
+    return holder if holder and (holder.capability, holder.key) == key else None
