@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 RUNG_MS = 125
 RUNGS = 25  # together, 48 days
+DUE_MS = 250  # how long a worker has to take a due task on, before the broker does
 REPLY_QUEUE_EXPIRY_MS = 30 * 60 * 1000
 
 
@@ -44,6 +45,17 @@ def _when(header: str, value: str) -> dict[str, Any]:
     return {"x-match": "all", header: value}
 
 
+def _expiring(milliseconds: int, to_exchange: str) -> dict[str, Any]:
+    return {
+        "x-queue-type": "quorum",
+        "x-message-ttl": milliseconds,
+        "x-dead-letter-exchange": to_exchange,
+        # Without both of these, a message whose target is missing or full is dropped.
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",
+    }
+
+
 class Topology:
     def __init__(
         self, namespace: str = "reach", queue_type: str = "classic", *, history: bool = True
@@ -56,8 +68,10 @@ class Topology:
         self.results = f"{namespace}.results"
         self.events = f"{namespace}.events"
         self.parked = f"{namespace}.dead"
-        # A task that leaves the ladder tries its lane, then the shared queue, and is parked if both are gone.
+        # A task leaves the ladder for its capability's due queue. From there it tries its lane, then the
+        # shared queue, and is parked if both are gone. What 0.1.0 has delayed skips the due queue.
         self._due_lane = f"{namespace}.due.lane"
+        self._due_pool = f"{namespace}.due.pool"
         self._due = f"{namespace}.due"
 
     def shared_queue(self, capability: str) -> str:
@@ -68,6 +82,9 @@ class Topology:
 
     def dead_queue(self, capability: str) -> str:
         return f"{self.namespace}.dead.{capability}"
+
+    def due_queue(self, capability: str) -> str:
+        return f"{self.namespace}.delay.due.{capability}"
 
     def reply_queue(self, client: str) -> str:
         return f"{self.namespace}.reply.{client}"
@@ -108,12 +125,37 @@ class Topology:
     def lane(self, capability: str, pool: str) -> Layout:
         return [
             self._queue(self.lane_queue(capability, pool), priorities=True),
-            self.lane_binding(capability, pool),
+            *self.ways_into_lane(capability, pool),
         ]
 
-    def lane_binding(self, capability: str, pool: str) -> Binding:
+    def ways_into_lane(self, capability: str, pool: str) -> Layout:
         lane = self.lane_queue(capability, pool)
-        return Binding(self._due_lane, lane, arguments=_when("lane", lane))
+        return [
+            self._pool_exchange(),
+            Binding(self._due_lane, lane, arguments=_when("lane", lane)),
+            Binding(self._due_pool, lane, arguments=_when("pool", lane)),
+        ]
+
+    def due(self, capability: str) -> Layout:
+        """A rung stalls for everyone while one of its targets is full. So its target is this, which never is."""
+        name = self.due_queue(capability)
+        arguments = _expiring(DUE_MS, self._due_pool) | {"x-dead-letter-routing-key": capability}
+        return [
+            self._pool_exchange(),
+            Queue(name, arguments),
+            Binding(self._due_lane, name, arguments=_when("due", name)),
+        ]
+
+    def _pool_exchange(self) -> Exchange:
+        return Exchange(self._due_pool, "headers", {"alternate-exchange": self._due})
+
+    def ladder_headers(self, rungs: list[int], capability: str, pool: str | None) -> dict[str, str]:
+        headers = {self.rung_header(rung): "1" for rung in rungs} | {"due": self.due_queue(capability)}
+        return headers | ({"pool": self.lane_queue(capability, pool)} if pool else {})
+
+    @staticmethod
+    def pool_in(ladder_headers: dict[str, Any]) -> str | None:
+        return str(ladder_headers.get("pool", "")).partition("@")[2] or None
 
     def dead(self, capability: str) -> Layout:
         return [self._queue(self.dead_queue(capability))]
@@ -137,17 +179,9 @@ class Topology:
         """A rung's exchange takes the messages that name it, and passes all others to the one below."""
         names = [self._due_lane, *(self.rung_queue(lower) for lower in range(rung + 1))]
         name = names[-1]
-        arguments = {
-            "x-queue-type": "quorum",
-            "x-message-ttl": RUNG_MS << rung,
-            "x-dead-letter-exchange": names[-2],
-            # Without both of these, a message whose target is missing or full is dropped.
-            "x-dead-letter-strategy": "at-least-once",
-            "x-overflow": "reject-publish",
-        }
         return [
             *(Exchange(names[i + 1], "headers", {"alternate-exchange": names[i]}) for i in range(rung + 1)),
-            Queue(name, arguments),
+            Queue(name, _expiring(RUNG_MS << rung, names[-2])),
             Binding(name, name, arguments=_when(self.rung_header(rung), "1")),
         ]
 

@@ -8,6 +8,7 @@ from reach_mq.protocol.control import Changed
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.messages import Model
 from reach_mq.protocol.names import CALLBACK, check_capability, check_pool_part
+from reach_mq.topology import Binding
 from reach_mq.worker.agent import check_weight
 
 PATIENCE = 3  # seconds for the workers to show that they have read a change
@@ -117,20 +118,33 @@ async def _retire(link: Link, name: str) -> None:
     store, topology, transport = await link.store(), link.topology, link.transport
     lanes = [lane for lane in await store.entries("lanes") if lane.startswith(f"{name}@")]
     queues = [topology.shared_queue(name), *(topology.lane_queue(*lane.split("@", 1)) for lane in lanes)]
-    depths = [await transport.depth(queue) for queue in queues]
-    if name in link.directory.providers or any(depth and any(depth) for depth in depths):
-        raise ConfigError(
-            f"`{name}` still has workers or queued tasks. Let them drain, stop them, and try again."
-        )
+    queues.append(topology.due_queue(name))
+    names = [each for each, target in (await store.entries("names")).items() if target == name]
+    in_use = ConfigError(
+        f"`{name}` still has workers or queued tasks. Let them drain, stop them, and try again."
+    )
+
+    async def busy() -> bool:
+        return any([any(await transport.depth(queue) or ()) for queue in queues])
+
+    if name in link.directory.providers or await busy():
+        raise in_use
     if any(await transport.depth(topology.dead_queue(name)) or ()):
         raise ConfigError(f"`{name}` still has dead letters. Replay or purge them first.")
+    # Unbound, the queue gets no further task, so the second look holds until it is deleted.
+    bindings = [part for part in topology.capability(name) if isinstance(part, Binding)]
+    bindings += [topology.name_binding(alias, name) for alias in names if alias != name]
+    for binding in bindings:
+        await transport.unbind(binding)
+    if await busy():
+        await transport.declare([*bindings])
+        raise in_use
     for queue in (*queues, topology.dead_queue(name)):
         await transport.delete(queue)
-    names = [each for each, target in (await store.entries("names")).items() if target == name]
     for lane in lanes:
         await store.put("lanes", lane, None)
-    await store.put("capabilities", name, None)
-    await store.put("paused", name, None)
+    for section in ("capabilities", "paused", "delaying"):
+        await store.put(section, name, None)
     for each in names:
         await store.put("names", each, None)
     await link.directory.announce(Changed())

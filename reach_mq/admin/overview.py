@@ -87,12 +87,14 @@ def _lane_queues(link: Link, lanes: dict[str, Any], capability: str) -> list[str
 
 async def queues(link: Link) -> list[QueueInfo]:
     topology = link.topology
-    lanes = await _entries(link, "lanes")
+    lanes, delaying = await _entries(link, "lanes"), await _entries(link, "delaying")
     wanted: list[tuple[str, Any, str | None]] = []
     for name in await capability_names(link):
         wanted.append((topology.shared_queue(name), "shared", name))
         wanted += [(lane, "lane", name) for lane in _lane_queues(link, lanes, name)]
         wanted.append((topology.dead_queue(name), "dead", name))
+        if name in delaying:
+            wanted.append((topology.due_queue(name), "delay", None))
     wanted.append((topology.parked, "dead", None))
     wanted += [(topology.rung_queue(rung), "delay", None) for rung in range(RUNGS)]
     return [

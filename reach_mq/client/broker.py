@@ -19,7 +19,7 @@ from reach_mq.protocol.messages import Reply, Request, Status, error_reply, reje
 from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
 from reach_mq.store.base import Store
-from reach_mq.transport.base import Unconfirmed
+from reach_mq.transport.base import TooLarge, Unconfirmed
 
 LOOKUP_TIMEOUT = 0.1  # how long past its deadline a call may ask the store where the task stood
 
@@ -39,6 +39,7 @@ class BrokerBackend:
         self.routing = Routing(self.link)
         self._inbox = Inbox(self.link)
         self._calls: dict[str, _Sending] = {}
+        self._delaying: set[str] = set()
 
     async def open(self) -> None:
         await self.link.connect()
@@ -112,7 +113,9 @@ class BrokerBackend:
             except asyncio.CancelledError:
                 if store and not sending.left:  # or its record would wait for a message that never comes
                     with suppress(Unavailable):
-                        await store.cancel(request.task_id)
+                        await store.reject(
+                            error_reply(request, Status.CANCELLED, "cancelled", "The task was cancelled.")
+                        )
                 raise
         return BrokerTracker(self.link, request.task_id, None if store else request, sending.mailbox)
 
@@ -132,6 +135,9 @@ class BrokerBackend:
         if earlier != this or record.submitted not in (None, params):
             message = "This `task_id` was used for another capability or other params. Use a new one."
             raise rejection(request, "idempotency_conflict", message)
+        if request.not_before and request.capability not in self._delaying:
+            await store.put("delaying", request.capability, True)  # for workers that start later
+            self._delaying.add(request.capability)
 
     async def _send(self, sending: _Sending, *, expect_reply: bool) -> None:
         """Safe to repeat: a second copy has the same task id, and the store knows it for one."""
@@ -144,6 +150,8 @@ class BrokerBackend:
         except (Unconfirmed, asyncio.CancelledError):
             sending.left = True
             raise
+        except TooLarge as error:
+            raise rejection(request, error.code, error.message) from None
         if not routed:
             raise await self.routing.not_found(request)
         sending.left = sending.confirmed = True

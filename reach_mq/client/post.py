@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import asyncio
+import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from reach_mq.protocol.codec import encode
+from reach_mq.protocol.control import Delaying
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.messages import Request
 from reach_mq.topology import Layout, Topology
-from reach_mq.transport.base import Message, Transport
+from reach_mq.transport.base import Message, Refused, Transport
 
 # An operator can delete anything, so a declaration is trusted only this long.
 TRUST_SECONDS = 15
+WHILE_FULL = (0.5, 1.875)  # the seconds after which a task tries a full queue again
 
 
 class Post:
     def __init__(self, transport: Transport, topology: Topology) -> None:
         self._transport, self._topology = transport, topology
         self._declared: dict[str, float] = {}
+        self._declaring = asyncio.Lock()
         self._in_doubt = False
 
     def envelope(self, request: Request, reply_to: str | None = None) -> Message:
@@ -34,20 +41,42 @@ class Post:
 
     async def send(self, message: Message, *, pool: str | None = None, delay: float = 0) -> bool:
         """Send an envelope, whose routing key is a capability. False if no queue has that name."""
-        lane = pool and self._topology.lane_queue(message.routing_key, pool)
         if delay > 0:
-            rungs = self._topology.rungs(delay)
-            for rung in rungs:
-                await self.ensure(f"rung {rung}", lambda rung=rung: self._topology.rung(rung))  # type: ignore[misc]
-            headers = {self._topology.rung_header(rung): "1" for rung in rungs} | (
-                {"lane": lane} if lane else {}
-            )
-            return await self.publish(
-                replace(message, exchange=self._topology.rung_queue(rungs[0]), headers=headers)
-            )
+            return await self._send_later(message, pool, delay)
+        lane = pool and self._topology.lane_queue(message.routing_key, pool)
         if lane and await self.publish(replace(message, exchange="", routing_key=lane)):
             return True
         return await self.publish(message)
+
+    async def hand_on(self, message: Message, *, pools: Sequence[str | None], delay: float = 0) -> None:
+        """Send a task that was accepted long ago, to the first of these lanes that has room; None is the
+        shared queue. If all are full it waits on the ladder, since a worker that waited would drain nothing."""
+        for pool in pools:
+            with suppress(Refused):
+                if await self.send(message, pool=pool, delay=delay):
+                    return
+                await self._transport.declare(self._topology.capability(message.routing_key))
+                raise Unavailable(f"The queue of `{message.routing_key}` was missing.")
+        if not await self._send_later(message, pools[0], delay or random.uniform(*WHILE_FULL)):
+            raise Unavailable("The delay ladder was missing.")
+
+    async def _send_later(self, message: Message, pool: str | None, delay: float) -> bool:
+        topology, capability = self._topology, message.routing_key
+        rungs = topology.rungs(delay)
+        for rung in rungs:
+            await self.ensure(f"rung {rung}", partial(topology.rung, rung))
+        if await self.ensure(f"due {capability}", partial(topology.due, capability)):
+            with suppress(Refused):  # as while a listener's node is down; the others still get it
+                news = encode(Delaying(capability=capability))
+                await self.publish(Message(topology.control, "workers", news, persistent=False))
+        if pool:
+            # A 0.1.0 pool has not bound its lane behind the due queue. If the lane is gone, so is the need.
+            with suppress(Unavailable):
+                await self.ensure(
+                    f"lane {capability}@{pool}", partial(topology.ways_into_lane, capability, pool)
+                )
+        headers = topology.ladder_headers(rungs, capability, pool)
+        return await self.publish(replace(message, exchange=topology.rung_queue(rungs[0]), headers=headers))
 
     async def publish(self, message: Message) -> bool:
         if self._in_doubt:
@@ -55,14 +84,22 @@ class Post:
             self._in_doubt = False
         try:
             return await self._transport.publish(message)
+        except Refused:
+            raise  # so the queue is there
         except Unavailable:
             self.distrust()
             raise
 
-    async def ensure(self, name: str, layout: Callable[[], Layout]) -> None:
-        if self._declared.get(name, 0) < time.monotonic():
+    async def ensure(self, name: str, layout: Callable[[], Layout]) -> bool:
+        """Declare it, unless that was done lately. True if it was done now."""
+        if self._declared.get(name, 0) > time.monotonic():
+            return False
+        async with self._declaring:
+            if self._declared.get(name, 0) > time.monotonic():
+                return False
             await self._transport.declare(layout())
             self._declared[name] = time.monotonic() + TRUST_SECONDS
+            return True
 
     def distrust(self) -> None:
         """Declare everything again before its next use."""

@@ -11,6 +11,8 @@ from reach_mq.protocol.names import POOL
 
 HEARTBEAT_INTERVAL = 5.0
 SILENCE = 15.0
+#: What a request may name in `requires` and still run here. Anything else is left to another worker.
+FEATURES: set[str] = set()
 
 # Why an instance does or does not take tasks. `directed` is weight 0; `open` and `trial` are the breaker.
 State = Literal["serving", "directed", "standby", "paused", "open", "trial", "stalled", "stopping"]
@@ -48,6 +50,7 @@ class Heartbeat(Wire):
     weight: float | None = Field(None, ge=0, le=1e6)
     calls: list[str] = Field(default_factory=list)
     store: str | None = Field(None, description="The id of the store that the instance uses.")
+    features: list[str] | None = Field(None, description="What a request may require of the instance.")
     sent_at: AwareDatetime | None = None
 
 
@@ -98,6 +101,13 @@ class Changed(Wire):
     type: Literal["changed"] = "changed"
 
 
+class Delaying(Wire):
+    """Tasks of this capability are on the delay ladder. Routing key `workers`."""
+
+    type: Literal["delaying"] = "delaying"
+    capability: str
+
+
 Control = Annotated[
-    Heartbeat | Probe | Describe | Description | Cancel | Changed, Field(discriminator="type")
+    Heartbeat | Probe | Describe | Description | Cancel | Changed | Delaying, Field(discriminator="type")
 ]

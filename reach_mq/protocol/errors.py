@@ -84,7 +84,8 @@ class Fail(Exception):
         self.details = details
 
     def __str__(self) -> str:
-        return f"{self.code}: {self.message}"
+        # A subclass may never call our `__init__`, as when it is a dataclass.
+        return f"{getattr(self, 'code', type(self).__name__)}: {getattr(self, 'message', '')}"
 
 
 class Retry(Exception):

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from reach_mq.protocol.control import Cancel, Changed, Describe, Description, Heartbeat, Probe
+from reach_mq.protocol.control import Cancel, Changed, Delaying, Describe, Description, Heartbeat, Probe
 from reach_mq.protocol.events import Events
 from reach_mq.protocol.messages import DeadLetter, Replies, Reply, Request, Updates
 
@@ -23,6 +23,7 @@ KINDS = (
     Description,
     Cancel,
     Changed,
+    Delaying,
     Events,
 )
 

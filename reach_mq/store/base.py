@@ -93,8 +93,8 @@ class Store(ABC):
     async def take_turns(self, name: str, interval: float, wanted: int = 1) -> tuple[int, float]:
         return await self._change(rules.take_turns, name, interval, wanted)
 
-    async def return_turn(self, name: str, interval: float) -> None:
-        await self._change(rules.return_turn, name, interval)
+    async def return_turns(self, name: str, seconds: float) -> None:
+        await self._change(rules.return_turns, name, seconds)
 
     async def record(self, task_id: str) -> Record | None:
         """Raises `UnreadableRecord`."""

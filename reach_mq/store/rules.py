@@ -198,9 +198,9 @@ def take_turns(ledger: Ledger, name: str, interval: float, wanted: int) -> tuple
     return taken, max(0, due - ledger.now)
 
 
-def return_turn(ledger: Ledger, name: str, interval: float) -> None:
-    """A turn was not used, so the next may come that much sooner."""
-    ledger.set_next_turn(name, max(ledger.next_turn(name), ledger.now) - interval)
+def return_turns(ledger: Ledger, name: str, seconds: float) -> None:
+    """Turns were not used, so the next may come this much sooner."""
+    ledger.set_next_turn(name, max(ledger.next_turn(name), ledger.now) - seconds)
 
 
 def _running(ledger: Ledger, record: Record, may_take_over: bool = True) -> bool:

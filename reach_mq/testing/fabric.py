@@ -23,8 +23,9 @@ from reach_mq.transport.memory import BROKERS, Broker
 from reach_mq.worker.agent import Agent, BuiltinAgent, handlers
 from reach_mq.worker.breaker import Breaker
 from reach_mq.worker.decide import Outcome
-from reach_mq.worker.executor import Executor, HandBack, Job, Next
+from reach_mq.worker.executor import Executor
 from reach_mq.worker.handler import BadResult, Handler
+from reach_mq.worker.job import HandBack, Job, Next
 from reach_mq.worker.outbox import Outbox
 from reach_mq.worker.station import Station
 from reach_mq.worker.worker import Worker

@@ -15,6 +15,7 @@ from reach_mq.directory.views import Capability
 from reach_mq.protocol.errors import TaskError
 from reach_mq.protocol.messages import Reply, Request, rejection
 from reach_mq.protocol.names import ROUTE, matches
+from reach_mq.store.records import Key
 from reach_mq.worker.keys import ChildKeys
 
 
@@ -28,7 +29,7 @@ class _Submitted(Task):
     async def result(self, timeout: float | None = None) -> Reply:
         reply = await super().result(timeout)
         if not reply.ok:
-            self._keys.give_back(self._request)
+            self._keys.give_back(self._request, reply)
         return reply
 
 
@@ -47,6 +48,7 @@ class Children:
         self._awaited = awaited
         self._keys = ChildKeys(parent)
         self.attached = False  # whether a cancel of the parent has any to reach
+        self.used_keys: set[Key] = set()
 
     async def call(
         self, capability: str, params: Any, *, require_agent: bool = False, **options: Any
@@ -68,7 +70,7 @@ class Children:
         finally:
             del self._awaited[request.task_id]
         if not reply.ok:
-            self._keys.give_back(request)
+            self._keys.give_back(request, reply)
         return reply
 
     async def submit(
@@ -102,6 +104,7 @@ class Children:
             params,
             limit=link.settings.max_message_bytes,
             parent_id=parent.task_id,
+            parent_recorded=True,
             path=[*parent.path, parent.capability],
             **options,
         )
@@ -109,11 +112,17 @@ class Children:
             request.step = None  # an explicit key is checked against its params, like any other
         else:
             request.idempotency_key = self._keys.take(request)
+        # Before the name is resolved, like the key itself.
+        earlier_keys = self._keys.earlier_keys(request) if request.step else []
         with self._keys.returned_on_error(request):
             await self._backend.routing.resolve(request)
             if refusal := self._guard(capability, request):
                 link.events.about(request, "refused", code=refusal.code)
                 raise refusal
+            if earlier_keys:
+                store = await link.store()
+                request.idempotency_key = await persist(lambda: store.inherit(request, earlier_keys))
+        self.used_keys.add((request.capability, request.key))
         return request
 
     def _guard(self, asked: str, request: Request) -> TaskError | None:

@@ -27,7 +27,7 @@ class Outcome:
     chunks: int = 0
     streamed: bool = False
     reported: bool = False  # it sent updates
-    lingering: bool = False  # it was told to stop, and still runs
+    lingering: bool = False  # it was told to stop and still runs, or has left a thread running
 
     @property
     def verdict_on_agent(self) -> bool | None:
@@ -77,19 +77,28 @@ def decide(
             Status.FAILED, ErrorInfo(code=error.code, message=error.message), doubt=not policy.repeatable
         )
     if isinstance(error, Retry):
-        return retry(_handler_error(error), Status.FAILED, _seconds(error.after))
+        return retry(_handler_error(error), Status.FAILED, _seconds(getattr(error, "after", None)))
 
     info = _handler_error(error) if error is not None else _interruption(outcome, policy, record)
     if not policy.repeatable:
-        message = (
-            f"{info.message.rstrip('.')}. It may or may not have had its effect. {advice(record.task_id)}"
-        )
-        return end(Status.FAILED, ErrorInfo(code="outcome_unknown", message=message), doubt=True)
+        return end(Status.FAILED, _unknown(info, record), doubt=True)
     if outcome.kind in ("shutdown", "fenced"):
         return Again(starts_over=outcome.reported)
     status = {"raised": Status.FAILED, "cancelled": Status.CANCELLED}.get(outcome.kind, Status.TIMEOUT)
     transient = policy.is_transient(error) if error is not None else outcome.kind == "timeout"
     return retry(info, status) if transient and not outcome.chunks else end(status, info)
+
+
+def after_our_error(error: ErrorInfo, record: Record, *, started: bool) -> End:
+    """The end of a claimed task that reach-mq itself could not see through. It never runs again unasked."""
+    doubt = started and not record.repeatable
+    reply = reply_for(Outcome("raised"), record, Status.FAILED, _unknown(error, record) if doubt else error)
+    return End(reply, dead=True, doubt=doubt)
+
+
+def _unknown(cause: ErrorInfo, record: Record) -> ErrorInfo:
+    message = f"{cause.message.rstrip('.')}. It may or may not have had its effect. {advice(record.task_id)}"
+    return ErrorInfo(code="outcome_unknown", message=message)
 
 
 def reply_for(outcome: Outcome, record: Record, status: Status, error: ErrorInfo | None = None) -> Reply:
@@ -123,13 +132,17 @@ def _business_error(error: Fail | TaskError) -> ErrorInfo:
     if isinstance(error, TaskError):
         details = error.reply.error.details if error.reply.error else None
         return ErrorInfo(code=error.code, message=error.message, details=details)
+    # A subclass may never call `Fail.__init__`, as when it is a dataclass.
+    code, message = getattr(error, "code", type(error).__name__), getattr(error, "message", "")
     try:
-        details = plain(error.details, what="details", code="invalid_result", limit=ENVELOPE // 2)
+        details = plain(
+            getattr(error, "details", None), what="details", code="invalid_result", limit=ENVELOPE // 2
+        )
     except ReachError as problem:  # the failure stands, whatever its details are
         details = {"omitted": problem.message}
     if details is not None and not isinstance(details, dict):
         details = {"value": details}
-    return ErrorInfo(code=_text(error.code, 200), message=_text(error.message, 4000), details=details)
+    return ErrorInfo(code=_text(code, 200), message=_text(message, 4000), details=details)
 
 
 def _handler_error(error: BaseException) -> ErrorInfo:

@@ -6,24 +6,24 @@ import asyncio
 import itertools
 import random
 import time
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from datetime import UTC, datetime
 
 from structlog.contextvars import bind_contextvars
 
 from reach_mq.background import persist
 from reach_mq.history import spans
-from reach_mq.protocol.codec import ENVELOPE, decode_request
+from reach_mq.protocol.codec import decode_request
 from reach_mq.protocol.control import Cancel
-from reach_mq.protocol.errors import ReachError, Unavailable
+from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, error_reply, utc_now
-from reach_mq.protocol.names import digest, in_pool, new_task_id
-from reach_mq.store.records import Again, Bid, End, Record, Verdict
-from reach_mq.transport.base import Delivery
+from reach_mq.protocol.names import digest, new_task_id
+from reach_mq.store.records import Again, Bid, End, Record, UnreadableRecord, Verdict
+from reach_mq.transport.base import Delivery, TooLarge
+from reach_mq.worker.admission import Admission, fix_deadline
 from reach_mq.worker.attempt import Attempt
-from reach_mq.worker.decide import Outcome, decide, reply_for
+from reach_mq.worker.decide import Outcome, after_our_error, decide, reply_for
+from reach_mq.worker.job import Answer, Forward, HandBack, Job, Next
 from reach_mq.worker.observer import Observer
 from reach_mq.worker.outbox import Outbox
 from reach_mq.worker.station import Station
@@ -32,43 +32,13 @@ log = get_logger("reach_mq.worker")
 _tokens = itertools.count()
 
 
-@dataclass(slots=True)
-class Answer:
-    """The task has ended: tell everyone who should know."""
-
-    reply: Reply
-    dead: bool
-
-
-@dataclass(slots=True)
-class Forward:
-    """The task comes round again, to a pool's lane or the shared queue."""
-
-    delay: float = 0
-    pool: str | None = None
-    first: bool = False  # ahead of any backlog, because it has had its turn in the queue
-
-
-class HandBack:
-    """The message returns to its place in the queue."""
-
-
-Next = Answer | Forward | HandBack
-
-
-class Job:
-    """One delivery on its way through the executor."""
-
-    request: Request
-    arguments: dict[str, Any]
-    claimed: Record | None = None
-    refusal: ErrorInfo | None = None
-    attempt: Attempt | None = None
-    isolated = False
-    released = False
-
-    def __init__(self, delivery: Delivery) -> None:
-        self.delivery = delivery
+def _our_error(error: Exception) -> ErrorInfo:
+    if isinstance(error, UnreadableRecord | TooLarge):
+        return ErrorInfo(code=error.code, message=error.message)
+    message = (
+        f"reach-mq could not handle the task ({type(error).__name__}). The worker's log has the traceback."
+    )
+    return ErrorInfo(code="internal_error", message=message)
 
 
 class Executor:
@@ -76,32 +46,40 @@ class Executor:
         self.station, self.site, self.outbox = station, station.site, outbox
         self.link, self.store = self.site.link, self.site.store
         self.observer = Observer(station)
+        self.admission = Admission(station, self.observer)
 
-    async def execute(self, delivery: Delivery) -> None:
+    async def execute(self, delivery: Delivery) -> bool:
+        """Gives whether a handler ran."""
         job = Job(delivery)
         try:
-            step = self.decode(job) or await self.admit(job) or await self.claim(job)
-            if step is None:
-                outcome = await self.run(job)
-                decision = self.decide(job, outcome)
-                step = await self.record(job, outcome, decision)
-            if await self.publish(job, step):
+            try:
+                step = self.decode(job) or await self.admit(job) or await self.claim(job)
+                if step is None:
+                    outcome = await self.run(job)
+                    decision = self.decide(job, outcome)
+                    step = await self.record(job, outcome, decision)
+                published = await self.publish(job, step)
+            except Exception as error:
+                published = await self.publish(job, await self.give_up(job, error))
+            if published:
                 delivery.ack()
+                await self.let_expire(job)
         except Unavailable:
             pass  # the broker has taken the message back, or the worker is stopping
         except Exception:
-            log.exception("the task could not be handled, and goes back to its queue")
+            # As when the broker forbids a publish. The task does not run again, and its message is not lost.
+            log.exception("the task could not be answered, and goes back to its queue")
             await asyncio.sleep(1)
         finally:
             delivery.requeue()  # unless it was acked
         await self.tidy(job)
+        return job.claimed is not None
 
     def decode(self, job: Job) -> Next | None:
         message, name = job.delivery.message, self.station.name
         request = message.damage or decode_request(message.body)
         if isinstance(request, str):
-            task_id = new_task_id()
-            job.request = Request(task_id=task_id, trace_id=digest(task_id), capability=name)
+            job.request = self._stand_in_request()
             self._name_the_logs(job.request)
             return self._answer(
                 job, error_reply(job.request, Status.REJECTED, "invalid_message", request), dead=True
@@ -111,33 +89,17 @@ class Executor:
         if anonymous:
             # It needs an id before it runs, or a redelivery would be taken for a new task.
             request.task_id, request.created_at = new_task_id(), request.created_at or utc_now()
-            if request.timeout_ms is not None and not request.deadline:
-                request.deadline = utc_now() + timedelta(milliseconds=request.timeout_ms)
+            fix_deadline(request)
         request.trace_id = request.trace_id or digest(request.task_id)
         if "priority" not in request.model_fields_set and message.priority is not None:
             request.priority = min(message.priority, 9)
         self._name_the_logs(request)
-        return Forward() if anonymous and not self._oversize(job) else None
+        # Our own lane is as good a way back, if the shared queue is full.
+        return Forward(or_else=self.station.pool) if anonymous and not self.admission.oversize(job) else None
 
     async def admit(self, job: Job) -> Next | None:
-        request, station, max_depth = job.request, self.station, self.link.settings.max_depth
-        if request.agent and not in_pool(request.agent, station.pool):
-            return await self._redirect(job)
-        if self.site.stopping and request.task_id not in self.site.awaited:
-            return Forward(0.5, self._own_lane(request))  # out of the way of the children that we still owe
-        if not request.agent and station.reserved:
-            return Forward()
-        try:
-            if too_large := self._oversize(job):
-                raise ReachError("too_large", too_large)
-            if len(request.path) > max_depth + 1:  # a callback lies one below its task
-                raise ReachError(
-                    "too_deep", f"The task is more than {max_depth} calls deep. See REACH_MAX_DEPTH."
-                )
-            job.arguments = station.handler.bind(request.params)
-        except ReachError as error:
-            job.refusal = ErrorInfo(code=error.code, message=error.message)
-        return None
+        step = await self.admission.admit(job)
+        return self._answer_from(job, step) if isinstance(step, Record) else step
 
     async def claim(self, job: Job) -> Next | None:
         request, suspects = job.request, self.site.suspects
@@ -156,9 +118,9 @@ class Executor:
                 self._name_the_logs(request)
             return None
         if record.reply:
-            return self._answer(job, record.reply, dead=record.dead)
+            return self._answer_from(job, record)
         had_its_turn = verdict.kind == "isolate" or record.status is Status.RUNNING
-        return Forward(verdict.wait or 0.25, self._own_lane(request), first=had_its_turn)
+        return Forward(verdict.wait or 0.25, self.station.lane_for(request), first=had_its_turn)
 
     async def run(self, job: Job) -> Outcome:
         request, record = job.request, job.claimed
@@ -187,17 +149,22 @@ class Executor:
             await persist(lambda: self.store.cancel(request.task_id))
         record = await persist(lambda: self.store.release(claimed, decision, lingering=outcome.lingering))
         job.released = not outcome.lingering
+        job.recorded = True
         if record is None or outcome.kind == "fenced":
             log.warning("the claim was taken over, so this run is void")
             return HandBack()
+        children = job.attempt and job.attempt.started_children
         if record.reply:
-            if record.cancelled and job.attempt and job.attempt.children.attached:
+            if record.cancelled and children and children.attached:
                 self.link.background.spawn(self.link.directory.announce(Cancel(task_id=request.task_id)))
-            return self._answer(job, record.reply, dead=record.dead)
+            return self._answer_from(job, record)
         assert isinstance(decision, Again)
+        if children:
+            parent = (record.capability, record.key)
+            await persist(lambda: self.store.keep_for_parent(children.used_keys, parent))
         self.observer.postponed(request, decision)
         request.attempt = record.attempt
-        return Forward(decision.delay, self._own_lane(request)) if decision.error else HandBack()
+        return Forward(decision.delay, self.station.lane_for(request)) if decision.error else HandBack()
 
     async def publish(self, job: Job, step: Next) -> bool:
         """True once all is confirmed. If the broker has taken the message back, its next copy does this."""
@@ -206,17 +173,56 @@ class Executor:
         if isinstance(step, Answer):
             await self.outbox.answer(job.delivery, job.request, step.reply, dead=step.dead)
         else:
+            pools = [step.pool, step.or_else] if step.or_else else [step.pool]
             await self.outbox.forward(
-                job.delivery, job.request, delay=step.delay, pool=step.pool, first=step.first
+                job.delivery, job.request, delay=step.delay, pools=pools, first=step.first
             )
         return True
+
+    async def give_up(self, job: Job, error: Exception) -> Next:
+        """An error of our own would come again with the next copy. So the task ends, and is dead-lettered."""
+        claimed = None if job.recorded else job.claimed
+        if isinstance(error, Unavailable | ConfigError) and not claimed:
+            raise error  # that can pass, or be mended, while the message waits
+        log.error("the task could not be handled", exc_info=error)
+        problem = _our_error(error)
+        if not hasattr(job, "request"):
+            job.request = self._stand_in_request()
+        record: Record | None
+        try:
+            if claimed:
+                job.recorded = True
+                end = after_our_error(problem, claimed, started=job.attempt is not None)
+                lingering = bool(job.attempt and job.attempt.lingers)
+                record = await persist(lambda: self.store.release(claimed, end, lingering=lingering))
+                job.released = not lingering
+            else:
+                record = await persist(lambda: self.store.give_up(job.request, problem), self.site.can_wait)
+        except Unavailable:
+            raise
+        except Exception:
+            # Not even that can be recorded, as when the record cannot be read.
+            job.released = True
+            reply = (
+                end.reply
+                if claimed
+                else error_reply(job.request, Status.FAILED, problem.code, problem.message)
+            )
+            return self._answer(job, reply, dead=True)
+        if record and record.reply:
+            return self._answer_from(job, record)
+        return Forward(2, self.station.lane_for(job.request))  # it runs elsewhere
+
+    async def let_expire(self, job: Job) -> None:
+        if job.awaited_by_record:
+            await persist(lambda: self.store.message_settled(job.request.task_id), self.site.can_wait)
 
     async def tidy(self, job: Job) -> None:
         """A handler that would not stop keeps its slot and its claim until it does."""
         attempt, claimed = job.attempt, job.claimed
         try:
             late: End | Again | None = None if job.released else Again()
-            if attempt and attempt.interruption and claimed:
+            if attempt and claimed and (attempt.interruption or not job.released):
                 await attempt.outlast()
                 # What a repeatable handler returns after it was told to stop may be half a result.
                 if not claimed.repeatable and attempt.own_outcome and attempt.own_outcome.kind == "returned":
@@ -243,6 +249,8 @@ class Executor:
             station.policy.repeatable,
             job.refusal,
             job.isolated,
+            lease.may_take_over,
+            job.too_late,
         )
         sent = False
 
@@ -258,30 +266,18 @@ class Executor:
         # Once sent, a bid may have been granted, so only an answer ends the trying.
         return await persist(send, lambda: sent)
 
-    async def _redirect(self, job: Job) -> Next:
-        """The task is directed at another agent. It circles until that one is there, or until it has ended."""
-        request, site = job.request, self.site
-        record = await persist(
-            lambda: self.store.review(request.task_id, request), lambda: site.lease.held and not site.stopping
-        )
-        if record and record.reply:
-            return self._answer(job, record.reply, dead=record.dead)
-        providers = self.link.directory.providers.get(request.capability)
-        pool = providers.choose(request.agent) if providers else None
-        return Forward(0.125 if pool else 2, pool)
+    def _stand_in_request(self) -> Request:
+        task_id = new_task_id()
+        return Request(task_id=task_id, trace_id=digest(task_id), capability=self.station.name)
+
+    def _answer_from(self, job: Job, record: Record) -> Answer:
+        assert record.reply
+        job.awaited_by_record = record.awaits_message
+        return self._answer(job, record.reply, dead=record.dead)
 
     def _answer(self, job: Job, reply: Reply, *, dead: bool) -> Answer:
         self.observer.finished(job.request, reply)
         return Answer(reply, dead)
-
-    def _own_lane(self, request: Request) -> str | None:
-        return self.station.pool if request.agent else None
-
-    def _oversize(self, job: Job) -> str | None:
-        size, limit = len(job.delivery.message.body), self.link.settings.max_message_bytes
-        if size <= limit + ENVELOPE:
-            return None
-        return f"The message has {size:,} bytes and the limit is {limit:,}. See REACH_MAX_MESSAGE_BYTES."
 
     @staticmethod
     def _name_the_logs(request: Request) -> None:

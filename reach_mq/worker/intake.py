@@ -7,12 +7,10 @@ import contextvars
 import heapq
 import itertools
 import random
-from collections.abc import Callable
 
 from reach_mq.background import wait
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.log import get_logger
-from reach_mq.topology import Layout
 from reach_mq.transport.base import Consumer, Delivery, Subscription
 from reach_mq.worker.executor import Executor
 
@@ -30,7 +28,7 @@ class Intake:
 
     def __init__(self, executor: Executor) -> None:
         self.executor, self.station = executor, executor.station
-        self.jobs: dict[asyncio.Task[None], Delivery] = {}
+        self.jobs: dict[asyncio.Task[bool], Delivery] = {}
         self._prefetch = self.station.policy.concurrency
         self._link = executor.link
         self._subscriptions: dict[str, Subscription] = {}
@@ -39,6 +37,7 @@ class Intake:
         self._arrivals = itertools.count()
         self._wave = max(WAVE, self._prefetch // 4)
         self._in_wave = 0
+        self._unused_turns = 0
         self._poked = asyncio.Event()
         self._adjusting = asyncio.Lock()
         self._context = contextvars.copy_context()
@@ -67,7 +66,7 @@ class Intake:
             station = self.station
             before, self._prefetch = self._prefetch, self._fitting_prefetch()
             resized = before != self._prefetch
-            wanted = {} if station.halted or station.policy.rate or not self._prefetch else self._queues()
+            wanted = {} if station.halted or station.policy.rate or not self._prefetch else station.queues()
             for queue in [queue for queue in self._subscriptions if resized or queue not in wanted]:
                 await self._subscriptions.pop(queue).cancel()
             # Only now, or the broker would push them straight back.
@@ -92,15 +91,6 @@ class Intake:
         room = slots - sum(not (delivery.in_prefetch or job.done()) for job, delivery in self.jobs.items())
         crowded, ample = self._waiting and room < self._prefetch, room >= min(slots, 2 * self._prefetch)
         return room if crowded or ample else self._prefetch
-
-    def _queues(self) -> dict[str, Callable[[], Layout]]:
-        station, topology = self.station, self._link.topology
-        queues = {topology.lane_queue(station.name, station.pool): station.lane_layout}
-        return (
-            queues
-            if station.reserved
-            else queues | {topology.shared_queue(station.name): station.shared_layout}
-        )
 
     def _accept(self, delivery: Delivery) -> None:
         heapq.heappush(self._waiting, (-(delivery.message.priority or 0), next(self._arrivals), delivery))
@@ -136,8 +126,10 @@ class Intake:
             self.station.on_change()
         job.add_done_callback(self._ended)
 
-    def _ended(self, job: asyncio.Task[None]) -> None:
+    def _ended(self, job: asyncio.Task[bool]) -> None:
         del self.jobs[job]
+        if self.station.policy.rate and not job.cancelled() and not job.exception() and not job.result():
+            self._unused_turns += 1
         self.station.busy -= 1
         self._fill_slots()
         if not self._subscriptions:
@@ -149,7 +141,11 @@ class Intake:
         free = station.policy.concurrency - station.busy
         if station.halted or not (interval := station.policy.interval) or free <= 0:
             return None
-        depths = {queue: depth.ready for queue in self._queues() if (depth := await transport.depth(queue))}
+        # The rate is one of runs. Otherwise a backlog of overdue tasks would take every turn.
+        if unused := self._unused_turns:
+            self._unused_turns = 0
+            await station.site.store.return_turns(f"rate:{station.name}", interval * unused)
+        depths = {queue: depth.ready for queue in station.queues() if (depth := await transport.depth(queue))}
         if not (count := min(free, sum(depths.values()))):
             return IDLE_POLL
         count, pause = await station.site.store.take_turns(f"rate:{station.name}", interval, count)

@@ -1,13 +1,23 @@
-"""Empties the lanes that nobody reads, and deletes those of pools that are gone."""
+"""Empties the lanes that nobody reads, and deletes those of pools that are gone.
+
+A lane's entry in the store is a mark. Whoever may hold the lane's messages keeps changing it, and only a lane
+whose mark has stood still is deleted. The broker then refuses if the lane has a message or a consumer after all.
+It offers no such delete for quorum queues, so those lanes stay.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 
 from reach_mq.protocol.log import get_logger
-from reach_mq.transport.base import Delivery, Message
+from reach_mq.store.base import Store
+from reach_mq.topology import Binding
+from reach_mq.transport.base import Delivery, Message, Refused
 from reach_mq.worker.station import Site, Station
 
 log = get_logger("reach_mq.worker")
@@ -16,23 +26,59 @@ ROUND = 1.0
 # Longer than any client can go on choosing the lane of a pool that has fallen silent.
 LINGER = 20.0
 BATCH = 100
+MOVE_PATIENCE = 10.0
+DRAINING = "draining"
+
+
+@asynccontextmanager
+async def kept_away(store: Store, lanes: Sequence[str]) -> AsyncIterator[None]:
+    """Declare lanes within this. It marks before it looks at the janitor's turn, and the janitor does the reverse."""
+    for lane in lanes:
+        await _mark(store, lane)
+    turns = await asyncio.gather(*(store.take_turns(f"lane:{lane}", ROUND, wanted=0) for lane in lanes))
+    await asyncio.sleep(max(seconds_left for _, seconds_left in turns))
+    yield
+    for lane in lanes:  # a deletion that was under way has removed the first mark
+        await _mark(store, lane)
+
+
+async def _mark(store: Store, lane: str, purpose: str = "read") -> None:
+    await store.put("lanes", lane, f"{purpose} {os.urandom(4).hex()}")
+
+
+@dataclass
+class _Unused:
+    """A lane that is empty and has no pool."""
+
+    mark: object
+    since: float = field(default_factory=time.monotonic)
+    next_look: float = 0
+
+    @property
+    def for_long(self) -> bool:
+        # If the worker that drained it has vanished, the broker takes a while to get its messages back.
+        return time.monotonic() - self.since >= LINGER * (3 if str(self.mark).startswith(DRAINING) else 1)
 
 
 class Janitor:
     def __init__(self, site: Site, stations: Sequence[Station]) -> None:
         self._site, self._stations = site, stations
         self._transport, self._topology = site.link.transport, site.link.topology
-        self._unused_since: dict[str, float] = {}  # the lanes that are empty and have no pool
+        self._unused: dict[str, _Unused] = {}
 
     async def sweep(self) -> None:
         if not self._site.link.directory.warm:
-            self._unused_since.clear()
+            self._unused.clear()
             return
-        lanes = await self._site.store.entries("lanes")
-        self._unused_since = {lane: since for lane, since in self._unused_since.items() if lane in lanes}
-        for lane in lanes:
+        marks = await self._site.store.entries("lanes")
+        self._unused = {lane: each for lane, each in self._unused.items() if marks.get(lane) == each.mark}
+        for lane, mark in marks.items():
+            if lane in self._unused and time.monotonic() < self._unused[lane].next_look:
+                continue
             if not await self._tend(lane):
-                self._unused_since.pop(lane, None)
+                self._unused.pop(lane, None)
+            elif self._unused.setdefault(lane, _Unused(mark)).for_long and await self._our_turn(lane):
+                await self._delete(lane, self._unused[lane])
 
     async def _tend(self, lane: str) -> bool:
         """Whether the lane is unused."""
@@ -45,34 +91,41 @@ class Janitor:
         queue = self._topology.lane_queue(capability, pool_name)
         depth = await self._transport.depth(queue)
         if depth and depth.ready and served and await self._our_turn(lane):
+            await _mark(self._site.store, lane, DRAINING)
             await self._drain(queue, capability)
-        if pool or (depth and any(depth)):
-            return False
-        # The count starts again with every message seen, since another worker may still hold that one.
-        unused_for = time.monotonic() - self._unused_since.setdefault(lane, time.monotonic())
-        if unused_for >= LINGER and await self._our_turn(lane):
-            await self._delete(capability, pool_name)
-        return True
+        return not pool and not (depth and any(depth))
 
     async def _our_turn(self, lane: str) -> bool:
         return bool((await self._site.store.take_turns(f"lane:{lane}", ROUND))[0])
 
-    async def _delete(self, capability: str, pool: str) -> None:
+    async def _delete(self, lane: str, unused: _Unused) -> None:
+        store, (capability, _, pool) = self._site.store, lane.partition("@")
         queue = self._topology.lane_queue(capability, pool)
+        if (await store.entries("lanes")).get(lane) != unused.mark:
+            return
         if await self._transport.depth(queue):
             # From here on, what the ladder returns for this lane goes to the shared queue.
-            await self._transport.unbind(self._topology.lane_binding(capability, pool))
-            if any(await self._transport.depth(queue) or ()):
+            for part in self._topology.ways_into_lane(capability, pool):
+                if isinstance(part, Binding):
+                    await self._transport.unbind(part)
+            if self._topology.queue_type == "quorum":
+                unused.next_look = time.monotonic() + LINGER
                 return
-            await self._transport.delete(queue)
-        await self._site.store.put("lanes", f"{capability}@{pool}", None)
-        log.info("lane deleted", queue=queue)
+            if not await self._transport.delete_if_idle(queue):
+                return
+        await store.put("lanes", lane, None)
+        if await self._transport.depth(queue):  # its pool has just declared it again
+            await _mark(store, lane)
+        else:
+            log.info("lane deleted", queue=queue)
 
     async def _drain(self, queue: str, capability: str) -> None:
         """For a round at most: other lanes wait, and the pool may come back."""
         stop_at = time.monotonic() + ROUND
-        while await self._move_batch(queue, capability) == BATCH and time.monotonic() < stop_at:
-            pass
+        with suppress(TimeoutError):
+            async with asyncio.timeout(MOVE_PATIENCE):
+                while await self._move_batch(queue, capability) == BATCH and time.monotonic() < stop_at:
+                    pass
 
     async def _move_batch(self, queue: str, capability: str) -> int:
         held: list[Delivery] = []
@@ -88,6 +141,8 @@ class Janitor:
         """To the shared queue, whose readers run what they may and pass on what is directed elsewhere."""
         m = delivery.message
         moved = Message(self._topology.tasks, capability, m.body, m.priority, m.reply_to, m.correlation_id)
-        if routed := await self._site.link.post.publish(moved):
-            delivery.ack()
-        return routed
+        with suppress(Refused):  # while the shared queue is full, the task stays in the lane
+            if await self._site.link.post.publish(moved):
+                delivery.ack()
+                return True
+        return False

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from reach_mq.protocol.messages import Request, rejection
+from reach_mq.protocol.messages import Reply, Request, Status, rejection
 from reach_mq.protocol.names import digest
 
 
@@ -16,36 +16,58 @@ class ChildKeys:
         self._occurrences: Counter[str] = Counter()
         self._spare: defaultdict[str, list[str]] = defaultdict(list)
         self._steps: dict[str, str] = {}  # the digest of each step's params, unless it has failed
+        self._failed_with: defaultdict[str, list[str]] = defaultdict(list)  # those of its runs that failed
         self._lent: dict[str, str] = {}  # by task id: what its key was made from
 
     def take(self, child: Request) -> str:
         """Raises `TaskError` for a step that would get the result of another call of this attempt."""
-        origin = (self._parent.capability, self._parent.key, child.capability)
-        same = self._lent[child.task_id] = digest(*origin, child.step or child.params)
         if child.step:
-            params = digest(child.params)
-            if self._steps.setdefault(same, params) != params:
-                message = (
-                    f"This attempt has used the step `{child.step}` with other params. "
-                    'Give each call its own, as in `step=f"item-{index}"`.'
-                )
-                raise rejection(child, "idempotency_conflict", message)
-            return same
+            return self._take_for_step(child)
+        same = self._lent[child.task_id] = digest(*self._origin(child), child.params)
         if self._spare.get(same):
             return self._spare[same].pop()
         self._occurrences[same] += 1
         return digest(same, self._occurrences[same])
 
-    def give_back(self, child: Request) -> None:
+    def _take_for_step(self, child: Request) -> str:
+        key, params = self._step_key(child, self._parent.variant or 0), digest(child.params)
+        if self._steps.setdefault(key, params) != params:
+            message = (
+                f"This attempt has used the step `{child.step}` with other params. "
+                'Give each call its own, as in `step=f"item-{index}"`.'
+            )
+            raise rejection(child, "idempotency_conflict", message)
+        self._lent[child.task_id] = key
+        # A step that is repeated with other params keeps its key, but its own steps must not keep theirs.
+        # The variant is a count and no digest, because the next attempt may word the same params differently.
+        failed_with = self._failed_with.get(key, [])
+        child.variant = (failed_with.index(params) if params in failed_with else len(failed_with)) or None
+        return key
+
+    def earlier_keys(self, step: Request) -> list[str]:
+        """The keys that this step had while its parent ran with other params."""
+        return [self._step_key(step, variant) for variant in range(self._parent.variant or 0)]
+
+    def _step_key(self, step: Request, variant: int) -> str:
+        return digest(*self._origin(step), step.step, *([variant] if variant else []))
+
+    def _origin(self, child: Request) -> tuple[str, str, str]:
+        return self._parent.capability, self._parent.key, child.capability
+
+    def give_back(self, child: Request, reply: Reply | None = None) -> None:
         """The call failed, so a handler's own retry of it must get the same key.
 
         Under a new one, the next attempt would run the failed key again before it came to the success.
         """
-        if same := self._lent.pop(child.task_id, None):
-            if child.step:
-                self._steps.pop(same, None)
-            else:
-                self._spare[same].append(child.key)
+        if not (same := self._lent.pop(child.task_id, None)):
+            return
+        if not child.step:
+            self._spare[same].append(child.key)
+            return
+        self._steps.pop(same, None)
+        params = digest(child.params)
+        if reply and reply.status is not Status.REJECTED and params not in self._failed_with[same]:
+            self._failed_with[same].append(params)
 
     @contextmanager
     def returned_on_error(self, child: Request) -> Iterator[None]:

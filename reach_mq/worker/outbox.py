@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
 from reach_mq.background import persist
 from reach_mq.client.link import Link
 from reach_mq.protocol.codec import ENVELOPE, dead_letter, encode
-from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
-from reach_mq.protocol.messages import Reply, Request, utc_now
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, utc_now
 from reach_mq.protocol.names import CALLBACK, callback_id
 from reach_mq.store.base import Store
-from reach_mq.transport.base import Delivery, Message, Refused
+from reach_mq.transport.base import Delivery, Message, Refused, TooLarge
 
 log = get_logger("reach_mq.worker")
 
@@ -29,6 +31,17 @@ class _Batch:
     size: int = 0
 
 
+@contextmanager
+def _dropped_if_impossible(what: str) -> Iterator[None]:
+    """What can never be sent must not bring the task's message back for ever. The store has its reply."""
+    try:
+        yield
+    except (Unavailable, ConfigError):
+        raise
+    except Exception:
+        log.exception("a part of the answer cannot be sent, and is dropped", part=what)
+
+
 class Outbox:
     """Keeps trying while the delivery is held, then raises `Unavailable`: the next copy repeats the publishes."""
 
@@ -37,49 +50,59 @@ class Outbox:
         self._batches: dict[str, _Batch] = {}
 
     async def forward(
-        self, delivery: Delivery, request: Request, *, delay: float, pool: str | None, first: bool
+        self, delivery: Delivery, request: Request, *, delay: float, pools: list[str | None], first: bool
     ) -> None:
         """Send the task round again. Of its headers none is kept: the broker's own would get it dropped."""
         origin = delivery.message
         message = self._post.envelope(request, origin.reply_to)
         message.correlation_id = origin.correlation_id
         message.priority = 9 if first else request.priority
-
-        async def send() -> None:
-            if not await self._post.send(message, pool=pool, delay=delay):
-                await self._link.transport.declare(self._topology.capability(request.capability))
-                raise Unavailable(f"The queue of `{request.capability}` was missing.")
-
-        await persist(send, lambda: delivery.held)
+        await persist(lambda: self._post.hand_on(message, pools=pools, delay=delay), lambda: delivery.held)
 
     async def answer(self, delivery: Delivery, request: Request, reply: Reply, *, dead: bool) -> None:
         origin = delivery.message
         if dead:
             await persist(lambda: self._bury(request, reply, origin), lambda: delivery.held)
         if request.callback_url:
-            await persist(lambda: self._call_back(request, reply), lambda: delivery.held)
+            with _dropped_if_impossible("callback"):
+                await persist(lambda: self._call_back(request, reply), lambda: delivery.held)
         if request.topic:
-            await self._tell(delivery, Message(self._topology.results, request.topic, encode(reply)))
+            with _dropped_if_impossible("topic"):
+                await self._tell(
+                    delivery, reply, Message(self._topology.results, request.topic, encode(reply))
+                )
         if origin.reply_to:
-            message = Message("", origin.reply_to, encode(reply), correlation_id=origin.correlation_id)
-            if not (request.batch and await self._tell_together(message)):
-                await self._tell(delivery, message)
+            with _dropped_if_impossible("reply"):
+                message = Message("", origin.reply_to, encode(reply), correlation_id=origin.correlation_id)
+                if not (request.batch and await self._tell_together(message)):
+                    await self._tell(delivery, reply, message)
 
     async def _bury(self, request: Request, reply: Reply, origin: Message) -> None:
-        letter = dead_letter(reply, request.idempotency_key, origin.body)
-        body = encode(letter)
-        if len(body) > self._link.settings.max_message_bytes + ENVELOPE:
-            # Wrapped, it might pass the broker's limit. The headers still say why it is here.
-            body = origin.body
-        headers = {
+        letter = Message("", self._topology.dead_queue(request.capability), origin.body)
+        with _dropped_if_impossible("the reason for a dead letter"):
+            await self._explain(letter, request, reply)
+        await self._post.ensure(letter.routing_key, lambda: self._topology.dead(request.capability))
+        try:
+            await self._to_queue(letter)
+        except Refused:  # a full dead queue must not stop the capability's other tasks
+            await self._to_queue(
+                replace(letter, exchange=self._topology.parked, routing_key=request.capability)
+            )
+
+    async def _explain(self, letter: Message, request: Request, reply: Reply) -> None:
+        assert reply.error is not None
+        letter.headers = {
             "reach-task-id": reply.task_id,
             "reach-status": reply.status.value,
-            "reach-code": letter.error.code,
-            "reach-reason": letter.error.message[:1000],
+            "reach-code": reply.error.code,
+            "reach-reason": reply.error.message[:1000],
         }
-        queue = self._topology.dead_queue(request.capability)
-        await self._post.ensure(queue, lambda: self._topology.dead(request.capability))
-        await self._to_queue(Message("", queue, body, headers=headers))
+        # If it is too large to wrap, it keeps its own body. The headers still say why it is here.
+        wrapped = encode(dead_letter(reply, request.idempotency_key, letter.body))
+        if len(wrapped) <= self._link.settings.max_message_bytes + ENVELOPE:
+            with suppress(TooLarge):
+                await self._link.transport.check_size(len(wrapped))
+                letter.body = wrapped
 
     async def _call_back(self, request: Request, reply: Reply) -> None:
         callback = Request(
@@ -95,14 +118,14 @@ class Outbox:
             # Declared here, so that callbacks wait while no gateway runs.
             await self._post.ensure(CALLBACK, lambda: self._topology.capability(CALLBACK))
             await self._store.put_new("names", CALLBACK, CALLBACK)
-            await self._to_queue(self._post.envelope(callback))
+            await self._post.hand_on(self._post.envelope(callback), pools=[None])
 
     async def _to_queue(self, message: Message) -> None:
         if not await self._post.publish(message):
             self._post.distrust()
             raise Unavailable(f"The queue for `{message.routing_key}` was missing.")
 
-    async def _tell(self, delivery: Delivery, message: Message) -> None:
+    async def _tell(self, delivery: Delivery, reply: Reply, message: Message) -> None:
         """Publish to a reader who may have gone. Unroutable counts as sent."""
         give_up_at = time.monotonic() + REFUSAL_PATIENCE
 
@@ -114,7 +137,18 @@ class Outbox:
                     raise
                 log.warning("reply dropped: its queue refuses it", queue=message.routing_key)
 
-        await persist(send, lambda: delivery.held)
+        try:
+            await persist(send, lambda: delivery.held)
+        except TooLarge as error:
+            # The result was recorded without this reader in mind, as for an earlier task with the same key.
+            advice = (
+                f"{error.message} The task has succeeded, and `task(id).result()` reads it from the store."
+            )
+            problem = ErrorInfo(code=error.code, message=advice, details={"final": False})
+            message.body = encode(
+                reply.model_copy(update={"status": Status.FAILED, "result": None, "error": problem})
+            )
+            await persist(send, lambda: delivery.held)
 
     async def _tell_together(self, message: Message) -> bool:
         """Share one message with the replies that are ready in this turn of the loop. False if not sent."""
@@ -140,7 +174,7 @@ class Outbox:
                 )
             await self._post.publish(message)
             sent = True
-        except Unavailable:
+        except (Unavailable, TooLarge):
             pass  # each then tries by itself, for as long as its own delivery is held
         finally:
             if not batch.sent.done():

@@ -7,9 +7,10 @@ import time
 from collections.abc import Sequence
 
 from reach_mq.background import wait
-from reach_mq.protocol.control import HEARTBEAT_INTERVAL, Heartbeat
+from reach_mq.protocol.control import FEATURES, HEARTBEAT_INTERVAL, Heartbeat
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import utc_now
+from reach_mq.worker import janitor
 from reach_mq.worker.station import Site, Station
 
 # Beats fall on these marks of the clock. Waking a client costs more than a heartbeat, so they should come together.
@@ -35,10 +36,10 @@ class Presence:
             _check_holder(name, capability, await store.put_new("names", name, capability))
         for station in self._stations:
             await store.put("capabilities", station.name, station.description.model_dump(mode="json"))
-            await store.put("lanes", f"{station.name}@{station.pool}", True)
         await self.read_settings()
-        for station in self._stations:
-            await self._site.link.transport.declare(station.shared_layout() + station.lane_layout())
+        async with janitor.kept_away(store, [f"{station.name}@{station.pool}" for station in self._stations]):
+            for station in self._stations:
+                await self._site.link.transport.declare(station.shared_layout() + station.lane_layout())
 
     async def read_settings(self) -> None:
         site, store = self._site, self._site.store
@@ -69,6 +70,7 @@ class Presence:
                 weight=first.weight,
                 calls=first.agent.calls,
                 store=self._site.store.id,
+                features=sorted(FEATURES),
                 sent_at=utc_now(),
             )
             await self._directory.announce(heartbeat, to)

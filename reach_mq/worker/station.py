@@ -13,9 +13,11 @@ from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.link import Link
 from reach_mq.protocol.control import Offer, State
 from reach_mq.protocol.log import get_logger
+from reach_mq.protocol.messages import Request
 from reach_mq.store.base import Store
 from reach_mq.topology import Layout
 from reach_mq.worker.agent import Agent
+from reach_mq.worker.backlog import Backlog
 from reach_mq.worker.breaker import Breaker, Vitals
 from reach_mq.worker.decide import Outcome
 from reach_mq.worker.handler import Handler
@@ -44,6 +46,10 @@ class Site:
     paused: dict[str, Any] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
 
+    def can_wait(self) -> bool:
+        """Whether to hold a message through a hiccup of the store. Otherwise another worker should get it."""
+        return self.lease.held and not self.stopping
+
 
 class Station:
     """One capability on one instance."""
@@ -59,6 +65,7 @@ class Station:
         self.threads = ThreadPoolExecutor(self.policy.concurrency, thread_name_prefix=self.name)
         self.breaker = Breaker(self.policy.breaker)
         self.vitals = Vitals()
+        self.backlog = Backlog(self.policy, site.link.transport, self.queues)
         self.busy = 0
         self.unfinished: set[Future[Any]] = set()  # what its threads are working on
         self.stuck = 0  # handlers that still run a grace period after they were told to stop
@@ -113,6 +120,16 @@ class Station:
     def aliases(self) -> list[str]:
         stored = (name for name, target in self.site.names.items() if target == self.name != name)
         return sorted({*self.handler.aliases, *stored})
+
+    def lane_for(self, request: Request) -> str | None:
+        """The pool whose lane takes a task that goes round again. None is the shared queue."""
+        return self.pool if request.agent else None
+
+    def queues(self) -> dict[str, Callable[[], Layout]]:
+        """The queues that it reads now, each with its layout."""
+        topology = self.site.link.topology
+        lane = {topology.lane_queue(self.name, self.pool): self.lane_layout}
+        return {**lane} if self.reserved else {**lane, topology.shared_queue(self.name): self.shared_layout}
 
     def shared_layout(self) -> Layout:
         topology = self.site.link.topology

@@ -36,7 +36,7 @@ class LoopWatch:
             return
         running = asyncio.current_task(self._loop)
         for attempt in list(self._attempts.values()):
-            if running and getattr(attempt, "task", None) is running:
+            if running and attempt.task is running:
                 self._reported = True
                 about = attempt.request.model_dump(include={"trace_id", "task_id", "capability", "attempt"})
                 log.warning("a handler has blocked the event loop; make it a plain `def`, or await", **about)

@@ -11,8 +11,7 @@ from reach_mq.background import persist
 from reach_mq.client.link import Link
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import Request, Update, Updates
-from reach_mq.store.base import Store
-from reach_mq.transport.base import Message
+from reach_mq.transport.base import Message, TooLarge
 
 BATCH_BYTES = 256 * 1024
 BACKLOG_BYTES = 8 * 2**20
@@ -53,18 +52,28 @@ class _Pump:
 
 class Reporter:
     def __init__(
-        self, link: Link, store: Store, request: Request, origin: Message, last_seq: int, token: str | None
+        self,
+        link: Link,
+        request: Request,
+        origin: Message,
+        last_seq: int,
+        keep: Callable[[list[Update]], Awaitable[None]],
     ) -> None:
         self._attempt, self._seq = request.attempt, last_seq
+        self.too_large: TooLarge | None = None  # set if the caller can never get one of the updates
 
-        def send(updates: list[Update]) -> Awaitable[bool]:
+        async def send(updates: list[Update]) -> None:
             body = encode(Updates(task_id=request.task_id, updates=updates))
-            return link.post.publish(
-                Message("", origin.reply_to or "", body, correlation_id=origin.correlation_id)
-            )
-
-        def keep(updates: list[Update]) -> Awaitable[bool]:
-            return store.add_updates(request.task_id, updates, token)
+            try:
+                await link.post.publish(
+                    Message("", origin.reply_to or "", body, correlation_id=origin.correlation_id)
+                )
+            except TooLarge as error:
+                if len(updates) > 1:
+                    for update in updates:
+                        await send([update])
+                elif not request.updates:  # otherwise its readers have it from the store
+                    self.too_large = error
 
         self._stored = _Pump(link, keep) if request.updates else None
         self._live = _Pump(link, send) if origin.reply_to and (request.live or request.updates) else None

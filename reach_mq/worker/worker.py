@@ -11,11 +11,11 @@ from typing import Any, Self
 from reach_mq.background import Background
 from reach_mq.client import preflight
 from reach_mq.client.broker import BrokerBackend
-from reach_mq.protocol.control import Cancel, Changed, Control, Describe, Probe
+from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Describe, Probe
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.settings import Settings
-from reach_mq.worker import janitor, signals, supervisor
+from reach_mq.worker import janitor, leftovers, signals, supervisor
 from reach_mq.worker.agent import Agent, handlers
 from reach_mq.worker.attempt import Attempt
 from reach_mq.worker.executor import Executor
@@ -23,6 +23,7 @@ from reach_mq.worker.intake import Intake
 from reach_mq.worker.lease import Lease
 from reach_mq.worker.outbox import Outbox
 from reach_mq.worker.presence import Presence
+from reach_mq.worker.relay import Relay
 from reach_mq.worker.station import Site, Station
 
 log = get_logger("reach_mq.worker")
@@ -79,6 +80,7 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
+            stack.enter_context(leftovers.watching())
             site = self._site = await self._open_site(stack)
             stations = [station for agent in self._agents for station in await self._open_agent(agent, stack)]
             self._presence = Presence(site, stations)
@@ -86,6 +88,7 @@ class Worker:
             self._intakes = [Intake(self._executor(station, outbox)) for station in stations]
             await self._presence.register()
             self._chores = Background()
+            self._relay = Relay(site.link.transport, site.link.topology, site.link.post, site.link.background)
             stack.push_async_callback(self._stop)
             await self._start(stations)
             self._stack = stack.pop_all()
@@ -105,7 +108,7 @@ class Worker:
         return remain
 
     def _handlers_remain(self) -> bool:
-        return any(not a.task.done() for a in self._outlasting) or any(s.unfinished for s in self._stations)
+        return any(a.lingers for a in self._outlasting) or any(s.unfinished for s in self._stations)
 
     async def _open_site(self, stack: AsyncExitStack) -> Site:
         backend = BrokerBackend(self._settings, "worker")
@@ -148,6 +151,7 @@ class Worker:
             await intake.adjust()
             chores.spawn(intake.keep())
         self._started = True
+        await self._relay_what_is_delayed()
         with suppress(Unavailable, TimeoutError):  # under a memory alarm, when its work is needed most
             await asyncio.wait_for(self._presence.beat(), 2)
         chores.spawn(self._presence.keep())
@@ -156,7 +160,15 @@ class Worker:
         chores.every(janitor.ROUND, janitor.Janitor(site, stations).sweep)
         chores.every(1.5, self._presence.read_settings)
         chores.every(15, self._presence.register)
+        chores.every(15, self._relay_what_is_delayed)
         chores.every(min(max(self._settings.result_ttl / 10, 1), 30), site.store.prune)
+
+    async def _relay_what_is_delayed(self) -> None:
+        # Only where something has been delayed, because a due queue is a quorum queue, and those are costly.
+        delaying = await self._site.store.entries("delaying")
+        for station in self._stations:
+            if station.name in delaying:
+                await self._relay.serve(station.name)
 
     async def _tick(self) -> None:
         self._watch.tick()
@@ -187,6 +199,9 @@ class Worker:
                 await self._presence.describe(instance, f"to.{sender}")
             case Cancel():
                 await supervisor.obey(self._site, order, {station.name for station in self._stations})
+            case Delaying(capability=name) if any(station.name == name for station in self._stations):
+                await self._relay.serve(name)
+                await self._site.store.put("delaying", name, True)
             case Changed():
                 await self._presence.read_settings()
                 self._notice_changes()
@@ -202,6 +217,8 @@ class Worker:
             await self._hand_back()
             self._started = False
             await self._chores.close()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._relay.close(), 1)
             with suppress(Unavailable, TimeoutError):
                 await asyncio.wait_for(self._presence.beat(leaving=True), 1)
 

@@ -15,6 +15,7 @@ def facts():
             *topology.capability(CAPABILITY),
             topology.name_binding("shop.price", CAPABILITY),
             *topology.lane(CAPABILITY, POOL),
+            *topology.due(CAPABILITY),
             *topology.dead(CAPABILITY),
             *topology.replies("client"),
             *topology.listener("client", ["workers"]),
