@@ -57,7 +57,7 @@ COMMIT;
 """
 EVERY_STATUS = ", ".join(f"'{status}'" for status in Status)
 _SAVE = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET
     trace_id = excluded.trace_id, capability = excluded.capability, parent_id = excluded.parent_id,
     caller = excluded.caller, step = excluded.step, key = excluded.key, replay_of = excluded.replay_of,
     status = excluded.status, at = excluded.at, moments = excluded.moments
