@@ -19,6 +19,7 @@ from reach_mq.client.backend import CONFIRM_TIMEOUT, unconfirmed
 from reach_mq.client.rest import Problem, Submission
 from reach_mq.directory.views import Capability
 from reach_mq.history import spans
+from reach_mq.history.trace_context import TraceContext
 from reach_mq.protocol.errors import ConfigError, ReachError, TaskError, Unavailable
 from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, rejection
 from reach_mq.settings import Settings
@@ -213,8 +214,8 @@ class GatewayBackend:
             expires=None if left is None else max(left - delay, 0),
         )
         headers = {"Content-Type": "application/json"}
-        if request.traceparent:
-            headers["traceparent"] = request.traceparent
+        if parent := TraceContext.parse(request.traceparent, request.tracestate):
+            headers |= parent.headers()
         body = submission.model_dump_json()
         try:
             return await self._gateways.ask(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -14,8 +13,9 @@ from urllib.parse import quote
 import httpx
 from pydantic_core import from_json, to_json
 
+from reach_mq.history import spans
+from reach_mq.history.trace_context import TraceContext
 from reach_mq.protocol.errors import ConfigError, Fail, Retry
-from reach_mq.protocol.names import digest
 from reach_mq.worker.context import Context
 
 MAX_RETRY_AFTER = 86_400
@@ -57,14 +57,14 @@ class Endpoint:
         return _result(response, body)
 
     def _request(self, params: dict[str, Any], ctx: Context) -> httpx.Request:
-        trace = ctx.trace_id if re.fullmatch("[0-9a-f]{32}", ctx.trace_id) else digest(ctx.trace_id)
+        parent = spans.outgoing(ctx.trace_id) or TraceContext.stand_in(ctx.trace_id)
         headers = httpx.Headers({"Content-Type": "application/json", "Accept": "application/json"})
         headers.update(self.headers)
         headers.update(
             {
                 "Accept-Encoding": "identity",
                 "Idempotency-Key": _header_text(ctx.idempotency_key),
-                "traceparent": f"00-{trace}-{os.urandom(8).hex()}-01",
+                **parent.headers(),
                 "Reach-Task-Id": _header_text(ctx.task_id),
                 "Reach-Capability": self.capability,
                 "Reach-Attempt": str(ctx.attempt),

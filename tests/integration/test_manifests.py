@@ -150,7 +150,7 @@ async def test_an_endpoint_gets_the_bare_params_and_the_headers(serving, service
         headers = request.headers
         assert headers["Authorization"] == "Bearer s3cret"
         assert headers["Idempotency-Key"] == "%E8%AE%A2%E5%8D%95%0D%0AX:%201"
-        assert re.fullmatch(f"00-{reply.trace_id}-[0-9a-f]{{16}}-01", headers["traceparent"])
+        assert re.fullmatch(f"00-{reply.trace_id}-[0-9a-f]{{16}}-00", headers["traceparent"])
         assert (headers["Reach-Task-Id"], headers["Reach-Capability"]) == (reply.task_id, "svc")
         assert headers["Reach-Attempt"] == str(attempt)
         assert "Cookie" not in headers

@@ -1,7 +1,6 @@
 """Submitting, following and cancelling tasks."""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.requests import build_request
 from reach_mq.client.rest import Accepted, Submission
 from reach_mq.client.tracking import BrokerTracker
+from reach_mq.history.trace_context import TraceContext, is_w3c
 from reach_mq.manifest.endpoint import check_url
 from reach_mq.protocol import messages
 from reach_mq.protocol.codec import encode
@@ -26,7 +26,6 @@ from reach_mq.server.errors import documented
 from reach_mq.store import records
 
 PING_INTERVAL = 15
-_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 router = new_router("tasks")
 
@@ -53,10 +52,13 @@ async def submit_task(
     wait: Wait = 0,
     idempotency_key: Annotated[str | None, Header(alias="Idempotency-Key", max_length=500)] = None,
     traceparent: Annotated[str | None, Header(description="W3C. Ignored if it is malformed.")] = None,
+    tracestate: Annotated[str | None, Header(description="W3C. Passed on with `traceparent`.")] = None,
 ) -> Response:
     """Queue a task. The answer comes once it is recorded and the broker has confirmed it."""
     backend: BrokerBackend = http.app.state.backend
-    request = _request(submission, idempotency_key, traceparent, backend.link.settings.max_message_bytes)
+    # The state may come as several headers, of which the parameter has only the first.
+    span = TraceContext.parse(traceparent, ",".join(http.headers.getlist("tracestate")))
+    request = _request(submission, idempotency_key, span, backend.link.settings.max_message_bytes)
     if request.callback_url:
         await _check_callback(http, request)
     await backend.routing.resolve(request)
@@ -130,14 +132,15 @@ async def cancel_task(link: Fabric, id: str) -> overview.TaskInfo:
 
 
 def _request(
-    submission: Submission, key: str | None, traceparent: str | None, limit: int
+    submission: Submission, key: str | None, span: TraceContext | None, limit: int
 ) -> messages.Request:
     if key is not None:
         key = key.encode("latin-1").decode(errors="backslashreplace")  # the same key as in a JSON body
         if submission.idempotency_key not in (None, key):
             raise ConfigError("`Idempotency-Key` and `idempotency_key` differ. Send only one of them.")
-    span = _TRACEPARENT.fullmatch(traceparent or "")
-    trace_id = submission.trace_id or (span[1] if span else None)
+    trace_id = submission.trace_id or (span.trace_id if span else None)
+    if span and trace_id and is_w3c(trace_id) and trace_id != span.trace_id:
+        span = None  # the body has named another trace
     return build_request(
         submission.capability,
         submission.params,
@@ -145,7 +148,8 @@ def _request(
         timeout=submission.expires,
         idempotency_key=submission.idempotency_key or key,
         trace_id=trace_id,
-        traceparent=traceparent if span and span[1] == trace_id else None,
+        traceparent=span.traceparent if span else None,
+        tracestate=span.tracestate if span else None,
         **submission.model_dump(
             include={"delay", "callback_url", "topic", "updates", "priority", "agent", "task_id"}
         ),
