@@ -11,8 +11,8 @@ from pydantic_core import to_json
 from standardwebhooks import Webhook
 
 from reach_mq.history.events import EventLog
-from reach_mq.manifest.endpoint import check_url
-from reach_mq.protocol.errors import Fail
+from reach_mq.manifest.endpoint import check_url, retry_after
+from reach_mq.protocol.errors import Fail, Retry
 from reach_mq.protocol.messages import utc_now
 from reach_mq.protocol.names import CALLBACK, callback_id
 from reach_mq.server.config import GatewaySettings
@@ -28,6 +28,10 @@ def schedule(patience: float) -> list[float]:
     """The delays between attempts, as many as fit into `patience` seconds."""
     delays: list[float] = [*FIRST_DELAYS, *[LATER_DELAY] * int(patience // LATER_DELAY)]
     return [delay for delay, total in zip(delays, accumulate(delays), strict=True) if total <= patience]
+
+
+def _usual_delay(attempt: int) -> float:
+    return FIRST_DELAYS[attempt - 1] if attempt <= len(FIRST_DELAYS) else LATER_DELAY
 
 
 def courier(settings: GatewaySettings, transport: httpx.AsyncBaseTransport, events: EventLog) -> Agent:
@@ -51,7 +55,8 @@ def courier(settings: GatewaySettings, transport: httpx.AsyncBaseTransport, even
         # Outside callers cannot set a parent. So no alias gets their text signed.
         if not task_id or task_id != reply.get("task_id"):
             raise Fail("forbidden", f"Only workers publish `{CALLBACK}`. Submit with `callback_url`.")
-        status = await _post(transport, _request(check_url(url), reply, callback_id(task_id), signer))
+        request = _request(check_url(url), reply, callback_id(task_id), signer)
+        status = await _post(transport, request, _usual_delay(ctx.attempt))
         capability = str(reply.get("capability", ""))
         events.emit("callback_delivered", task_id=task_id, trace_id=ctx.trace_id, capability=capability)
         return {"http_status": status}
@@ -73,14 +78,23 @@ def _request(url: httpx.URL, reply: dict[str, Any], message_id: str, signer: Web
     return next(httpx.BasicAuth(url.username, url.password).auth_flow(request)) if url.userinfo else request
 
 
-async def _post(transport: httpx.AsyncBaseTransport, request: httpx.Request) -> int:
-    """Raises `ConnectionError`, which is retried. No message quotes the URL, since it may hold a secret."""
+async def _post(transport: httpx.AsyncBaseTransport, request: httpx.Request, usual_delay: float) -> int:
+    """All errors but `Fail` are retried. No message quotes the URL, since it may hold a secret."""
     try:
         async with aclosing(await transport.handle_async_request(request)) as response:
             status = response.status_code  # the body says nothing that we need, and may have no end
     except httpx.TransportError as error:
         raise ConnectionError(f"No answer from the receiver: {type(error).__name__}: {error}") from None
-    if not response.is_success:
-        hint = " No redirect is followed: use the final URL." if response.is_redirect else ""
-        raise ConnectionError(f"The receiver answered {status}.{hint}")
-    return status
+    if response.is_success:
+        return status
+    if status == httpx.codes.GONE:
+        raise Fail(
+            "http_410", "The receiver answered 410 Gone, so it is not asked again.", {"http_status": status}
+        )
+    hint = " No redirect is followed: use the final URL." if response.is_redirect else ""
+    failure = ConnectionError(f"The receiver answered {status}.{hint}")
+    # The number of attempts is fixed. Shorter waits would spend them in a moment, and longer ones over weeks.
+    asked = retry_after(response.headers.get("Retry-After", ""))
+    if asked is not None and asked > usual_delay:
+        raise Retry(min(asked, LATER_DELAY)) from failure
+    raise failure

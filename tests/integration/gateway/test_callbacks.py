@@ -1,12 +1,15 @@
 """A task's reply is posted to its `callback_url`."""
 
 import base64
+import time
+from email.utils import formatdate
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from reach_mq import Client
-from reach_mq.server.callbacks import schedule
+from reach_mq.protocol.names import callback_id
+from reach_mq.server.callbacks import FIRST_DELAYS, schedule
 from reach_mq.server.config import GatewaySettings
 from tests.support import eventually
 from tests.support.gateway import Receiver, gateway
@@ -79,6 +82,31 @@ async def test_a_callback_waits_while_no_gateway_runs(working):
             (request,) = await eventually(lambda: receiver.requests)
     assert request.json == reply.model_dump(mode="json")
     assert request.headers["authorization"] == "Basic " + base64.b64encode(b"user:pass").decode()
+
+
+async def test_a_410_ends_the_delivery_at_once(served):
+    async with Receiver(statuses=[410, 200]) as receiver:
+        await until_callback(served, await submit(served, receiver, a=1), "failed")
+    assert len(receiver.requests) == 1
+    assert (await served.http.get("/v1/dead?capability=reach.callback")).json() == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "delay"), [("120", 120), ("a date", 600), ("999999", 3600), ("0", None), ("soon", None)]
+)
+async def test_retry_after_lengthens_the_wait_up_to_an_hour(served, asked, delay):
+    store = await served.app.state.link.store()
+    header = formatdate(time.time() + 600, usegmt=True) if asked == "a date" else asked
+    async with Receiver(statuses=[429], headers=f"Retry-After: {header}\r\n") as receiver:
+        callback = callback_id(await submit(served, receiver, a=1))
+
+        async def retrying():
+            record = await store.record(callback)
+            return record if record and record.status == "retrying" else None
+
+        record = await eventually(retrying)
+    usual = FIRST_DELAYS[record.retries - 1]
+    assert record.not_before - record.updated_at == pytest.approx(delay or usual, rel=0.1)
 
 
 def test_retries_last_about_a_day():
