@@ -152,7 +152,10 @@ class Client:
         agent: str | None = None,
         require_agent: bool = False,
     ) -> AsyncIterator[Any]:
-        """A task's chunks. Raises `TaskError` if it fails or starts over. Leaving early cancels it."""
+        """A task's chunks. Leaving early cancels it.
+
+        Raises `TaskError` if it fails or starts over. To try again, pass the error's `idempotency_key`.
+        """
         request = build_request(
             capability,
             params,
@@ -172,6 +175,9 @@ class Client:
             async for chunk in chunks(task, request):
                 yield chunk
             self._streams.discard(task)
+        except ReachError as error:
+            error.idempotency_key = request.key
+            raise
         finally:
             await self._leave(task)
 

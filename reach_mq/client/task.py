@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from reach_mq.client.backend import Tracker
 from reach_mq.protocol.errors import TaskError
@@ -40,9 +40,21 @@ class Task:
         return self._tracker.updates(max(after, 0))
 
 
+@runtime_checkable
+class _KeepsUpdates(Protocol):
+    def take_updates(self) -> AsyncIterator[Update]: ...
+
+
+def take_updates(tracker: Tracker) -> AsyncIterator[Update]:
+    """All updates, for a task's only reader. A tracker that keeps them lets go of those that were read."""
+    return tracker.take_updates() if isinstance(tracker, _KeepsUpdates) else tracker.updates(0)
+
+
 async def chunks(task: Task, request: Request) -> AsyncIterator[Any]:
     """The task's chunks. Raises `TaskError` unless they are all of one attempt, and it succeeds in time."""
-    seen, attempt = 0, 0
+    seen, attempt, seq = 0, 0, 0
+    # The keys of a task's children follow from its own. Under a new key they would all run again.
+    again = f"Stream it again with the idempotency key `{request.key}`, so that nothing that has succeeded is repeated."
 
     def broken(code: str, message: str, status: Status = Status.FAILED) -> TaskError:
         return TaskError(error_reply(request, status, code, message, {"final": False}))
@@ -54,17 +66,21 @@ async def chunks(task: Task, request: Request) -> AsyncIterator[Any]:
             async with asyncio.timeout(None if left is None else left + 1):
                 return await step
         except TimeoutError:
-            raise broken("timeout", "The stream did not end by the deadline.", Status.TIMEOUT) from None
+            message = f"The stream did not end by the deadline. {again}"
+            raise broken("timeout", message, Status.TIMEOUT) from None
 
-    started_over = "The task started over, so the chunks so far are void. Stream it again."
-    updates = task.updates()
+    started_over = f"The task started over, so the chunks so far are void. {again}"
+    updates = take_updates(task._tracker)
     while update := await in_time(anext(updates, None)):
         if seen and update.attempt != attempt:
             raise broken("restarted", started_over)
+        seq += 1
+        if update.seq != seq:
+            # A stale 0.1.0 worker's update took the place of one of this attempt. Only the reply has the rest.
+            break
         if update.kind == "chunk":
             seen, attempt = seen + 1, update.attempt
-            chunk, update.data = update.data, None  # we are its only reader, so it need not be kept
-            yield chunk
+            yield update.data
     reply = await in_time(task.result())
     result = reply.unwrap()
     if seen and reply.attempts != attempt:
@@ -74,7 +90,9 @@ async def chunks(task: Task, request: Request) -> AsyncIterator[Any]:
             yield chunk
     elif reply.chunks > seen and not reply.replayed:
         raise broken(
-            "unavailable", f"Only {seen} of {reply.chunks} chunks arrived. `task(id)` has the result."
+            "unavailable",
+            f"The task succeeded, but only {seen} of {reply.chunks} chunks arrived. "
+            f"A call with the idempotency key `{request.key}` gives its result, and runs nothing again.",
         )
     elif not seen and result is not None:
         yield result

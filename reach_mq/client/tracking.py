@@ -8,10 +8,21 @@ from contextlib import suppress
 
 from reach_mq.client.inbox import Mailbox
 from reach_mq.client.link import Link
+from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, utc_now
 from reach_mq.store.records import Record
+
+# A store gives updates by number, not by size. So each page is sized by the largest update of the one before.
+PAGE_BYTES = 2**20
+FIRST_PAGE = 4
+LARGEST_PAGE = 64
+
+
+def _next_page(updates: list[Update]) -> int:
+    largest = max(len(encode(update)) for update in updates)
+    return max(1, min(PAGE_BYTES // largest, LARGEST_PAGE))
 
 
 class BrokerTracker:
@@ -25,7 +36,7 @@ class BrokerTracker:
         if reply := self._received():
             return reply.status
         if self._request and self._mailbox:  # without a store, only its updates show that it has begun
-            return Status.RUNNING if self._mailbox.updates else Status.QUEUED
+            return Status.RUNNING if self._mailbox.last_seq else Status.QUEUED
         return (await self.record()).status
 
     async def result(self) -> Reply:
@@ -50,33 +61,49 @@ class BrokerTracker:
             self._mailbox.put_reply(record.reply)
         return record.status
 
-    async def updates(self, after: int) -> AsyncIterator[Update]:
+    def updates(self, after: int) -> AsyncIterator[Update]:
+        return self._updates(after, keep=True)
+
+    def take_updates(self) -> AsyncIterator[Update]:
+        """For a task's only reader: what it has read is not kept, so an endless stream fills no disk."""
+        return self._updates(0, keep=False)
+
+    async def _updates(self, after: int, *, keep: bool) -> AsyncIterator[Update]:
         stored = not self._request and (await self.record()).updates
-        looks, ended = 0, False
+        # A reader that resumes has had the update at `after`. It is read again, to learn its attempt.
+        position = max(after - 1, 0) if stored else after
+        looks, ended, attempt, limit = 0, False, 0, FIRST_PAGE
         while True:
             if stored:
-                updates = await self._stored_updates(after)
+                updates = await self._stored_updates(position, limit)
+                limit = _next_page(updates) if updates else limit
             else:
-                updates = self._mailbox.updates[after:] if self._mailbox else []
+                updates = self._mailbox.updates(position) if self._mailbox else []
             for update in updates or []:
-                yield update
-                after = update.seq
+                position = update.seq
+                # A 0.1.0 worker that has lost its lease can still add updates, after those of the next attempt.
+                if update.attempt >= attempt:
+                    attempt = update.attempt
+                    if update.seq > after:
+                        yield update
             if updates:
                 looks = 0
+                if self._mailbox and not keep:
+                    self._mailbox.forget_updates(position)
             elif ended and updates is not None:
                 return
             else:
                 await self._pause(looks)
                 looks += 1
                 # One more read follows the end, for what came just before it.
-                ended = bool(self._received() or (not self._has_news(after) and await self._ended(looks)))
+                ended = bool(self._received() or (not self._has_news(position) and await self._ended(looks)))
 
     def _has_news(self, after: int) -> bool:
-        return bool(self._mailbox and len(self._mailbox.updates) > after)
+        return bool(self._mailbox and self._mailbox.last_seq > after)
 
-    async def _stored_updates(self, after: int) -> list[Update] | None:
+    async def _stored_updates(self, after: int, limit: int) -> list[Update] | None:
         with suppress(Unavailable):
-            return await (await self._link.store()).updates(self._id, after)
+            return await (await self._link.store()).updates(self._id, after, limit)
         await asyncio.sleep(0.2)
         return None
 

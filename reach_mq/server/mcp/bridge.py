@@ -19,11 +19,14 @@ from reach_mq.background import Background
 from reach_mq.client.backend import Backend, Tracker
 from reach_mq.client.client import DEFAULT_TIMEOUT
 from reach_mq.client.requests import build_request
+from reach_mq.client.task import take_updates
 from reach_mq.protocol.errors import ReachError, did_you_mean
-from reach_mq.server.mcp.tools import Exposure, Tool
+from reach_mq.server.mcp.tools import Chunks, Exposure, Tool
 
 WATCH_INTERVAL = 1.0
 SESSION_HEADER = "mcp-session-id"
+# The usual advice is to use the same idempotency key, which a call of a tool cannot do.
+UNCONFIRMED = "The task {} may or may not run. Find out before calling again, or it may run twice."
 
 
 class Bridge:
@@ -87,7 +90,8 @@ class Bridge:
         try:
             return await self._run(ctx, tool, params.arguments)
         except ReachError as error:
-            text = types.TextContent(text=f"{error.code}: {error.message}")
+            message = UNCONFIRMED.format(error.task_id) if error.code == "unconfirmed" else error.message
+            text = types.TextContent(text=f"{error.code}: {message}")
             return types.CallToolResult(content=[text], is_error=True)
 
     async def _run(self, ctx: ServerRequestContext[Any], tool: Tool, arguments: Any) -> types.CallToolResult:
@@ -97,7 +101,7 @@ class Bridge:
         with anyio.CancelScope(shield=True):  # or a cancel could leave a task that nobody knows of
             tracker = self.calls[key] = await self._backend.submit(request, reply=True, require_agent=False)
         try:
-            chunks = await _relay_progress(tracker, ctx)
+            chunks = await _relay_progress(tracker, ctx, self._limit)
             return tool.result(await tracker.result(), chunks)
         except asyncio.CancelledError:
             with anyio.move_on_after(3, shield=True), suppress(ReachError, TimeoutError):
@@ -107,15 +111,15 @@ class Bridge:
             self.calls.pop(key, None)
 
 
-async def _relay_progress(tracker: Tracker, ctx: ServerRequestContext[Any]) -> list[Any]:
+async def _relay_progress(tracker: Tracker, ctx: ServerRequestContext[Any], limit: int) -> Chunks:
     """Until the task ends. Gives the chunks of its last attempt."""
-    chunks: list[Any] = []
+    chunks = Chunks(limit)
     done, total, attempt = -1e-6, None, 0
-    async for update in tracker.updates(0):
+    async for update in take_updates(tracker):
         if update.attempt != attempt:
-            chunks, attempt = [], update.attempt
+            chunks, attempt = Chunks(limit), update.attempt
         if update.kind == "chunk":
-            chunks.append(update.data)
+            chunks.add(update.data)
             continue
         fraction = update.data.get("fraction")
         # MCP wants each figure above the last, also for a bare message and after a retry.

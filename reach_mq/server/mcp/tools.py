@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp import types
@@ -14,6 +14,22 @@ from reach_mq.directory.views import Capability
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Reply
 from reach_mq.protocol.names import is_capability, is_pattern, matches
+
+
+@dataclass
+class Chunks:
+    """The first chunks of an attempt, as many as fit into one message. A tool's result cannot be streamed."""
+
+    room: int
+    kept: list[Any] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, chunk: Any) -> None:
+        self.count += 1
+        if self.room >= 0:
+            self.room -= len(to_json(chunk))
+            if self.room >= 0:
+                self.kept.append(chunk)
 
 
 @dataclass(frozen=True)
@@ -40,16 +56,21 @@ class Tool:
         )
         return cls(capability.name, listing, wrapped)
 
-    def result(self, reply: Reply, chunks: list[Any]) -> types.CallToolResult:
+    def result(self, reply: Reply, chunks: Chunks) -> types.CallToolResult:
         """A failure is a result too, so that the model can read it and correct its call."""
         meta = {"reach-mq/task_id": reply.task_id, "reach-mq/trace_id": reply.trace_id}
         if error := reply.error:
-            said = [f"{error.code}: {error.message}", *([error.details] if error.details else [])]
+            said: list[Any] = [f"{error.code}: {error.message}", *([error.details] if error.details else [])]
             return types.CallToolResult(content=list(map(_text, said)), is_error=True, _meta=meta)
         result = reply.result
         structured = {"result": result} if self.wrapped else result if isinstance(result, dict) else None
-        content = _text(chunks if result is None and chunks else result)
-        return types.CallToolResult(content=[content], structured_content=structured, _meta=meta)
+        said = [chunks.kept if result is None and chunks.count else result]
+        if result is None and len(chunks.kept) < chunks.count:
+            said.append(
+                f"The task succeeded. These are only the first {len(chunks.kept)} of its {chunks.count} chunks: "
+                "the rest exceed REACH_MAX_MESSAGE_BYTES."
+            )
+        return types.CallToolResult(content=list(map(_text, said)), structured_content=structured, _meta=meta)
 
 
 def _text(value: Any) -> types.ContentBlock:
