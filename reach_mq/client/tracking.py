@@ -157,7 +157,7 @@ class BrokerTracker:
 
     async def record(self) -> Record:
         store = await self._link.store()
-        record = self._found((await store.records([self._id])).get(self._id))
+        record = self._found(await store.record(self._id))
         if not record.reply and record.deadline and record.deadline <= utc_now().timestamp():
             record = self._found(await store.review(self._id))
         return record
