@@ -7,9 +7,11 @@ So an interrupted run loses nothing, and running it again repeats nothing.
 from __future__ import annotations
 
 import base64
+import heapq
+import sys
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing, suppress
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
@@ -31,6 +33,12 @@ class Handled(Model):
     reason: str | None = None
 
 
+class _Queue(NamedTuple):
+    name: str
+    owner: str  # the capability whose letters it holds; empty for the parking queue
+    only: str | None  # the one capability that was asked for
+
+
 async def letters(
     link: Link,
     *,
@@ -41,12 +49,46 @@ async def letters(
 ) -> list[DeadLetter]:
     """Oldest first within a capability, one for each task. Without `bodies`, each `body` is empty."""
     found: dict[str, DeadLetter] = {}
-    async with aclosing(_scan(link, capability, ids)) as scan:
-        async for _, letter in scan:
-            found.setdefault(letter.task_id, letter if bodies else letter.model_copy(update={"body": ""}))
-            if len(found) == (limit or (len(set(ids)) if ids else None)):
-                break
+    wanted = None if ids is None else set(ids)
+    most = limit or (sys.maxsize if wanted is None else len(wanted))
+    queues = await _queues(link, capability)
+    async with link.scanning:  # two scans at once would each see half
+        for queue in queues:
+            if len(found) < most:
+                found |= await _oldest(link, queue, wanted, found, most - len(found), bodies)
     return list(found.values())
+
+
+async def _oldest(
+    link: Link, queue: _Queue, wanted: set[str] | None, known: Collection[str], count: int, bodies: bool
+) -> dict[str, DeadLetter]:
+    """The queue's `count` oldest letters, of tasks that are not yet `known`."""
+    # Reading a quorum queue moves letters to its back, so the oldest may be anywhere.
+    in_order = link.topology.queue_type != "quorum"
+    may_stop_early = in_order or (wanted is not None and len(wanted) - len(known) <= count)
+    found: dict[str, tuple[float, DeadLetter]] = {}
+
+    def oldest_found() -> dict[str, tuple[float, DeadLetter]]:
+        return dict(heapq.nsmallest(count, found.items(), key=lambda item: item[1][0]))
+
+    async with aclosing(_scan(link, queue, wanted)) as scan:
+        async for _, letter in scan:
+            if letter.task_id not in known and letter.task_id not in found:
+                since = 0 if in_order else _since(letter)
+                found[letter.task_id] = since, letter if bodies else letter.model_copy(update={"body": ""})
+            if may_stop_early and len(found) == count:
+                break
+            if len(found) > 2 * count:
+                found = oldest_found()
+    return {task_id: letter for task_id, (_, letter) in oldest_found().items()}
+
+
+def _since(letter: DeadLetter) -> float:
+    """A bare request does not say when it died, so the time when it was due stands in."""
+    moment = letter.dead_at
+    if not moment and isinstance(request := decode_request(original_body(letter)), Request):
+        moment = request.not_before or request.created_at
+    return moment.timestamp() if moment else 0
 
 
 def params_of(letter: DeadLetter) -> dict[str, Any] | None:
@@ -60,7 +102,7 @@ async def replay(
 ) -> list[Handled]:
     """Run the tasks again, under the same key and trace. `ids` None means all."""
     handled: dict[str, Handled] = {}
-    async with aclosing(_scan(link, capability, ids)) as scan:
+    async with aclosing(_every_letter(link, capability, ids)) as scan:
         async for delivery, letter in scan:
             if letter.task_id not in handled:  # a task's letter can be there twice
                 handled[letter.task_id] = await _replay(link, letter, force)
@@ -84,7 +126,7 @@ async def _replayed_before(link: Link, ids: list[str], capability: str | None) -
 
 async def purge(link: Link, ids: Collection[str] | None, *, capability: str | None = None) -> list[Handled]:
     handled: dict[str, Handled] = {}
-    async with aclosing(_scan(link, capability, ids)) as scan:
+    async with aclosing(_every_letter(link, capability, ids)) as scan:
         async for delivery, letter in scan:
             await _remove(link, delivery, letter)
             handled[letter.task_id] = Handled(task_id=letter.task_id, outcome="purged")
@@ -122,7 +164,8 @@ async def _replay(link: Link, letter: DeadLetter, force: bool) -> Handled:
         return kept("It may already have had its effect. If you know that it did not, replay with --force.")
     request = Request(
         **original.model_dump(include={"params", "priority", "agent", "updates", "callback_url", "topic"}),
-        **original.model_dump(include={"parent_id", "path", "step"}),
+        **original.model_dump(include={"parent_id", "path", "step", "variant", "requires"}),
+        **original.model_extra or {},  # a later release may depend on them
         task_id=task_id,
         capability=letter.capability,
         created_at=utc_now(),
@@ -137,10 +180,8 @@ async def _replay(link: Link, letter: DeadLetter, force: bool) -> Handled:
     return Handled(task_id=letter.task_id, outcome="replayed", new_task_id=task_id)
 
 
-async def _scan(
-    link: Link, capability: str | None, ids: Collection[str] | None
-) -> AsyncGenerator[tuple[Delivery, DeadLetter]]:
-    """AMQP cannot peek, so letters are held while we look, and those not acked are put back."""
+async def _queues(link: Link, capability: str | None) -> list[_Queue]:
+    """Where letters may be. The parking queue, which any capability's can reach, comes last."""
     names = await capability_names(link)
     if (
         capability
@@ -152,29 +193,39 @@ async def _scan(
         raise ConfigError(
             f"No capability `{capability:.120}`.{did_you_mean(capability, names)}", "capability_not_found"
         )
-    queues = {link.topology.dead_queue(name): name for name in ([capability] if capability else names)}
+    own = [
+        _Queue(link.topology.dead_queue(name), name, capability)
+        for name in ([capability] if capability else names)
+    ]
+    return [*own, _Queue(link.topology.parked, "", capability)]
+
+
+async def _every_letter(
+    link: Link, capability: str | None, ids: Collection[str] | None
+) -> AsyncGenerator[tuple[Delivery, DeadLetter]]:
+    """A task's letter can be there twice, so its queue and the parking queue are read to their ends."""
     wanted = None if ids is None else set(ids)
-    held: list[Delivery] = []
+    seen: set[str] = set()
+    queues = await _queues(link, capability)
     async with link.scanning:  # two scans at once would each see half
-        try:
-            for queue, name in (queues | {link.topology.parked: ""}).items():
-                depth = await link.transport.depth(queue)
-                # No further than its depth now, or a replay that fails again would be met for ever.
-                for _ in range(depth.ready if depth else 0):
-                    if not (delivery := await link.transport.pull(queue)):
-                        break
-                    held.append(delivery)
-                    letter = _read(delivery.message, name)
-                    # The broker has the body; we need not hold them all.
-                    delivery.message = Message("", queue, b"")
-                    if capability in (None, letter.capability) and (
-                        wanted is None or letter.task_id in wanted
-                    ):
-                        yield delivery, letter
-        finally:
-            for delivery in held:
-                delivery.requeue()
-            await link.transport.flush()
+        for queue in queues:
+            if queue.owner and seen == wanted:
+                continue
+            async with aclosing(_scan(link, queue, wanted)) as scan:
+                async for delivery, letter in scan:
+                    seen.add(letter.task_id)
+                    yield delivery, letter
+
+
+async def _scan(
+    link: Link, queue: _Queue, wanted: set[str] | None
+) -> AsyncGenerator[tuple[Delivery, DeadLetter]]:
+    """Only what is there now is read, or a replay that fails again would be met for ever."""
+    async with aclosing(link.transport.browse(queue.name)) as deliveries:
+        async for delivery in deliveries:
+            letter = _read(delivery.message, queue.owner)
+            if queue.only in (None, letter.capability) and (wanted is None or letter.task_id in wanted):
+                yield delivery, letter
 
 
 def _read(message: Message, capability: str) -> DeadLetter:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,7 +63,8 @@ class Delivery(ABC):
     def ack(self) -> None: ...
 
     @abstractmethod
-    def requeue(self) -> None: ...
+    def requeue(self) -> None:
+        """It keeps its place in a classic queue, and goes to the back of a quorum queue."""
 
 
 @dataclass
@@ -129,6 +130,23 @@ class Transport(ABC):
     @abstractmethod
     async def pull(self, queue: str) -> Delivery | None:
         """The next message, or None if the queue is empty or missing."""
+
+    async def browse(self, queue: str) -> AsyncGenerator[Delivery]:
+        """Each message that waits in the queue now, once. Use it with `contextlib.aclosing`.
+
+        A message that is not acked before the next is asked for goes back, at the latest on closing.
+        """
+        depth, held = await self.depth(queue), []
+        try:
+            for _ in range(depth.ready if depth else 0):
+                if not (delivery := await self.pull(queue)):
+                    break
+                held.append(delivery)
+                yield delivery
+        finally:
+            for delivery in held:
+                delivery.requeue()
+            await self.flush()
 
     @abstractmethod
     async def depth(self, queue: str) -> Depth | None:

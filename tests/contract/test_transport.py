@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import aclosing
 
 import pytest
 
@@ -225,3 +226,51 @@ async def test_only_a_queue_without_messages_and_consumers_is_deleted_as_idle(wi
     assert await wire.transport.delete_if_idle(wire.queue)
     assert await wire.transport.depth(wire.queue) is None
     assert await wire.transport.delete_if_idle(wire.queue)
+
+
+async def test_browsing_shows_each_waiting_message_once_and_leaves_what_is_not_acked(wire):
+    bodies = [b"%d" % n for n in range(20)]
+    await wire.send(*bodies)
+    seen = []
+    async for delivery in wire.transport.browse(wire.queue):
+        seen.append(delivery.message.body)
+        if len(seen) % 2:
+            delivery.ack()
+        if len(seen) == 1:
+            await wire.send(b"later")
+    assert seen == bodies
+    assert [d.message.body async for d in wire.transport.browse(wire.queue)] == [*bodies[1::2], b"later"]
+    assert [d async for d in wire.transport.browse(f"{wire.queue}.missing")] == []
+
+
+async def test_browsing_that_stops_early_has_left_the_rest_alone_and_puts_all_back(wire):
+    await wire.send(*(b"%d" % n for n in range(20)))
+    async with aclosing(wire.transport.browse(wire.queue)) as deliveries:
+        await anext(deliveries)
+        await anext(deliveries)
+        assert (await wire.transport.depth(wire.queue)).ready > 10
+    await wire.ready(20)
+    assert (await wire.transport.pull(wire.queue)).message.body == b"0"
+
+
+async def test_browsing_ends_when_another_reader_has_taken_the_rest(wire):
+    await wire.send(b"1", b"2", b"3")
+    seen = []
+    async for delivery in wire.transport.browse(wire.queue):
+        seen.append(delivery.message.body)
+        if len(seen) == 1:
+            (await wire.transport.pull(wire.queue)).ack()
+    assert seen == [b"1", b"3"]
+
+
+async def test_acks_and_requeues_that_end_together_each_keep_their_meaning(wire):
+    await wire.send(*(b"%d" % n for n in range(8)))
+    deliveries = [await wire.transport.pull(wire.queue) for _ in range(8)]
+    for index in (7, 0, 1, 4):
+        deliveries[index].requeue()
+    for index in (2, 3, 6):
+        deliveries[index].ack()
+    await wire.transport.flush()
+    await wire.ready(4)
+    assert [d.message.body async for d in wire.transport.browse(wire.queue)] == [b"0", b"1", b"4", b"7"]
+    assert deliveries[5].held

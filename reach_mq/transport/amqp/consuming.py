@@ -1,4 +1,4 @@
-"""Deliveries, their acks, and consumers that start again."""
+"""Consumers that start again."""
 
 from __future__ import annotations
 
@@ -7,124 +7,18 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from aiormq import Channel, ChannelNotFoundEntity
+from aiormq import ChannelNotFoundEntity
 from aiormq.abc import DeliveredMessage
 
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.topology import Layout, Queue
 from reach_mq.transport.amqp.connection import DECLARE_TRIES, RPC_TIMEOUT, Connection, failures_as
-from reach_mq.transport.amqp.lenient import GARBLED
-from reach_mq.transport.base import Consumer, Delivery, Message, Subscription
+from reach_mq.transport.amqp.copying import Copier
+from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery, Spawn
+from reach_mq.transport.base import Consumer, Subscription
 
 log = get_logger("reach_mq.transport")
-
-LINGER = 0.02
-
-
-class Acks:
-    """Settles one channel's deliveries. Those that end together share one frame where they can.
-
-    While most of the prefetch is free, an ack waits a moment for company. Sent at once, it would get in the
-    way of the next message, and add a fifth to a lone call's time.
-    """
-
-    def __init__(self, channel: Channel, prefetch: int = 0) -> None:
-        self.channel = channel
-        self.cancelled = False  # by the broker, which leaves the channel open
-        self._spare = prefetch // 4
-        self._timer: asyncio.TimerHandle | None = None
-        self.held: dict[int, None] = {}  # in order of delivery
-        self.idle = asyncio.Event()
-        self.idle.set()
-        self._acked: list[int] = []
-        self._requeued: list[int] = []
-        self._sender: asyncio.Task[None] | None = None
-
-    def hold(self, tag: int) -> None:
-        self.held[tag] = None
-        self.idle.clear()
-        if self._timer and self._crowded:
-            self._start_sending()
-
-    def settle(self, tag: int, *, requeue: bool) -> None:
-        if tag in self.held:
-            del self.held[tag]
-            (self._requeued if requeue else self._acked).append(tag)
-            if requeue or self._crowded:
-                self._start_sending()
-            elif not self._timer:
-                self._timer = asyncio.get_running_loop().call_later(LINGER, self._start_sending)
-
-    @property
-    def _crowded(self) -> bool:
-        return len(self.held) + len(self._acked) > self._spare
-
-    def _start_sending(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-        self._sender = self._sender or asyncio.create_task(self._send())
-
-    async def flush(self) -> None:
-        if self._timer:
-            self._start_sending()
-        if self._sender:
-            await asyncio.wait([self._sender])
-
-    async def _send(self) -> None:
-        # If the channel has closed, the broker has taken them all back.
-        with suppress(Unavailable), failures_as(Unavailable, "Could not ack"):
-            while self._acked or self._requeued:
-                acked, requeued, self._acked, self._requeued = self._acked, self._requeued, [], []
-                oldest_held = next(iter(self.held), float("inf"))
-                for tag in requeued:
-                    await self.channel.basic_reject(tag, requeue=True, wait=False)
-                if up_to := max((tag for tag in acked if tag < oldest_held), default=0):
-                    await self.channel.basic_ack(up_to, multiple=True, wait=False)
-                for tag in acked:
-                    if tag > up_to:
-                        await self.channel.basic_ack(tag, wait=False)
-        self._sender = None
-        if not self.held:
-            self.idle.set()
-
-
-class AmqpDelivery(Delivery):
-    __slots__ = ("_acks", "_tag")
-
-    def __init__(self, delivered: DeliveredMessage, acks: Acks, *, needs_ack: bool = True) -> None:
-        frame: Any = delivered.delivery
-        properties = delivered.header.properties
-        self.message = Message(
-            frame.exchange,
-            frame.routing_key,
-            delivered.body,
-            properties.priority,
-            properties.reply_to,
-            properties.correlation_id,
-            properties.headers,
-        )
-        if properties.headers is GARBLED:
-            self.message.damage = "The message has a header whose name is not UTF-8."
-        self._acks = acks
-        self._tag: int = frame.delivery_tag
-        if needs_ack:
-            acks.hold(self._tag)
-
-    @property
-    def held(self) -> bool:
-        return self._tag in self._acks.held and not self._acks.channel.is_closed
-
-    @property
-    def in_prefetch(self) -> bool:
-        return self.held and not self._acks.cancelled
-
-    def ack(self) -> None:
-        self._acks.settle(self._tag, requeue=False)
-
-    def requeue(self) -> None:
-        self._acks.settle(self._tag, requeue=True)
 
 
 class AmqpSubscription(Subscription):
@@ -135,14 +29,17 @@ class AmqpSubscription(Subscription):
         consumer: Consumer,
         connection: Connection,
         declare: Callable[[Layout], Awaitable[None]],
-        spawn: Callable[[Any], asyncio.Task[None]],
+        spawn: Spawn,
         channels: set[Acks],
+        copier: Copier,
     ) -> None:
         self._consumer = consumer
         self._connection = connection
         self._declare = declare
         self._spawn = spawn
         self._channels = channels
+        self._copier = copier
+        self.returns_copies = False
         self._acks: Acks | None = None
         self._tag = self._queue = ""
 
@@ -174,14 +71,21 @@ class AmqpSubscription(Subscription):
         consumer = self._consumer
         layout = consumer.layout()
         await self._declare(layout)
-        self._queue = next(part.name for part in reversed(layout) if isinstance(part, Queue))
+        queue = next(part for part in reversed(layout) if isinstance(part, Queue))
+        self._queue = queue.name
+        needs_ack = consumer.prefetch is not None
+        self.returns_copies = needs_ack and queue.arguments.get("x-queue-type") == "quorum"
         channel: Any = await self._connection.channel()
         acks = self._acks = Acks(channel, consumer.prefetch or 0)
         self._channels.add(acks)
         cancelled = asyncio.get_running_loop().create_future()
 
         async def deliver(delivered: DeliveredMessage) -> None:
-            consumer.on_delivery(AmqpDelivery(delivered, acks, needs_ack=consumer.prefetch is not None))
+            consumer.on_delivery(
+                QuorumDelivery(delivered, acks, queue.name, self._copier, self._spawn)
+                if self.returns_copies
+                else AmqpDelivery(delivered, acks, needs_ack=needs_ack)
+            )
 
         async def on_cancel(_frame: object) -> None:
             acks.cancelled = True
@@ -192,7 +96,7 @@ class AmqpSubscription(Subscription):
             async with asyncio.timeout(RPC_TIMEOUT):
                 await channel.basic_qos(prefetch_count=min(consumer.prefetch or 0, 65535))
                 ok = await channel.basic_consume(
-                    self._queue, deliver, no_ack=consumer.prefetch is None, arguments=consumer.arguments
+                    self._queue, deliver, no_ack=not needs_ack, arguments=consumer.arguments
                 )
         except BaseException:
             self._retire()

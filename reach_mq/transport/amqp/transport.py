@@ -7,9 +7,10 @@ import contextvars
 import itertools
 import logging
 import os
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import aclosing, suppress
 from typing import Any
+from weakref import WeakSet
 
 import aiormq
 from aiormq import Channel
@@ -18,8 +19,11 @@ from pamqp.commands import Basic
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Binding, Exchange, Layout, Queue
 from reach_mq.transport.amqp import lenient
+from reach_mq.transport.amqp.browsing import Browser, QuorumBrowser
 from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, Renewable, failures_as
-from reach_mq.transport.amqp.consuming import Acks, AmqpDelivery, AmqpSubscription
+from reach_mq.transport.amqp.consuming import AmqpSubscription
+from reach_mq.transport.amqp.copying import Copier
+from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery
 from reach_mq.transport.amqp.sizes import SizeCheck
 from reach_mq.transport.base import (
     Consumer,
@@ -44,6 +48,11 @@ class AmqpTransport(Transport):
         self._in = Connection(urls, f"{name} consuming")
         self._publishing = Renewable(self._out, confirms=True)
         self._sizes = SizeCheck(self._out)
+        self._copier = Copier(self._out, self._sizes)
+        # AMQP does not tell a queue's type, and we also read queues that others have declared. But a
+        # namespace's queues are all of one type, and every process declares one of them when it connects.
+        self._quorum = False
+        self._subscriptions: WeakSet[AmqpSubscription] = WeakSet()
         self._admin = Renewable(self._in)
         self._pulling = Renewable(self._in)
         self._pulled: Acks | None = None
@@ -63,11 +72,19 @@ class AmqpTransport(Transport):
 
     async def close(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.flush(), 3)
+            await asyncio.wait_for(self._hand_back(), 3)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(self._in.close(), self._out.close())
+
+    async def _hand_back(self) -> None:
+        """What a closed connection leaves unacked counts against a quorum queue's delivery limit."""
+        # The consumers go first, or the broker would send the copies straight back.
+        await asyncio.gather(*(each.cancel() for each in self._subscriptions if each.returns_copies))
+        for acks in self._all_acks():
+            acks.requeue_copies()
+        await self.flush()
 
     @property
     def connected(self) -> bool:
@@ -119,18 +136,23 @@ class AmqpTransport(Transport):
                 except aiormq.ChannelPreconditionFailed as error:
                     await asyncio.wait([channel.closing])
                     raise _mismatch(part, error) from None
+            # The delay ladder's queues are quorum queues in every namespace, and have no such limit.
+            self._quorum |= any("x-delivery-limit" in queue.arguments for queue in queues)
 
-        declares_queues = any(isinstance(part, Queue) for part in layout)
+        queues = [part for part in layout if isinstance(part, Queue)]
         with failures_as(Unavailable, "Could not declare queues"):
             # Another process may delete a queue between our declaring and our binding it.
-            for _ in range(DECLARE_TRIES - 1 if declares_queues else 0):
+            for _ in range(DECLARE_TRIES - 1 if queues else 0):
                 with suppress(aiormq.ChannelNotFoundEntity):
                     return await self._admin.run(work)
             return await self._admin.run(work)
 
     async def subscribe(self, consumer: Consumer) -> Subscription:
-        subscription = AmqpSubscription(consumer, self._in, self.declare, self._spawn, self._channels)
+        subscription = AmqpSubscription(
+            consumer, self._in, self.declare, self._spawn, self._channels, self._copier
+        )
         await subscription.start()
+        self._subscriptions.add(subscription)
         return subscription
 
     async def pull(self, queue: str) -> Delivery | None:
@@ -138,7 +160,11 @@ class AmqpTransport(Transport):
             if self._pulled is None or self._pulled.channel is not channel:
                 self._pulled = Acks(channel)
             delivered = await channel.basic_get(queue)
-            return None if delivered.delivery_tag is None else AmqpDelivery(delivered, self._pulled)
+            if delivered.delivery_tag is None:
+                return None
+            if self._quorum:
+                return QuorumDelivery(delivered, self._pulled, queue, self._copier, self._spawn)
+            return AmqpDelivery(delivered, self._pulled)
 
         with failures_as(Unavailable, f"Could not read {queue}"), suppress(aiormq.ChannelNotFoundEntity):
             # A cancelled request would close the channel, and give back all that was pulled before.
@@ -150,6 +176,22 @@ class AmqpTransport(Transport):
                 raise
             return delivery
         return None
+
+    async def browse(self, queue: str) -> AsyncGenerator[Delivery]:
+        async def count_ready() -> int:
+            return depth.ready if (depth := await self.depth(queue)) else 0
+
+        if not (count := await count_ready()):
+            return
+        acks = Acks(await self._in.channel())
+        browser = (
+            QuorumBrowser(queue, acks, count_ready, self._spawn, self._copier)
+            if self._quorum
+            else Browser(queue, acks, count_ready, self._spawn)
+        )
+        async with aclosing(browser.browse(count)) as deliveries:
+            async for delivery in deliveries:
+                yield delivery
 
     async def depth(self, queue: str) -> Depth | None:
         with failures_as(Unavailable, f"Could not look at {queue}"), suppress(aiormq.ChannelNotFoundEntity):
@@ -179,11 +221,14 @@ class AmqpTransport(Transport):
         return False
 
     async def flush(self) -> None:
-        for acks in [*self._channels, *filter(None, [self._pulled])]:
+        for acks in self._all_acks():
             await acks.flush()
             with suppress(Unavailable), failures_as(Unavailable, "Could not flush"):
                 # Any answer on the channel comes after its acks.
                 await acks.channel.basic_qos(prefetch_count=1)
+
+    def _all_acks(self) -> list[Acks]:
+        return [*self._channels, *filter(None, [self._pulled])]
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         # An empty context, or it would count as the work of whichever handler happened to start it.

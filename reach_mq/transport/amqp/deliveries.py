@@ -1,0 +1,184 @@
+"""Deliveries and their acks."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from aiormq import Channel
+from aiormq.abc import DeliveredMessage
+
+from reach_mq.protocol.errors import ReachError, Unavailable
+from reach_mq.transport.amqp.connection import failures_as
+from reach_mq.transport.amqp.copying import COPIED_BY, FIRST_EXCHANGE, FIRST_ROUTING_KEY, Copier
+from reach_mq.transport.amqp.lenient import GARBLED
+from reach_mq.transport.base import Delivery, Message
+
+Spawn = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
+
+LINGER = 0.02
+
+
+class Acks:
+    """Settles one channel's deliveries. Those that end together share one frame where they can.
+
+    While most of the prefetch is free, an ack waits a moment for company. Sent at once, it would get in the
+    way of the next message, and add a fifth to a lone call's time.
+    """
+
+    def __init__(self, channel: Channel, prefetch: int = 0) -> None:
+        self.channel = channel
+        self.cancelled = False  # by the broker, which leaves the channel open
+        self._spare = prefetch // 4
+        self._timer: asyncio.TimerHandle | None = None
+        # In order of delivery. Only a quorum queue's deliveries are kept here, since closing must copy them.
+        self.held: dict[int, QuorumDelivery | None] = {}
+        self.returning: set[asyncio.Task[None]] = set()
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self._unsent: dict[int, bool] = {}  # for each tag, whether to requeue it
+        self._sender: asyncio.Task[None] | None = None
+
+    def hold(self, tag: int) -> None:
+        self.held[tag] = None
+        self.idle.clear()
+        if self._timer and self._crowded:
+            self._start_sending()
+
+    def settle(self, tag: int, *, requeue: bool) -> None:
+        if tag in self.held:
+            del self.held[tag]
+            self._unsent[tag] = requeue
+            if requeue or self._crowded:
+                self._start_sending()
+            elif not self._timer:
+                self._timer = asyncio.get_running_loop().call_later(LINGER, self._start_sending)
+
+    @property
+    def _crowded(self) -> bool:
+        return len(self.held) + len(self._unsent) > self._spare
+
+    def _start_sending(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        self._sender = self._sender or asyncio.create_task(self._send())
+
+    def requeue_copies(self) -> None:
+        for delivery in filter(None, list(self.held.values())):
+            delivery.requeue()
+
+    async def flush(self) -> None:
+        if self.returning:
+            await asyncio.wait(self.returning)
+        if self._timer:
+            self._start_sending()
+        if self._sender:
+            await asyncio.wait([self._sender])
+
+    async def _send(self) -> None:
+        # If the channel has closed, the broker has taken them all back.
+        with suppress(Unavailable), failures_as(Unavailable, "Could not ack"):
+            while self._unsent:
+                unsent, self._unsent = self._unsent, {}
+                for tag, multiple in _frames(unsent, next(iter(self.held), float("inf"))):
+                    if unsent[tag]:
+                        await self.channel.basic_nack(tag, multiple=multiple, requeue=True, wait=False)
+                    else:
+                        await self.channel.basic_ack(tag, multiple=multiple, wait=False)
+        self._sender = None
+        if not self.held:
+            self.idle.set()
+
+
+def _frames(unsent: dict[int, bool], oldest_held: float) -> list[tuple[int, bool]]:
+    """The tags to send, and whether each also stands for all before it. Nothing still held may be among those."""
+    tags = sorted(unsent)
+    runs = itertools.groupby((tag for tag in tags if tag < oldest_held), key=unsent.get)
+    return [(max(run), True) for _, run in runs] + [(tag, False) for tag in tags if tag > oldest_held]
+
+
+class AmqpDelivery(Delivery):
+    __slots__ = ("_acks", "_tag")
+
+    def __init__(self, delivered: DeliveredMessage, acks: Acks, *, needs_ack: bool = True) -> None:
+        frame: Any = delivered.delivery
+        properties = delivered.header.properties
+        self.message = Message(
+            frame.exchange,
+            frame.routing_key,
+            delivered.body,
+            properties.priority,
+            properties.reply_to,
+            properties.correlation_id,
+            properties.headers,
+        )
+        if properties.headers is GARBLED:
+            self.message.damage = "The message has a header whose name is not UTF-8."
+        self._acks = acks
+        self._tag: int = frame.delivery_tag
+        if needs_ack:
+            acks.hold(self._tag)
+
+    @property
+    def held(self) -> bool:
+        return self._tag in self._acks.held and not self._acks.channel.is_closed
+
+    @property
+    def in_prefetch(self) -> bool:
+        return self.held and not self._acks.cancelled
+
+    def ack(self) -> None:
+        self._acks.settle(self._tag, requeue=False)
+
+    def requeue(self) -> None:
+        self._acks.settle(self._tag, requeue=True)
+
+
+class QuorumDelivery(AmqpDelivery):
+    """Goes back as a copy, which does not count against the delivery limit. Failing that, it is nacked."""
+
+    __slots__ = ("_copier", "_delivered", "_queue", "_returning", "_spawn", "copied_by")
+
+    def __init__(
+        self, delivered: DeliveredMessage, acks: Acks, queue: str, copier: Copier, spawn: Spawn
+    ) -> None:
+        super().__init__(delivered, acks)
+        self._delivered, self._queue, self._copier, self._spawn = delivered, queue, copier, spawn
+        self._returning = False
+        acks.held[self._tag] = self
+        message, self.copied_by = self.message, None
+        if message.headers and COPIED_BY in message.headers:
+            message.headers = dict(message.headers)
+            self.copied_by = message.headers.pop(COPIED_BY)
+            message.exchange = str(message.headers.pop(FIRST_EXCHANGE, message.exchange))
+            message.routing_key = str(message.headers.pop(FIRST_ROUTING_KEY, message.routing_key))
+
+    @property
+    def held(self) -> bool:
+        return not self._returning and super().held
+
+    def ack(self) -> None:
+        if not self._returning:
+            super().ack()
+
+    def requeue(self) -> None:
+        if self.in_prefetch:
+            self._returning = True
+            returning = self._spawn(self._return())
+            self._acks.returning.add(returning)
+            returning.add_done_callback(self._acks.returning.discard)
+        elif self.held:  # the broker has cancelled its consumer, and has requeued or deleted the message
+            super().requeue()
+
+    async def copy(self, copied_by: str = "") -> bool:
+        return await self._copier.copy(self._delivered, self._queue, copied_by)
+
+    async def _return(self) -> None:
+        copied = False
+        with suppress(ReachError):
+            copied = await self.copy()
+        self._acks.settle(self._tag, requeue=not copied)
