@@ -10,13 +10,15 @@ from itertools import combinations
 from typing import Literal
 
 from reach_mq.admin import overview
+from reach_mq.client import preflight
 from reach_mq.client.link import Link
 from reach_mq.directory.compatibility import incompatibility
 from reach_mq.directory.roster import by_version
 from reach_mq.protocol.control import Changed
-from reach_mq.protocol.errors import redact
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, redact
 from reach_mq.protocol.messages import Model
 from reach_mq.protocol.names import CALLBACK, ROUTE
+from reach_mq.store import store_for
 
 MAX_SKEW = 2.0
 ALARM_PATIENCE = 3
@@ -42,12 +44,24 @@ def _error(check: str, message: str, fix: str) -> Finding:
     return Finding(check=check, level="error", message=message, fix=fix)
 
 
+def _refusal(check: str, error: ReachError) -> Finding:
+    """Our errors give the cause in their first sentence, and then the fix."""
+    cause, _, fix = error.message.partition(". ")
+    return _error(check, f"{cause.removesuffix('.')}.", fix or "No task can run until that is mended.")
+
+
 async def examine(link: Link) -> list[Finding]:
     """Raises `Unavailable` if the broker or the store is out of reach."""
     await link.connect()
     findings = [finding async for finding in _broker(link)]
-    blocked = findings[-1].level == "error"  # then no worker can answer a probe either
-    for check in (_store,) if blocked else (_store, _instances, _queues, _schemas):
+    # If we cannot publish, no worker can hear a probe either.
+    can_ask_workers = findings[-1].level != "error"
+    if can_ask_workers:
+        findings.append(await _rights(link))
+    if link.has_store and (fault := await _store_fault(link)):
+        return [*findings, _refusal("store", fault)]  # the other checks need the store
+    findings += [finding async for finding in _store(link)]
+    for check in (_instances, _queues, _schemas) if can_ask_workers else ():
         findings += [finding async for finding in check(link)]
     return findings
 
@@ -68,6 +82,38 @@ async def _broker(link: Link) -> AsyncIterator[Finding]:
     except TimeoutError:
         fix = "Free memory or disk on the broker; `rabbitmq-diagnostics alarms` says which."
         yield _error("alarms", "The broker confirms no publishes, as under a memory or disk alarm.", fix)
+    except ConfigError as error:
+        yield _refusal("rights", error)
+
+
+async def _rights(link: Link) -> Finding:
+    topology = link.topology
+    kinds = (topology.shared_queue, topology.dead_queue, topology.reply_queue)
+    try:
+        for like in (topology.rung_queue(0), *(name("reach.doctor") for name in kinds)):
+            await preflight.try_queue(link, like)
+        await preflight.try_exchanges(link)
+    except ConfigError as error:
+        return _refusal("rights", error)
+    return _ok("rights", "This user may declare, publish and consume all that a task needs.")
+
+
+async def _store_fault(link: Link) -> ReachError | None:
+    """Why a store that answers is of no use to tasks. Raises `Unavailable` if it does not answer."""
+    settings = link.settings
+    try:
+        await (await link.store()).check()
+    except ConfigError as error:
+        return error
+    except Unavailable as error:
+        # Opening a store writes to it, so this one is left unopened. One that is only full can be read.
+        store = store_for(settings.store or "", settings.namespace, settings.result_ttl)
+        try:
+            await store.entries("meta")
+        finally:
+            await store.close()
+        return error
+    return None
 
 
 async def _store(link: Link) -> AsyncIterator[Finding]:
@@ -79,7 +125,7 @@ async def _store(link: Link) -> AsyncIterator[Finding]:
     for problem, fix in risks:
         yield _warning("store", problem, fix)
     if not risks:
-        yield _ok("store", f"{redact(store.url.partition('?')[0])} answers, and keeps its records.")
+        yield _ok("store", f"{redact(store.url.partition('?')[0])} takes writes, and keeps its records.")
     if abs(skew := await store.now() - time.time()) > MAX_SKEW:
         yield _warning("clock", f"The store's clock is {skew:+.1f} s off this machine's.", "Run NTP on both.")
 

@@ -2,9 +2,60 @@
 
 from __future__ import annotations
 
+import asyncio
+import os
+
 from reach_mq.client.link import Link
+from reach_mq.protocol.errors import ReachError
+from reach_mq.topology import Binding, Layout, Queue
+from reach_mq.transport.base import Consumer
+
+PATIENCE = 3.0  # seconds for the broker's part. Under an alarm it answers no publisher.
 
 
 async def check(link: Link) -> None:
     """Raises `ConfigError` for what can never work, and `Unavailable` for what does not work now."""
     await (await link.store()).check()
+    # Not cancelled when time is up: a channel that is abandoned halfway can close its connection.
+    trial = link.background.spawn(_first_refusal(link))
+    await asyncio.wait([trial], timeout=PATIENCE)
+    # Without an answer the worker starts, because under a memory alarm its work is needed most.
+    if trial.done() and (refusal := trial.result()):
+        raise refusal
+
+
+async def _first_refusal(link: Link) -> ReachError | None:
+    """A worker's start goes on to use its own queues, so of those only the ladder's are tried here."""
+    try:
+        await try_queue(link, link.topology.rung_queue(0))
+        await try_exchanges(link)
+    except ReachError as error:
+        return error
+    return None
+
+
+async def try_exchanges(link: Link) -> None:
+    """Try to publish to each exchange but the ladder's, which have the names of its queues and so their rights."""
+    if link.settings.scheme == "memory":
+        return
+    from reach_mq.transport.amqp.rights import try_publishing
+    from reach_mq.transport.amqp.transport import AmqpTransport
+
+    if isinstance(link.transport, AmqpTransport):
+        topology = link.topology
+        # The default exchange carries replies, dead letters and tasks for one pool.
+        for exchange in ("", topology.tasks, topology.results, topology.control):
+            await try_publishing(link.transport, exchange)
+
+
+async def try_queue(link: Link, like: str) -> None:
+    """Declare, bind and consume a queue whose name begins with `like`, since rights go by names."""
+    # It is exclusive, so the broker removes it even if this process is killed.
+    name = f"{like}.check-{os.urandom(4).hex()}"
+    layout: Layout = [
+        Queue(name, {"x-queue-type": "classic"}, exclusive=True),
+        Binding(link.topology.control, name, name),
+    ]
+    subscription = await link.transport.subscribe(Consumer(lambda: layout, lambda _: None))
+    await subscription.cancel()
+    await link.transport.delete(name)

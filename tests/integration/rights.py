@@ -1,8 +1,12 @@
-"""Broker users with few rights."""
+"""Broker users with few rights, and what `reach doctor` says of a set-up."""
 
 import re
 
 import pytest
+
+from reach_mq.admin.doctor import examine
+from reach_mq.client.link import Link
+from reach_mq.settings import Settings
 
 
 @pytest.fixture
@@ -22,6 +26,15 @@ def restricted(broker, where):
 
     yield restricted
     broker.api(f"users/{name}", "DELETE")
+
+
+def link_to(where):
+    return Link(Settings.load(url=where["url"], store_url=where["store"], namespace=where["namespace"]))
+
+
+async def errors(where):
+    async with link_to(where) as link:
+        return [finding for finding in await examine(link) if finding.level == "error"]
 
 
 def all_but(name):

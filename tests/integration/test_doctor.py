@@ -26,7 +26,7 @@ async def test_a_sound_fabric(fleet):
     await fleet.start(echo_agent(), echo_agent("limited", capability="limited", rate="1/s"))
     findings = json.loads((await fleet.reach("doctor", "--json")).stdout)
     assert [(each["check"], each["level"]) for each in findings] == [
-        (check, "ok") for check in ("broker", "alarms", "store", "workers")
+        (check, "ok") for check in ("broker", "alarms", "rights", "store", "workers")
     ]
 
 

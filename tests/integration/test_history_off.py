@@ -8,11 +8,9 @@ import pytest
 from reach_mq import Agent, Client, Context, Fail, Worker
 from reach_mq.admin import recorded
 from reach_mq.admin.traces import History
-from reach_mq.client.link import Link
 from reach_mq.history.search import Search
 from reach_mq.protocol.errors import ConfigError, ReachError
-from reach_mq.settings import Settings
-from tests.integration.rights import all_but
+from tests.integration.rights import all_but, link_to
 from tests.support.gateway import gateway
 
 NO_STREAM = all_but("reach.events")
@@ -21,10 +19,6 @@ NO_STREAM = all_but("reach.events")
 @pytest.fixture
 def no_streams(restricted):
     return restricted(configure=NO_STREAM, write=NO_STREAM, read=NO_STREAM)
-
-
-def link_to(where):
-    return Link(Settings.load(url=where["url"], store_url=where["store"], namespace=where["namespace"]))
 
 
 def shop():

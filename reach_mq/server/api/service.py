@@ -6,7 +6,7 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.messages import Model
 from reach_mq.server.api.common import Fabric
 from reach_mq.server.errors import documented
@@ -33,12 +33,14 @@ async def about(link: Fabric) -> About:
 
 @router.get("/healthz", responses=documented(503), openapi_extra={"security": []})
 async def health(link: Fabric) -> Health:
-    """Whether the gateway reaches broker and store. It needs no token, so it names no address."""
+    """Whether the gateway reaches the broker, and can write to the store. It needs no token, so it names no address."""
     if not link.transport.connected:
         raise Unavailable("The broker is out of reach.")
     try:
         async with asyncio.timeout(3):
-            await (await link.store()).entries("meta")
-    except (Unavailable, TimeoutError):
-        raise Unavailable("The store is out of reach.") from None
+            await (await link.store()).check()
+    except (ReachError, TimeoutError):
+        raise Unavailable(
+            "The store is out of reach, or takes no writes. `reach doctor` says which."
+        ) from None
     return Health(status="ok")

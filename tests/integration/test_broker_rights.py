@@ -1,0 +1,89 @@
+"""A broker user who lacks a right is told so by `reach doctor` and by a worker's start."""
+
+import asyncio
+
+import pika
+import pytest
+
+from reach_mq import Worker
+from reach_mq.admin.doctor import examine
+from reach_mq.client import preflight
+from reach_mq.protocol.errors import ConfigError
+from tests.integration.rights import all_but, errors, link_to
+from tests.support.fleet import echo_agent
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """So that a loaded machine does not pass for a broker under an alarm."""
+    monkeypatch.setattr(preflight, "PATIENCE", 60)
+    monkeypatch.setattr("reach_mq.admin.doctor.ALARM_PATIENCE", 60)
+
+
+@pytest.mark.parametrize(
+    ("right", "name"),
+    [
+        ("write", "amq.default"),
+        ("write", "reach.tasks"),
+        ("write", "reach.results"),
+        ("write", "reach.control"),
+        ("write", "reach.delay."),
+        ("configure", "reach.delay."),
+        ("read", "reach.delay."),
+        ("configure", "reach.cap."),
+        ("read", "reach.cap."),
+    ],
+)
+async def test_a_missing_right_is_named(restricted, right, name):
+    where = restricted(**{right: all_but(name)})
+    refused = f"'{name.replace('reach', where['namespace'])}"
+    [finding] = await errors(where)
+    assert finding.check == "rights" and refused in finding.message
+    assert r"amq\.default" in finding.fix
+    with pytest.raises(ConfigError) as refusal:
+        async with Worker(echo_agent(), **where):
+            pass
+    assert refused in refusal.value.message
+
+
+@pytest.mark.parametrize("name", ["reach.reply.", "reach.dead."])
+async def test_doctor_tries_the_queues_of_replies_and_dead_letters(restricted, name):
+    [finding] = await errors(restricted(configure=all_but(name)))
+    assert finding.check == "rights"
+
+
+def test_the_commands_exit_with_1_and_2(restricted, reach):
+    env = {"REACH_URL": restricted(write=r"^reach\.")["url"]}
+    doctor = reach.run("doctor", env=env)
+    assert doctor.returncode == 1 and "'amq.default'" in doctor.stdout
+    worker = reach.run("worker", "workers.text", env=env)
+    assert worker.returncode == 2 and "'amq.default'" in worker.stderr
+    assert "Traceback" not in doctor.stderr + worker.stderr
+
+
+async def test_a_user_may_be_kept_to_its_own_topics(restricted, broker):
+    where = restricted()
+    name = where["namespace"]
+    only_echo = {"exchange": f"{name}.tasks", "write": "^echo$", "read": "^echo$"}
+    broker.api(f"topic-permissions/%2F/{name}", "PUT", only_echo)
+    async with Worker(echo_agent(), **where) as worker:
+        assert worker.ready
+
+
+async def test_the_trials_reach_nobody_and_leave_nothing(where, broker):
+    name = where["namespace"]
+
+    def names():
+        return broker.names("queues", name), broker.names("exchanges", name)
+
+    async with link_to(where) as link:
+        with pika.BlockingConnection(pika.URLParameters(where["url"])) as connection:
+            channel = connection.channel()
+            everything = channel.queue_declare("", exclusive=True).method.queue
+            for exchange in (link.topology.tasks, link.topology.results, link.topology.parked):
+                channel.queue_bind(everything, exchange, "#")
+            before = await asyncio.to_thread(names)
+            await preflight.check(link)
+            assert {finding.level for finding in await examine(link)} == {"ok"}
+            assert await asyncio.to_thread(names) == before
+            assert channel.basic_get(everything) == (None, None, None)
