@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from pydantic import Field, TypeAdapter, ValidationError
 
 from reach_mq.client.link import Link
-from reach_mq.client.spool import Spool, SpoolFile
+from reach_mq.client.spool import Spool, SpoolFiles
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Replies, Reply, Update, Updates
@@ -26,13 +26,11 @@ def _decoder() -> TypeAdapter[Reply | Replies | Updates]:
 
 
 class Mailbox:
-    __slots__ = ("__weakref__", "_file", "_latest", "_readers", "_spool", "last_seq", "reply")
+    __slots__ = ("__weakref__", "_latest", "_readers", "reply", "updates")
 
-    def __init__(self, file: SpoolFile) -> None:
+    def __init__(self, files: SpoolFiles) -> None:
         self.reply: Reply | None = None
-        self.last_seq = 0
-        self._file = file
-        self._spool: Spool | None = None  # most tasks send no updates
+        self.updates = Spool(files)
         self._latest = (0, 0)
         self._readers: list[asyncio.Future[None]] = []
 
@@ -41,24 +39,11 @@ class Mailbox:
         self._wake()
 
     def put_updates(self, updates: list[Update]) -> None:
-        fresh = []
         for update in updates:
             if (update.attempt, update.seq) > self._latest:  # a message can come twice
                 self._latest = update.attempt, update.seq
-                self.last_seq += 1
-                update.seq = self.last_seq  # a worker without stored updates counts anew each attempt
-                fresh.append(update)
-        self._spool = self._spool or Spool(self._file)
-        self._spool.add(fresh)
+                self.updates.add(update)
         self._wake()
-
-    def updates(self, after: int) -> list[Update]:
-        """The next few updates. Empty only if no more have come."""
-        return self._spool.read(after) if self._spool and after < self.last_seq else []
-
-    def forget_updates(self, up_to: int) -> None:
-        if self._spool:
-            self._spool.forget(up_to)
 
     async def news(self) -> None:
         reader = asyncio.get_running_loop().create_future()
@@ -80,7 +65,7 @@ class Inbox:
         self.queue = link.topology.reply_queue(link.id)
         # Weak, so that a task that nobody holds any more costs nothing.
         self._mailboxes: WeakValueDictionary[str, Mailbox] = WeakValueDictionary()
-        self._spool_file = SpoolFile()
+        self._spool_files = SpoolFiles()
         self._subscription: Subscription | None = None
         self._subscribing = asyncio.Lock()
 
@@ -94,7 +79,7 @@ class Inbox:
                     on_start=self._started,
                 )
                 self._subscription = self._subscription or await self._link.transport.subscribe(consumer)
-        return self._mailboxes.setdefault(task_id, Mailbox(self._spool_file))
+        return self._mailboxes.setdefault(task_id, Mailbox(self._spool_files))
 
     async def close(self) -> None:
         if self._subscription:

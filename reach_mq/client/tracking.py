@@ -36,7 +36,7 @@ class BrokerTracker:
         if reply := self._received():
             return reply.status
         if self._request and self._mailbox:  # without a store, only its updates show that it has begun
-            return Status.RUNNING if self._mailbox.last_seq else Status.QUEUED
+            return Status.RUNNING if self._mailbox.updates.last_seq else Status.QUEUED
         return (await self.record()).status
 
     async def result(self) -> Reply:
@@ -78,7 +78,7 @@ class BrokerTracker:
                 updates = await self._stored_updates(position, limit)
                 limit = _next_page(updates) if updates else limit
             else:
-                updates = self._mailbox.updates(position) if self._mailbox else []
+                updates = self._mailbox.updates.read(position) if self._mailbox else []
             for update in updates or []:
                 position = update.seq
                 # A 0.1.0 worker that has lost its lease can still add updates, after those of the next attempt.
@@ -89,7 +89,7 @@ class BrokerTracker:
             if updates:
                 looks = 0
                 if self._mailbox and not keep:
-                    self._mailbox.forget_updates(position)
+                    self._mailbox.updates.forget(position)
             elif ended and updates is not None:
                 return
             else:
@@ -99,7 +99,7 @@ class BrokerTracker:
                 ended = bool(self._received() or (not self._has_news(position) and await self._ended(looks)))
 
     def _has_news(self, after: int) -> bool:
-        return bool(self._mailbox and self._mailbox.last_seq > after)
+        return bool(self._mailbox and self._mailbox.updates.last_seq > after)
 
     async def _stored_updates(self, after: int, limit: int) -> list[Update] | None:
         with suppress(Unavailable):

@@ -19,13 +19,12 @@ SIZE, COUNT = 100_000, 60
 @pytest.fixture
 def agent():
     agent = Agent("talker", calls=["pay"])
-    agent.paid, agent.ended, agent.gate = [], asyncio.Event(), asyncio.Event()
+    agent.paid, agent.gate = [], asyncio.Event()
 
     @agent.capability("flood")
     async def flood(ctx: Context):
         for n in range(COUNT):
             await ctx.emit(f"{n:<{SIZE}}")
-        agent.ended.set()
 
     @agent.capability("pay")
     async def pay(ctx: Context) -> str:
@@ -65,7 +64,8 @@ def chunks_in_memory():
 
 
 def spooled(client):
-    return client._backend._inbox._spool_file.db.execute("SELECT count(*) FROM updates").fetchone()[0]
+    """How many blocks the client has on disk. Here each chunk fills one."""
+    return sum(len(mailbox.updates._blocks) for mailbox in client._backend._inbox._mailboxes.values())
 
 
 @pytest.mark.parametrize("way", ["direct", "no store"], indirect=True)

@@ -1,59 +1,75 @@
 """Updates that wait for their reader."""
 
-import gc
+import io
+import tempfile
 
-from reach_mq.client.inbox import Mailbox
-from reach_mq.client.spool import READ_BYTES, SpoolFile
+import pytest
+
+from reach_mq.client.spool import BLOCK_BYTES, Spool, SpoolFiles
 from reach_mq.protocol.messages import Update
 
-SIZE = 100_000
+SIZE = BLOCK_BYTES // 3  # so three updates fill a block
 
 
-def fill(mailbox, numbers):
+@pytest.fixture
+def opened(monkeypatch):
+    """The temporary files. Each takes two blocks."""
+    files, make = [], tempfile.TemporaryFile
+
+    def remember(**options):
+        files.append(make(**options))
+        return files[-1]
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", remember)
+    monkeypatch.setattr("reach_mq.client.spool.FILE_BYTES", 2 * BLOCK_BYTES)
+    return files
+
+
+def fill(spool, numbers):
     for n in numbers:
-        mailbox.put_updates([Update(seq=n, attempt=1, kind="chunk", data=f"{n:<{SIZE}}")])
+        spool.add(Update(seq=1, attempt=1, kind="chunk", data=f"{n:<{SIZE}}\n"))
 
 
-def read_all(mailbox, after=0):
+def read_all(spool, after=0):
     numbers = []
-    while updates := mailbox.updates(after):
+    while updates := spool.read(after):
+        assert len(updates) <= 3
         numbers += [int(update.data) for update in updates]
         after = updates[-1].seq
     return numbers
 
 
-def pages(file):
-    return file.db.execute("PRAGMA page_count").fetchone()[0]
+def test_tasks_share_files_and_each_reads_its_own_from_anywhere(opened):
+    files = SpoolFiles()
+    one, other = Spool(files), Spool(files)
+    for n in range(11):
+        fill(one, [n])
+        fill(other, [100 + n])
+    for after in (*range(13), 2**70):
+        assert read_all(one, after) == list(range(11))[after:]
+    assert (read_all(other), len(opened)) == (list(range(100, 111)), 3)
 
 
-def test_each_task_reads_its_own_from_anywhere_and_a_copy_counts_once():
-    file = SpoolFile()
-    one, other = Mailbox(file), Mailbox(file)
-    fill(one, [*range(1, 31), 29, 30])
-    fill(other, range(101, 111))
-    assert len(one.updates(0)) == READ_BYTES // SIZE + 1
-    assert read_all(one) == read_all(one) == list(range(1, 31))
-    assert (read_all(one, 28), read_all(other, 8), read_all(one, 2**70)) == ([29, 30], [109, 110], [])
+def test_files_are_closed_when_their_updates_are_forgotten_or_their_task_is(opened):
+    spool = Spool(SpoolFiles())
+    fill(spool, range(18))
+    spool.forget(11)
+    assert ([file.closed for file in opened], read_all(spool, 11)) == ([True, False, False], [*range(11, 18)])
+    del spool
+    assert all(file.closed for file in opened)
 
 
-def test_the_file_shrinks_when_updates_are_forgotten_or_their_task_is():
-    file = SpoolFile()
-    read, dropped = Mailbox(file), Mailbox(file)
-    fill(read, range(1, 31))
-    fill(dropped, range(1, 31))
-    full = pages(file)
-    read.forget_updates(30)
-    del dropped
-    gc.collect()
-    fill(read, [31])
-    assert (read_all(read, 30), pages(file) < full / 20) == ([31], True)
+class SmallDisk(io.BytesIO):
+    def write(self, data):
+        return super().write(data[: 2 * BLOCK_BYTES - self.tell()])
 
 
-def test_a_full_disk_loses_no_update():
-    file = SpoolFile()
-    file.db.execute("PRAGMA max_page_count = 100")
-    mailbox = Mailbox(file)
-    fill(mailbox, range(1, 7))
-    file.db.execute("PRAGMA max_page_count = 10000")
-    fill(mailbox, [7])
-    assert read_all(mailbox) == list(range(1, 8))
+@pytest.mark.parametrize("fault", ["full", "missing"])
+def test_a_disk_that_fails_loses_no_update(monkeypatch, tmp_path, fault):
+    if fault == "full":
+        monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: SmallDisk())
+    else:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    spool = Spool(SpoolFiles())
+    fill(spool, range(20))
+    assert read_all(spool) == list(range(20))
