@@ -18,6 +18,7 @@ from reach_mq.cli.startup import lasting_imports
 from reach_mq.protocol.errors import ConfigError, ReachError
 
 if TYPE_CHECKING:
+    from reach_mq.cli.programs import Programs
     from reach_mq.worker.agent import Agent
     from reach_mq.worker.worker import Worker
 
@@ -74,13 +75,16 @@ def worker(
         raise typer.Exit(asyncio.run(parent.run()))
 
     with lasting_imports():
+        from reach_mq.cli.programs import Programs
         from reach_mq.cli.targets import load_agents
         from reach_mq.worker.worker import Worker
 
+    programs = Programs()
+    programs.watch()
     try:
         agents = _override(load_agents(targets), name, agent_version, weight)
         logs.configure(log_format, log_level)  # again, in case an import has set up its own
-        _work(Worker(*agents, url=url, grace=grace), listener, measured=bool(health_port))
+        _work(Worker(*agents, url=url, grace=grace), programs, listener, measured=bool(health_port))
     except ReachError as error:
         raise typer.Exit(report(error) + (CHILD_EXIT_BASE if as_child else 0)) from None
     except Exception:
@@ -105,7 +109,7 @@ def _override(
     return agents
 
 
-def _work(worker: Worker, listener: socket.socket | None, *, measured: bool) -> None:
+def _work(worker: Worker, programs: Programs, listener: socket.socket | None, *, measured: bool) -> None:
     from reach_mq.cli import health
 
     if listener:
@@ -115,8 +119,10 @@ def _work(worker: Worker, listener: socket.socket | None, *, measured: bool) -> 
 
     async def run() -> None:
         await worker.run()
-        if worker._abandon_handlers():
+        if worker._handlers_remain():
             # Python would wait for them for ever. Their tasks are handed back, and start once we are gone.
+            programs.end(at_once=True)
+            worker._site.lease.end_in(1)
             logging.shutdown()
             sys.stdout.flush()
             os._exit(0)
