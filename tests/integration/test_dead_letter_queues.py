@@ -7,7 +7,7 @@ from datetime import timedelta
 import aiormq
 import pytest
 
-from reach_mq import Status
+from reach_mq import Agent, Status, Worker
 from reach_mq.admin import dead
 from reach_mq.client.link import Link
 from reach_mq.protocol.codec import dead_letter, encode
@@ -211,3 +211,20 @@ async def test_a_message_whose_copy_is_refused_is_nacked(link):
     await link.transport.flush()
     await holds(link, queue, len(ids))
     assert await listed(link) == ids
+
+
+@quorum_only
+async def test_a_task_outlasts_many_workers_that_stop_while_they_run_it(link, where):
+    agent, runs = Agent("stopping"), asyncio.Queue()
+
+    @agent.capability("work")
+    async def work() -> None:
+        runs.put_nowait(None)
+        await asyncio.Event().wait()
+
+    await link.post.send(link.post.envelope(Request(task_id="t1", capability="work")))
+    for _ in range(ROUNDS):
+        async with Worker(agent, **where, grace=0):
+            await eventually(lambda: runs.qsize())
+            runs.get_nowait()
+    await holds(link, link.topology.shared_queue("work"), 1)
