@@ -36,16 +36,10 @@ async def _first_refusal(link: Link) -> ReachError | None:
 
 async def try_exchanges(link: Link) -> None:
     """Try to publish to each exchange but the ladder's, which have the names of its queues and so their rights."""
-    if link.settings.scheme == "memory":
-        return
-    from reach_mq.transport.amqp.rights import try_publishing
-    from reach_mq.transport.amqp.transport import AmqpTransport
-
-    if isinstance(link.transport, AmqpTransport):
-        topology = link.topology
-        # The default exchange carries replies, dead letters and tasks for one pool.
-        for exchange in ("", topology.tasks, topology.results, topology.control):
-            await try_publishing(link.transport, exchange)
+    topology = link.topology
+    # The default exchange carries replies, dead letters and tasks for one pool.
+    for exchange in ("", topology.tasks, topology.results, topology.control):
+        await link.transport.try_publishing(exchange)
 
 
 async def try_queue(link: Link, like: str) -> None:

@@ -111,7 +111,7 @@ class Tally:
     def save(self, db: sqlite3.Connection) -> None:
         now = time.time()
         db.executemany(
-            "INSERT INTO endings VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "INSERT INTO endings VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (width, capability, slot, bin) DO UPDATE SET "
             "tasks = tasks + excluded.tasks, failed = failed + excluded.failed, ms = ms + excluded.ms",
             (
                 (window.width, name, at // window.width, bin, *sums)
@@ -122,14 +122,16 @@ class Tally:
             ),
         )
         db.executemany(
-            "INSERT INTO calls VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET tasks = tasks + excluded.tasks",
+            "INSERT INTO calls VALUES (?, ?, ?, ?, ?) ON CONFLICT (day, caller, capability, refusal) "
+            "DO UPDATE SET tasks = tasks + excluded.tasks",
             ((*edge, tasks) for edge, tasks in self._calls.items()),
         )
 
 
 def note_backlog(db: sqlite3.Connection, ready: int) -> None:
     db.executemany(
-        "INSERT INTO backlog VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET ready = max(ready, excluded.ready)",
+        "INSERT INTO backlog VALUES (?, ?, ?) ON CONFLICT (width, slot) "
+        "DO UPDATE SET ready = max(ready, excluded.ready)",
         ((window.width, int(time.time() // window.width), ready) for window in WINDOWS.values()),
     )
 

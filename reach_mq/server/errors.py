@@ -25,6 +25,7 @@ STATUSES = {
     "name_taken": 409,
     "no_agent": 409,
     "circuit_open": 409,
+    "unreadable_record": 409,
     "too_large": 413,
     "unsupported_media_type": 415,
     "too_many_agents": 429,

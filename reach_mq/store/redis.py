@@ -55,6 +55,8 @@ for i = 1, #old, 2 do
 end
 return #old / 2
 """
+# Within a script or a transaction, Redis has other words for it.
+MISSING_RIGHT = ("NOPERM", "ACL failure", "user executing the script", "EXEC without MULTI")
 
 
 class RedisStore(Store):
@@ -295,7 +297,7 @@ def _mistake(error: Exception) -> str | None:
         return "refused the password. Check REACH_STORE_URL."
     if isinstance(error, AskError | ClusterCrossSlotError | ClusterDownError) or "in cluster mode" in text:
         return "is in cluster mode, which cannot change a task's keys together. Use a Redis without it."
-    if isinstance(error, NoPermissionError) or "ACL failure" in text or "user executing the script" in text:
+    if isinstance(error, NoPermissionError) or any(sign in text for sign in MISSING_RIGHT):
         return f"forbids what tasks need: {text:.200}. Grant the rights that docs/production.md lists."
     if "syntax error" in text:
         return "is too old. Use Redis 6.2 or later."

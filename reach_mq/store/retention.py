@@ -1,7 +1,7 @@
 """How long a record is kept. These are rules like those of `rules.py`: one transaction each, safe to repeat.
 
 A record goes `ttl` seconds after its task has ended, unless forgetting it could make something run:
-its outcome is unknown, its message has yet to come, or its parent may ask for it again.
+its outcome is unknown, its message has yet to come, its handler still runs, or its parent may ask for it again.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def _write(ledger: Ledger, record: Record) -> None:
         record.expires_at = due + max(ledger.ttl, MAX_DELAY)
     elif not record.reply or record.doubt or record.awaits_message:
         record.expires_at = None
-    elif record.kept_for:
+    elif record.kept_for or record.owner:
         # Its parent is not read here, so that the ends of many children do not contend for one record.
         record.expires_at = None
         ledger.remind(record.task_id, due + ledger.ttl)
@@ -64,18 +64,19 @@ def _add_parent(child: Record, parent: Key) -> bool:
 
 
 def reconsider(ledger: Ledger, task_id: str) -> None:
-    """A child's own time is up. It goes now, unless a parent may still run again and ask for it."""
+    """A record's own time is up. It goes now, unless its handler or a parent still needs it."""
     try:
         record = ledger.record(task_id)
         parents = _parents_that_need(ledger, record) if record else []
     except UnreadableRecord:
         ledger.remind(task_id, ledger.now + ledger.ttl)
         return
-    ledger.remind(task_id, ledger.now + ledger.ttl if parents else None)
-    if record and record.kept_for and record.kept_for != parents:
-        record.kept_for = parents or None
-        if not (parents or record.doubt or record.awaits_message):
-            record.expires_at = ledger.now
+    needed = parents or (record and record.owner and ledger.alive(record.owner))
+    ledger.remind(task_id, ledger.now + ledger.ttl if needed else None)
+    if not record or not record.reply or record.expires_at or record.doubt or record.awaits_message:
+        return
+    if not needed or parents != (record.kept_for or []):
+        record.kept_for, record.expires_at = parents or None, None if needed else ledger.now
         ledger.save(record)
 
 
@@ -88,6 +89,10 @@ def _parents_that_need(ledger: Ledger, child: Record) -> list[Key]:
 
 def holder_of(ledger: Ledger, key: Key, besides: str | None = None) -> Record | None:
     # A key with no entry belongs to the task whose id it is, which saves most tasks a write.
-    task_id = ledger.holder(*key) or key[1]
-    holder = ledger.record(task_id) if task_id != besides else None
-    return holder if holder and (holder.capability, holder.key) == key else None
+    # So does one whose entry has outlasted its record, as it does until the next pruning.
+    for task_id in filter(None, (ledger.holder(*key), key[1])):
+        if task_id == besides:
+            break
+        if holder := ledger.record(task_id):
+            return holder if (holder.capability, holder.key) == key else None
+    return None

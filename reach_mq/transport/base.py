@@ -121,6 +121,9 @@ class Transport(ABC):
     async def publish(self, message: Message) -> bool:
         """Wait for the broker's confirm, without a time limit. False if no queue took the message."""
 
+    async def try_publishing(self, exchange: str) -> None:  # noqa: B027
+        """Raises `ConfigError` if we may not publish there. No queue gets a message."""
+
     async def check_size(self, size: int) -> None:  # noqa: B027
         """Raises `TooLarge` if the broker takes no body of this size, as `publish` does."""
 

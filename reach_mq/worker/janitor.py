@@ -33,17 +33,16 @@ DRAINING = "draining"
 @asynccontextmanager
 async def kept_away(store: Store, lanes: Sequence[str]) -> AsyncIterator[None]:
     """Declare lanes within this. It marks before it looks at the janitor's turn, and the janitor does the reverse."""
-    for lane in lanes:
-        await _mark(store, lane)
+    await mark(store, lanes)
     turns = await asyncio.gather(*(store.take_turns(f"lane:{lane}", ROUND, wanted=0) for lane in lanes))
     await asyncio.sleep(max(seconds_left for _, seconds_left in turns))
     yield
-    for lane in lanes:  # a deletion that was under way has removed the first mark
-        await _mark(store, lane)
+    await mark(store, lanes)  # a deletion that was under way has removed the first
 
 
-async def _mark(store: Store, lane: str, purpose: str = "read") -> None:
-    await store.put("lanes", lane, f"{purpose} {os.urandom(4).hex()}")
+async def mark(store: Store, lanes: Sequence[str], purpose: str = "read") -> None:
+    for lane in lanes:
+        await store.put("lanes", lane, f"{purpose} {os.urandom(4).hex()}")
 
 
 @dataclass
@@ -72,12 +71,12 @@ class Janitor:
             return
         marks = await self._site.store.entries("lanes")
         self._unused = {lane: each for lane, each in self._unused.items() if marks.get(lane) == each.mark}
-        for lane, mark in marks.items():
+        for lane, its_mark in marks.items():
             if lane in self._unused and time.monotonic() < self._unused[lane].next_look:
                 continue
             if not await self._tend(lane):
                 self._unused.pop(lane, None)
-            elif self._unused.setdefault(lane, _Unused(mark)).for_long and await self._our_turn(lane):
+            elif self._unused.setdefault(lane, _Unused(its_mark)).for_long and await self._our_turn(lane):
                 await self._delete(lane, self._unused[lane])
 
     async def _tend(self, lane: str) -> bool:
@@ -91,7 +90,7 @@ class Janitor:
         queue = self._topology.lane_queue(capability, pool_name)
         depth = await self._transport.depth(queue)
         if depth and depth.ready and served and await self._our_turn(lane):
-            await _mark(self._site.store, lane, DRAINING)
+            await mark(self._site.store, [lane], DRAINING)
             await self._drain(queue, capability)
         return not pool and not (depth and any(depth))
 
@@ -115,7 +114,7 @@ class Janitor:
                 return
         await store.put("lanes", lane, None)
         if await self._transport.depth(queue):  # its pool has just declared it again
-            await _mark(store, lane)
+            await mark(store, [lane])
         else:
             log.info("lane deleted", queue=queue)
 

@@ -111,6 +111,8 @@ class Outbox:
             params={"url": request.callback_url, "reply": reply.model_dump(mode="json")},
             created_at=utc_now(),
             trace_id=request.trace_id,
+            traceparent=request.traceparent,
+            tracestate=request.tracestate,
             parent_id=request.task_id,
             path=[request.capability],
         )

@@ -37,7 +37,7 @@ class Presence:
         for station in self._stations:
             await store.put("capabilities", station.name, station.description.model_dump(mode="json"))
         await self.read_settings()
-        async with janitor.kept_away(store, [f"{station.name}@{station.pool}" for station in self._stations]):
+        async with janitor.kept_away(store, [station.lane for station in self._stations]):
             for station in self._stations:
                 await self._site.link.transport.declare(station.shared_layout() + station.lane_layout())
 

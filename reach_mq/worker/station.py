@@ -60,6 +60,7 @@ class Station:
         self.agent_state = agent_state
         self.name = handler.name
         self.pool = f"{agent.name}@{agent.version}"
+        self.lane = f"{self.name}@{self.pool}"
         self.policy = handler.policy.with_defaults(settings.default_timeout, settings.max_retry)
         self.description = handler.describe()
         self.threads = ThreadPoolExecutor(self.policy.concurrency, thread_name_prefix=self.name)

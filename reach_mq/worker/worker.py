@@ -12,7 +12,7 @@ from reach_mq.background import Background
 from reach_mq.client import preflight
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Describe, Probe
-from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.settings import Settings
 from reach_mq.worker import janitor, leftovers, signals, supervisor
@@ -54,6 +54,7 @@ class Worker:
         self._listeners: list[Callable[[dict[str, Any]], None]] = []  # hear every event of this worker
         self._outlasting: list[Attempt] = []
         self._started = False
+        self._store_has_room = True
         self._hurry = asyncio.Event()
 
     async def run(self) -> None:
@@ -76,7 +77,8 @@ class Worker:
         if not self._started or self._site.stopping:
             return False
         connected = self._site.link.transport.connected and all(intake.consuming for intake in self._intakes)
-        return connected and self._site.lease.held and not any(station.stuck for station in self._stations)
+        store_works = self._site.lease.held and self._store_has_room
+        return connected and store_works and not any(station.stuck for station in self._stations)
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -100,12 +102,6 @@ class Worker:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
         log.info("worker stopped")
-
-    def _abandon_handlers(self) -> bool:
-        """Whether any handler outlasted the stop. If so, the caller must end the process within a second."""
-        if remain := self._handlers_remain():
-            self._site.lease.end_in(1)
-        return remain
 
     def _handlers_remain(self) -> bool:
         return any(a.lingers for a in self._outlasting) or any(s.unfinished for s in self._stations)
@@ -150,6 +146,7 @@ class Worker:
             intake.station.on_change = self._notice_changes
             await intake.adjust()
             chores.spawn(intake.keep())
+        await janitor.mark(site.store, [s.lane for s in stations])  # a slow start may have outlasted the last
         self._started = True
         await self._relay_what_is_delayed()
         with suppress(Unavailable, TimeoutError):  # under a memory alarm, when its work is needed most
@@ -159,6 +156,7 @@ class Worker:
         chores.every(supervisor.AUDIT_INTERVAL, lambda: supervisor.audit(site))
         chores.every(janitor.ROUND, janitor.Janitor(site, stations).sweep)
         chores.every(1.5, self._presence.read_settings)
+        chores.every(5, self._try_the_store)
         chores.every(15, self._presence.register)
         chores.every(15, self._relay_what_is_delayed)
         chores.every(min(max(self._settings.result_ttl / 10, 1), 30), site.store.prune)
@@ -169,6 +167,14 @@ class Worker:
         for station in self._stations:
             if station.name in delaying:
                 await self._relay.serve(station.name)
+
+    async def _try_the_store(self) -> None:
+        # A full store may still renew the lease, since that takes no further room.
+        try:
+            await self._site.store.check()
+            self._store_has_room = True
+        except ReachError:
+            self._store_has_room = False
 
     async def _tick(self) -> None:
         self._watch.tick()

@@ -194,6 +194,94 @@ async def test_an_ended_task_expires_with_its_key_and_updates_and_a_queued_one_d
     assert (await store.claim(task("u", "k"), bid())).kind == "run"
 
 
+async def expired(store, *task_ids):
+    async def gone():
+        await store.prune()
+        return not await store.records(task_ids)
+
+    await eventually(gone)
+
+
+async def test_an_unknown_outcome_stays_listed_for_as_long_as_it_bars_its_key(connect):
+    store = await connect(ttl=0.2)
+    await store.put("names", "pay", "pay")
+    await store.claim(task("t", "k"), bid("a", repeatable=False))
+    await die(store, "a")
+    for task_id in ("t", "u"):
+        await store.claim(task(task_id, "k"), bid("b"))
+
+    await expired(store, "u")
+    await store.prune()
+    for query in (Query(), Query(status=Status.FAILED), Query(key="k")):
+        assert [record.task_id for record in await store.find(query)] == ["t"]
+
+    await store.in_doubt("pay", "k", forgive=True)
+    await expired(store, "t")
+
+
+async def test_nothing_is_left_of_tasks_that_have_expired(connect, request, namespace):
+    store = await connect(ttl=0.2)
+    while (await store.claim(task("crashed", "k"), bid("a", isolated=True))).kind == "run":
+        await die(store, "a")
+    parent = (await store.claim(task("parent"), bid("b"))).record
+    child = (await store.claim(task("child", "c", parent_id="parent"), bid("b"))).record
+    for claimed in (child, parent):
+        await store.release(claimed, success())
+    await store.cancel("cancelled", task("cancelled"))
+    await store.message_settled("cancelled")
+
+    await expired(store, "crashed", "parent", "child", "cancelled")
+
+    async def tidy():
+        await store.prune()
+        if store.url.startswith("redis"):
+            keys = request.getfixturevalue("redis_server").command("KEYS", f"{namespace}:*")
+            return {key.split(":")[1] for key in keys} == {"meta", "lease"}
+        tables = ("tasks", "claims", "reminders")
+        return not await store._use(
+            lambda t: [name for name in tables if t.value(f'SELECT 1 FROM "$.{name}"')]
+        )
+
+    await eventually(tidy)
+
+
+async def test_a_retrying_parent_keeps_a_child_that_knew_nothing_of_it(connect):
+    store = await connect(ttl=1)
+    await store.claim(task("parent", capability="order"), bid())
+    await store.release((await store.claim(task("child", "k"), bid())).record, success())
+    await store.keep_for_parent([("pay", "k")], ("order", "parent"))
+    await store.release((await store.claim(task("clock"), bid())).record, success())
+    await expired(store, "clock")
+    assert (await store.claim(task("again", "k"), bid())).record.reply.replayed
+
+
+async def test_one_change_fails_alone(store):
+    def broken(_ledger):
+        raise KeyError
+
+    claims = [store.claim(task(f"t{n}"), bid()) for n in range(9)]
+
+    async def change():
+        await store._change(broken)
+
+    results = await asyncio.gather(*claims[:4], change(), *claims[4:], return_exceptions=True)
+    assert isinstance(results.pop(4), KeyError)
+    assert [verdict.kind for verdict in results] == ["run"] * 9
+
+
+async def test_updates_are_fenced(store):
+    def chunk(seq, text):
+        return [Update(seq=seq, attempt=1, kind="chunk", data=text)]
+
+    old = (await store.claim(task("t", updates=True), bid("a"))).record
+    assert await store.add_updates("t", chunk(1, "old"), old.token)
+    await die(store, "a")
+    new = (await store.claim(task("t", updates=True), bid("b"))).record
+    assert not await store.add_updates("t", chunk(2, "stale"), old.token)
+    assert await store.add_updates("t", chunk(2, "new"), new.token)
+    assert [update.data for update in await store.updates("t")] == ["old", "new"]
+
+
 async def test_turns_are_shared_between_connections(connect):
     one, other = await connect(), await connect()
     assert (await one.take_turns("rate", 100, wanted=5))[0] == 1

@@ -197,6 +197,9 @@ async def drive(fleet, topology, tasks, faults):
         await caller.listen(transport, topology)
         # A node killed in the first half second of a quorum queue never recovers it. See docs/guarantees.md.
         await transport.declare([part for rung in range(6) for part in topology.rung(rung)])
+        await transport.declare(
+            [part for name in ("work", "thread", "charge") for part in topology.due(f"chaos.{name}")]
+        )
         spans = [FAULTS.get(fault, 6) for fault in faults]
         edges = [len(tasks) * sum(spans[:n]) // sum(spans) for n in range(len(spans) + 1)]
         try:

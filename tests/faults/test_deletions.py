@@ -83,21 +83,46 @@ def test_a_deleted_rung_neither_loses_a_retry_nor_hastens_it(scene, kind):
     assert second["at"] - first["at"] >= 0.98
 
 
-@pytest.mark.parametrize("exchange", ["delay.250ms", "due"])
-def test_a_rung_keeps_a_retry_whose_way_back_is_deleted(scene, exchange):
-    worker = scene.worker()
+@pytest.mark.parametrize("exchange", ["due", "due.pool"])
+def test_a_worker_takes_a_due_task_past_a_deleted_exchange(scene, exchange):
+    scene.worker()
     assert scene.client.call("work", {"fails": 1, "after": 1}).ok
     scene.delete("exchanges", exchange)
-    task = scene.client.submit("work", {"fails": 1, "after": 1})
+    assert scene.client.call("work", {"fails": 1, "after": 1}, timeout=60).attempts == 2
+
+
+def test_the_ladder_keeps_a_task_whose_way_back_is_deleted_while_no_worker_runs(scene):
+    scene.declare()
+    task = scene.client.submit("work", delay=3)
+    scene.delete("exchanges", "due")
+    wait_until_the_broker_cannot_forward(scene)
+    scene.worker()
+    try_again_now(scene)
+    assert task.result(30).ok
+
+
+def wait_until_the_broker_cannot_forward(scene):
     log = scene.broker.folder / "logs" / f"{scene.broker.name}.log"
     eventually_sync(lambda: re.search(rf"Cannot forward.*{scene.namespace}", log.read_text(errors="replace")))
+
+
+def try_again_now(scene):
+    """The broker would do so in three minutes. A new policy on the ladder makes it do so now."""
+    policy = {"pattern": f"^{scene.namespace}.delay", "definition": {"max-length": 10**9}}
+    scene.broker.api(scene.path("policies", "again"), "PUT", policy)
+
+
+def test_a_rung_keeps_a_retry_whose_way_back_is_deleted(scene):
+    worker = scene.worker()
+    assert scene.client.call("work", {"fails": 1, "after": 1}).ok
+    scene.delete("exchanges", "delay.250ms")
+    task = scene.client.submit("work", {"fails": 1, "after": 1})
+    wait_until_the_broker_cannot_forward(scene)
 
     scene.stop(worker)
     scene.worker()
     assert scene.client.call("work", {"fails": 1, "after": 1}, timeout=30).ok  # this declares the ladder
-    # The broker would try again in three minutes. A new policy on the rung makes it do so now.
-    policy = {"pattern": f"^{scene.namespace}.delay", "definition": {"max-length": 10**9}}
-    scene.broker.api(scene.path("policies", "again"), "PUT", policy)
+    try_again_now(scene)
 
     assert task.result(30).attempts == 2
 

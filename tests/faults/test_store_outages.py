@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -100,6 +101,34 @@ def test_a_full_redis_ends_no_task(scene, redis):
     redis.command("CONFIG", "SET", "maxmemory", "0")
 
     scene.ran_once_and_replied_once(task)
+
+
+def test_workers_follow_a_failover_behind_one_address(broker, redis, tmp_path):
+    with (
+        Redis(tmp_path / "replica", ["--repl-diskless-sync-delay", "0"]) as replica,
+        Proxy(redis.url) as address,
+        Scene(broker, tmp_path, store=address.url) as scene,
+    ):
+        redis.command("CONFIG", "SET", "repl-diskless-sync-delay", "0")
+        replica.command("REPLICAOF", "127.0.0.1", redis.port)
+        scene.worker(offer="charge")
+        running = scene.send("charge", {"gate": "gate"})
+        scene.started(running)
+        assert scene.client.submit("charge").result(30).ok
+        eventually_sync(lambda: replica.command("EXISTS", f"{scene.namespace}:task:{running}"))
+
+        # As a DNS name does: new connections reach the new primary, and open ones stay where they are.
+        replica.command("REPLICAOF", "NO", "ONE")
+        address.lead_to(replica.port)
+        redis.command("REPLICAOF", "127.0.0.1", replica.port)
+        scene.open_gate()
+
+        def accepted():
+            with suppress(ReachError):
+                return scene.client.submit("charge")
+
+        assert eventually_sync(accepted).result(30).ok
+        scene.ran_once_and_replied_once(running)
 
 
 def test_a_worker_that_alone_lost_redis_is_fenced_out(scene, redis):

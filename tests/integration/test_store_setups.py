@@ -10,7 +10,7 @@ import pytest
 from reach_mq import Agent, Client, Context, Retry, Status, Worker
 from reach_mq.admin import controls, dead, overview
 from reach_mq.admin.doctor import examine
-from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
+from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.store.records import Query
 from tests.integration.rights import errors, link_to
 from tests.support import Redis, eventually, free_port, program
@@ -120,10 +120,8 @@ async def test_each_documented_redis_right_is_needed_and_tried_at_the_start(wher
         any_redis.command("SCRIPT", "FLUSH")
         with redis_user(any_redis, where, without=right) as lacking:
             link = link_to(lacking)
-            # Without these two, Redis speaks of the transaction. The start fails, but as in an outage.
-            refusal = ReachError if right in ("+multi", "+exec") else ConfigError
             try:
-                with pytest.raises(refusal):
+                with pytest.raises(ConfigError):
                     await (await link.store()).check()
                     pytest.fail(f"{right} was not missed")
             finally:

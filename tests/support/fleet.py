@@ -1,12 +1,15 @@
 """Workers that come and go in the test's own process, and a client that watches them."""
 
 import asyncio
+import json
 from collections import Counter
 from contextlib import asynccontextmanager
 
 import pytest
 
 from reach_mq import Agent, Client, Worker
+from reach_mq.admin import controls
+from reach_mq.transport.base import Message
 from tests.support.waiting import eventually
 
 
@@ -71,6 +74,26 @@ class Fleet:
         """The ready messages of `cap.echo`, say, or None if there is no such queue."""
         depth = await self.link.transport.depth(f"{self.where['namespace']}.{queue}")
         return depth and depth.ready
+
+    async def pause(self, capability="echo"):
+        """Returns when no worker reads its queue."""
+        await controls.set_paused(self.link, capability, True)
+        queue = self.link.topology.shared_queue(capability)
+
+        async def unread():
+            return not (await self.link.transport.depth(queue)).consumers
+
+        await eventually(unread)
+
+    async def resume(self, capability="echo"):
+        await controls.set_paused(self.link, capability, False)
+
+    async def publish(self, capability="echo", reply_to=None, **fields):
+        """As a producer in another language does."""
+        message = Message(
+            self.link.topology.tasks, capability, json.dumps(fields).encode(), reply_to=reply_to
+        )
+        assert await self.link.transport.publish(message)
 
     async def calls(self, count, capability="echo", **options):
         items = ({"n": n} for n in range(count))

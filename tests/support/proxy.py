@@ -43,6 +43,10 @@ class Proxy:
         """Drop every open connection. New ones are accepted."""
         self._run(self._cut())
 
+    def lead_to(self, port):
+        """Where new connections go. Open ones stay."""
+        self._target_port = port
+
     def silence(self):
         """Pass nothing on, not even a close, on old connections and new. `resume` delivers what was held."""
         self._run(self._silence())

@@ -11,13 +11,12 @@ from contextlib import suppress
 import aiormq
 
 from reach_mq.protocol.errors import Unavailable
-from reach_mq.transport.amqp.connection import RPC_TIMEOUT, failures_as
-from reach_mq.transport.amqp.transport import AmqpTransport
+from reach_mq.transport.amqp.connection import RPC_TIMEOUT, Connection, failures_as
 
 
-async def try_publishing(transport: AmqpTransport, exchange: str) -> None:
+async def try_publishing(connection: Connection, exchange: str) -> None:
     """Raises `ConfigError` if it is refused."""
-    channel = await transport._out.channel()
+    channel = await connection.channel()
     try:
         with failures_as(Unavailable, "Could not try a publish"):
             try:

@@ -18,7 +18,7 @@ from pamqp.commands import Basic
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Binding, Exchange, Layout, Queue
-from reach_mq.transport.amqp import lenient
+from reach_mq.transport.amqp import lenient, rights
 from reach_mq.transport.amqp.browsing import Browser, QuorumBrowser
 from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, Renewable, failures_as
 from reach_mq.transport.amqp.consuming import AmqpSubscription
@@ -124,6 +124,9 @@ class AmqpTransport(Transport):
                 self._sizes.learn_from(error)  # the limit may be lower than it was, or than we assumed
                 raise
         return True
+
+    async def try_publishing(self, exchange: str) -> None:
+        await rights.try_publishing(self._out, exchange)
 
     async def check_size(self, size: int) -> None:
         await self._sizes.check(size)

@@ -1,0 +1,146 @@
+"""No error of reach-mq's own runs an unrepeatable task again, or sends a task round for ever."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from reach_mq import Fail, ReachError, Retry, Status
+from reach_mq.admin import dead
+from reach_mq.protocol.messages import Request
+from reach_mq.store import rules
+from reach_mq.store.records import Query, Record
+from reach_mq.worker import admission, executor, outbox
+from reach_mq.worker.station import Station
+from tests.support import eventually
+from tests.support.fleet import echo_agent
+
+
+@dataclass
+class Declined(Fail):
+    code: str
+    message: str
+    amount: int
+
+
+@dataclass
+class Bare(Fail):
+    amount: int
+
+
+@dataclass
+class Busy(Retry):
+    provider: str
+
+
+class Treacherous(Fail):
+    def __init__(self):
+        pass
+
+    @property
+    def code(self):
+        raise RuntimeError
+
+
+def broken(*_, **__):
+    raise RuntimeError("A bug of ours.")
+
+
+async def drained(fleet, agent):
+    """Once the worker is gone, a message that it had not acked would be back in the queue."""
+    await fleet.stop(agent)
+    return await fleet.depth("cap.echo") == 0
+
+
+@pytest.mark.parametrize(
+    ("error", "code", "runs"),
+    [
+        (Declined("DECLINED", "No funds.", 5), "DECLINED", 1),
+        (Bare(5), "Bare", 1),
+        (Busy("bank"), "handler_error", 2),
+        (Treacherous(), "outcome_unknown", 1),
+    ],
+    ids=lambda value: type(value).__name__ if isinstance(value, Exception) else "",
+)
+async def test_an_exception_that_never_called_our_init_ends_its_task(fleet, error, code, runs):
+    async def refuse(_):
+        raise error
+
+    agent = await fleet.start(echo_agent(work=refuse, repeatable=False, retries=1, backoff=0))
+    reply = await fleet.client.call("echo", timeout=30)
+    assert (reply.status, reply.error.code, len(agent.ran)) == (Status.FAILED, code, runs)
+    assert await drained(fleet, agent)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "repeatable", "code", "runs"),
+    [
+        (admission.Admission, "admit", False, "internal_error", 0),
+        (rules, "claim", False, "internal_error", 0),
+        (executor, "Attempt", False, "internal_error", 0),
+        (executor, "decide", True, "internal_error", 1),
+        (executor, "decide", False, "outcome_unknown", 1),
+        (rules, "release", False, "outcome_unknown", 1),
+    ],
+)
+async def test_a_bug_at_any_step_ends_the_task_as_a_dead_letter(
+    fleet, monkeypatch, owner, name, repeatable, code, runs
+):
+    agent = await fleet.start(echo_agent(repeatable=repeatable))
+    monkeypatch.setattr(owner, name, broken)
+
+    reply = await fleet.client.call("echo", timeout=30)
+
+    assert (reply.status, reply.error.code, len(agent.ran)) == (Status.FAILED, code, runs)
+    assert [letter.task_id for letter in await dead.letters(fleet.link)] == [reply.task_id]
+    assert await drained(fleet, agent)
+
+
+@pytest.mark.parametrize(("owner", "name"), [(Station, "observe"), (outbox, "callback_id")])
+async def test_a_bug_beside_a_success_leaves_it_a_success(fleet, monkeypatch, owner, name):
+    agent = await fleet.start(echo_agent(repeatable=False))
+    monkeypatch.setattr(owner, name, broken)
+    task = await fleet.client.submit("echo", callback_url="https://example.com/hook")
+    assert ((await task.result(30)).ok, await drained(fleet, agent), agent.ran) == (True, True, [0])
+
+
+async def test_a_dead_letter_that_cannot_be_wrapped_is_kept_bare(fleet, monkeypatch):
+    agent = await fleet.start(echo_agent(work=broken))
+    monkeypatch.setattr(outbox, "dead_letter", broken)
+    reply = await fleet.client.call("echo", timeout=30)
+    (letter,) = await dead.letters(fleet.link)
+    assert (letter.task_id, letter.error.code) == (reply.task_id, "handler_error")
+    assert await drained(fleet, agent)
+
+
+class FromTheFuture(Record):
+    def encode(self):
+        return json.dumps({"task_id": self.task_id, "capability": "echo", "status": "hibernating"}).encode()
+
+
+async def test_a_record_that_cannot_be_read_fails_alone(each_store, fleet):
+    agent, store = await fleet.start(echo_agent(repeatable=False, concurrency=64)), await fleet.link.store()
+    odd = [f"odd-{n}" for n in range(5)]
+    for task_id in odd:
+        await store._change(lambda ledger, task_id=task_id: ledger.save(FromTheFuture(task_id, "echo")))
+    await fleet.pause()
+    calls = asyncio.gather(*(fleet.client.call("echo", {"n": n}, timeout=60) for n in range(60)))
+    for task_id in odd:
+        await fleet.link.post.send(fleet.link.post.envelope(Request(task_id=task_id, capability="echo")))
+
+    async def all_wait():
+        return await fleet.depth("cap.echo") == 65
+
+    await eventually(all_wait)
+    await fleet.resume()  # so that all are claimed in one commit
+
+    assert [reply.result for reply in await calls] == sorted(agent.ran) == list(range(60))
+    assert await drained(fleet, agent)
+    letters = await dead.letters(fleet.link)
+    assert {letter.task_id: letter.error.code for letter in letters} == dict.fromkeys(
+        odd, "unreadable_record"
+    )
+    assert len(await store.find(Query(limit=1000))) == 60
+    with pytest.raises(ReachError, match="upgrade this process"):
+        await store.record(odd[0])
