@@ -62,7 +62,7 @@ class Store(ABC):
         return await self._change(rules.inherit, request, earlier_keys)
 
     async def claim(self, request: Request, bid: Bid) -> Verdict:
-        return await self._change(rules.claim, request, bid, durable=not bid.repeatable)
+        return await self._change(rules.claim, request, bid, durable=not (bid.repeatable or bid.too_late))
 
     async def release(
         self, claimed: Record, decision: End | Again, *, lingering: bool = False

@@ -6,6 +6,7 @@ import asyncio
 import itertools
 import random
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from structlog.contextvars import bind_contextvars
@@ -48,9 +49,9 @@ class Executor:
         self.observer = Observer(station)
         self.admission = Admission(station, self.observer)
 
-    async def execute(self, delivery: Delivery) -> bool:
+    async def execute(self, delivery: Delivery, needs_no_slot: Callable[[], None]) -> bool:
         """Gives whether a handler ran."""
-        job = Job(delivery)
+        job = Job(delivery, needs_no_slot)
         try:
             try:
                 step = self.decode(job) or await self.admit(job) or await self.claim(job)
@@ -99,6 +100,8 @@ class Executor:
 
     async def admit(self, job: Job) -> Next | None:
         step = await self.admission.admit(job)
+        if job.too_late and not self.station.policy.rate:  # under a rate, only the slots bound what is pulled
+            job.needs_no_slot()
         return self._answer_from(job, step) if isinstance(step, Record) else step
 
     async def claim(self, job: Job) -> Next | None:

@@ -7,6 +7,7 @@ import contextvars
 import heapq
 import itertools
 import random
+from functools import partial
 
 from reach_mq.background import wait
 from reach_mq.protocol.errors import ReachError
@@ -17,6 +18,7 @@ from reach_mq.worker.executor import Executor
 log = get_logger("reach_mq.worker")
 IDLE_POLL = 0.1
 RECHECK = 0.25
+SHEDDING_PREFETCH = 4  # times the slots
 # Tasks that start together also end together, and their producer idles meanwhile. So they start in waves,
 # each about as many turns of the loop after the last as a quick task needs to reach its reply.
 WAVE, WAVE_TURNS = 32, 10
@@ -34,6 +36,8 @@ class Intake:
         self._subscriptions: dict[str, Subscription] = {}
         # The shared queue and the lane each push a full load, and they share the slots.
         self._waiting: list[tuple[int, int, Delivery]] = []
+        self.station.backlog.waiting_here = self._waiting
+        self._slots: set[Delivery] = set()
         self._arrivals = itertools.count()
         self._wave = max(WAVE, self._prefetch // 4)
         self._in_wave = 0
@@ -86,6 +90,9 @@ class Intake:
         A full prefetch would then hold tasks here while other workers are idle.
         """
         slots = self.station.policy.concurrency
+        if self.station.backlog.shedding:
+            # Most messages now end unstarted. With some in hand, a slot need not wait for the next that can run.
+            return slots * SHEDDING_PREFETCH
         if not self._waiting and self._prefetch == slots:
             return slots
         room = slots - sum(not (delivery.in_prefetch or job.done()) for job, delivery in self.jobs.items())
@@ -117,7 +124,9 @@ class Intake:
 
     def _start(self, delivery: Delivery) -> None:
         self.station.busy += 1
-        job = asyncio.create_task(self.executor.execute(delivery), context=self._context.copy())
+        self._slots.add(delivery)
+        execution = self.executor.execute(delivery, needs_no_slot=partial(self._free_slot, delivery))
+        job = asyncio.create_task(execution, context=self._context.copy())
         self.jobs[job] = delivery
         if (breaker := self.station.breaker).open:
             # Its one trial. Until that has ended the station is halted again.
@@ -127,13 +136,17 @@ class Intake:
         job.add_done_callback(self._ended)
 
     def _ended(self, job: asyncio.Task[bool]) -> None:
-        del self.jobs[job]
         if self.station.policy.rate and not job.cancelled() and not job.exception() and not job.result():
             self._unused_turns += 1
-        self.station.busy -= 1
-        self._fill_slots()
+        self._free_slot(self.jobs.pop(job))
         if not self._subscriptions:
             self.poke()
+
+    def _free_slot(self, delivery: Delivery) -> None:
+        if delivery in self._slots:
+            self._slots.remove(delivery)
+            self.station.busy -= 1
+            self._fill_slots()
 
     async def _pull(self) -> float | None:
         """Pull what may start now. Gives the time until the next look, or None if nothing is due."""

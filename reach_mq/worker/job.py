@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,5 +51,6 @@ class Job:
     released = False
     awaited_by_record = False
 
-    def __init__(self, delivery: Delivery) -> None:
+    def __init__(self, delivery: Delivery, needs_no_slot: Callable[[], None]) -> None:
         self.delivery = delivery
+        self.needs_no_slot = needs_no_slot  # to be called once it is certain that no handler will run

@@ -66,7 +66,7 @@ class Station:
         self.threads = ThreadPoolExecutor(self.policy.concurrency, thread_name_prefix=self.name)
         self.breaker = Breaker(self.policy.breaker)
         self.vitals = Vitals()
-        self.backlog = Backlog(self.policy, site.link.transport, self.queues)
+        self.backlog = Backlog(self.policy, site.link.transport, self.queues, site.link.background)
         self.busy = 0
         self.unfinished: set[Future[Any]] = set()  # what its threads are working on
         self.stuck = 0  # handlers that still run a grace period after they were told to stop

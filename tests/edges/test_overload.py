@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from reach_mq import Status
+from reach_mq.background import Background
 from reach_mq.protocol.messages import Request, utc_now
 from reach_mq.transport.base import Depth
 from reach_mq.worker.backlog import Backlog
@@ -19,6 +20,12 @@ from tests.support.fleet import echo_agent
 def request(given, left, **fields):
     deadline = utc_now() + timedelta(seconds=left)
     return Request(created_at=deadline - timedelta(seconds=given), deadline=deadline, **fields)
+
+
+@pytest.fixture
+async def background():
+    yield (background := Background())
+    await background.close()
 
 
 class Queue:
@@ -44,15 +51,15 @@ class Queue:
         pytest.param([1] * 50 + [60], 5, 30, False, False, id="unless the backlog clears soon"),
     ],
 )
-async def test_which_tasks_end_unstarted(run_times, ready, left, repeatable, ends):
-    backlog = Backlog(Policy(repeatable=repeatable), Queue(ready), lambda: ["queue"])
+async def test_which_tasks_end_unstarted(run_times, ready, left, repeatable, ends, background):
+    backlog = Backlog(Policy(repeatable=repeatable), Queue(ready), lambda: ["queue"], background)
     for seconds in run_times:
         backlog.observe(Request(), Outcome("returned", runtime_ms=seconds * 1000))
     assert await backlog.leaves_no_time_for(request(100, left)) == ends
 
 
-async def test_a_worker_whose_every_run_is_cut_short_still_learns():
-    backlog = Backlog(Policy(), Queue(5000), lambda: ["queue"])
+async def test_a_worker_whose_every_run_is_cut_short_still_learns(background):
+    backlog = Backlog(Policy(), Queue(5000), lambda: ["queue"], background)
     backlog.observe(request(100, 0), Outcome("deadline", runtime_ms=10))
     assert [await backlog.leaves_no_time_for(request(100, left)) for left in (30, 70)] == [True, False]
 

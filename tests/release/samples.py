@@ -86,4 +86,8 @@ def _full_request():
         callback_url="https://example.com/hook",
         topic="ended",
         replay_of="earlier",
+        tracestate="vendor=value",
+        requires=[],
+        refused_by=["shop@0.9.0#0a1b2c3d"],
+        variant=1,
     )
