@@ -20,6 +20,8 @@ from reach_mq.transport.base import Message, Refused, Transport
 # An operator can delete anything, so a declaration is trusted only this long.
 TRUST_SECONDS = 15
 WHILE_FULL = (0.5, 1.875)  # the seconds after which a task tries a full queue again
+# When many wait for one queue, they come back at this rate, so that workers keep up with them.
+TRIES_PER_SECOND = 200
 
 
 class Post:
@@ -28,6 +30,7 @@ class Post:
         self._declared: dict[str, float] = {}
         self._declaring = asyncio.Lock()
         self._in_doubt = False
+        self._last_try: dict[str, float] = {}  # by capability, the latest turn that was given out
 
     def envelope(self, request: Request, reply_to: str | None = None) -> Message:
         return Message(
@@ -48,17 +51,24 @@ class Post:
             return True
         return await self.publish(message)
 
-    async def hand_on(self, message: Message, *, pools: Sequence[str | None], delay: float = 0) -> None:
+    async def hand_on(self, message: Message, *, pools: Sequence[str | None], delay: float = 0) -> bool:
         """Send a task that was accepted long ago, to the first of these lanes that has room; None is the
-        shared queue. If all are full it waits on the ladder, since a worker that waited would drain nothing."""
+        shared queue. If all are full it waits on the ladder, since a worker that waited would drain nothing.
+        Gives whether one had room."""
         for pool in pools:
             with suppress(Refused):
                 if await self.send(message, pool=pool, delay=delay):
-                    return
+                    return True
                 await self._transport.declare(self._topology.capability(message.routing_key))
                 raise Unavailable(f"The queue of `{message.routing_key}` was missing.")
-        if not await self._send_later(message, pools[0], delay or random.uniform(*WHILE_FULL)):
+        if not await self._send_later(message, pools[0], delay or self._until_next_try(message.routing_key)):
             raise Unavailable("The delay ladder was missing.")
+        return False
+
+    def _until_next_try(self, capability: str) -> float:
+        now = time.monotonic()
+        turn = self._last_try[capability] = max(now, self._last_try.get(capability, 0) + 1 / TRIES_PER_SECOND)
+        return turn - now + random.uniform(*WHILE_FULL)
 
     async def _send_later(self, message: Message, pool: str | None, delay: float) -> bool:
         topology, capability = self._topology, message.routing_key

@@ -66,6 +66,10 @@ class Delivery(ABC):
     def requeue(self) -> None:
         """It keeps its place in a classic queue, and goes to the back of a quorum queue."""
 
+    @abstractmethod
+    def reject(self) -> None:
+        """The broker sends it to its queue's dead-letter exchange. Without one, the message is lost."""
+
 
 @dataclass
 class Consumer:
@@ -109,6 +113,10 @@ class Transport(ABC):
     @property
     @abstractmethod
     def connected(self) -> bool: ...
+
+    async def blocked(self) -> bool:
+        """Whether the broker has said that it reads no publishes, as it does at the first under an alarm."""
+        return False
 
     @abstractmethod
     async def declare(self, layout: Layout) -> None:

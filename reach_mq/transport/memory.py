@@ -147,6 +147,12 @@ class _Delivery(Delivery):
     def requeue(self) -> None:
         self._settle(requeue=not self._queue.is_stream)
 
+    def reject(self) -> None:
+        with self._transport.broker.lock:
+            if self.held and (target := self._queue.spec.arguments.get("x-dead-letter-exchange")):
+                self._transport.broker.publish(replace(self.message, exchange=target))
+            self._settle(requeue=False)
+
     def _settle(self, *, requeue: bool) -> None:
         with self._transport.broker.lock:
             if self.held:

@@ -11,13 +11,14 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from reach_mq.background import Background, persist
 from reach_mq.protocol.log import get_logger
 from reach_mq.store.base import Store
 from reach_mq.topology import Binding
-from reach_mq.transport.base import Delivery, Message, Refused
+from reach_mq.transport.base import Delivery, Message
 from reach_mq.worker.station import Site, Station
 
 log = get_logger("reach_mq.worker")
@@ -26,7 +27,7 @@ ROUND = 1.0
 # Longer than any client can go on choosing the lane of a pool that has fallen silent.
 LINGER = 20.0
 BATCH = 100
-MOVE_PATIENCE = 10.0
+MARK_PATIENCE = 10.0
 DRAINING = "draining"
 
 
@@ -89,9 +90,14 @@ class Janitor:
             return False
         queue = self._topology.lane_queue(capability, pool_name)
         depth = await self._transport.depth(queue)
-        if depth and depth.ready and served and await self._our_turn(lane):
-            await mark(self._site.store, [lane], DRAINING)
-            await self._drain(queue, capability)
+        if (
+            depth
+            and depth.ready
+            and served
+            and not await self._transport.blocked()
+            and await self._our_turn(lane)
+        ):
+            await self._drain(lane, queue, capability)
         return not pool and not (depth and any(depth))
 
     async def _our_turn(self, lane: str) -> bool:
@@ -118,30 +124,55 @@ class Janitor:
         else:
             log.info("lane deleted", queue=queue)
 
-    async def _drain(self, queue: str, capability: str) -> None:
-        """For a round at most: other lanes wait, and the pool may come back."""
-        stop_at = time.monotonic() + ROUND
-        with suppress(TimeoutError):
-            async with asyncio.timeout(MOVE_PATIENCE):
-                while await self._move_batch(queue, capability) == BATCH and time.monotonic() < stop_at:
-                    pass
+    async def _drain(self, lane: str, queue: str, capability: str) -> None:
+        """A move may wait as long as an alarm lasts. Given up, it would still arrive, and the task be doubled.
 
-    async def _move_batch(self, queue: str, capability: str) -> int:
+        So it is given up only if the lane cannot be marked, since it might then be deleted with what we hold.
+        """
+        store, background = self._site.store, Background()
+        await mark(store, [lane], DRAINING)
+        moving = background.spawn(self._move_for_a_round(queue, capability))
+        try:
+            await asyncio.wait([moving], timeout=ROUND)
+            while not moving.done():
+                async with asyncio.timeout(MARK_PATIENCE):
+                    await persist(lambda: mark(store, [lane], DRAINING))
+                await asyncio.wait([moving], timeout=ROUND)
+        except TimeoutError:
+            log.warning("stopped emptying a lane, because the store is away", queue=queue)
+        finally:
+            await background.close()
+
+    async def _move_for_a_round(self, queue: str, capability: str) -> None:
+        """Other lanes wait, and the pool may come back. One task goes ahead, to see whether there is room."""
+        stop_at, size = time.monotonic() + ROUND, 1
+        while await self._move_batch(queue, capability, size) and time.monotonic() < stop_at:
+            size = BATCH
+
+    async def _move_batch(self, queue: str, capability: str, size: int) -> bool:
+        """Whether the lane had that many, and the shared queue had room for them all."""
         held: list[Delivery] = []
         try:
-            while len(held) < BATCH and (delivery := await self._transport.pull(queue)):
+            while len(held) < size and (delivery := await self._transport.pull(queue)):
                 held.append(delivery)
-            return sum(await asyncio.gather(*(self._move(delivery, capability) for delivery in held)))
+            # One that fails must not have the others handed back while they are on their way.
+            moves = await asyncio.gather(
+                *(self._move(each, capability) for each in held), return_exceptions=True
+            )
         finally:
             for delivery in held:
                 delivery.requeue()  # unless it was acked
+        if error := next((move for move in moves if isinstance(move, BaseException)), None):
+            raise error
+        return len(held) == size and all(moves)
 
     async def _move(self, delivery: Delivery, capability: str) -> bool:
-        """To the shared queue, whose readers run what they may and pass on what is directed elsewhere."""
-        m = delivery.message
+        """To the shared queue, whose readers run what they may and pass on what is directed elsewhere.
+
+        If that is full, to the ladder. Handed back to the lane, it would count against a delivery limit.
+        """
+        m, post = delivery.message, self._site.link.post
         moved = Message(self._topology.tasks, capability, m.body, m.priority, m.reply_to, m.correlation_id)
-        with suppress(Refused):  # while the shared queue is full, the task stays in the lane
-            if await self._site.link.post.publish(moved):
-                delivery.ack()
-                return True
-        return False
+        had_room = await persist(lambda: post.hand_on(moved, pools=[None]), lambda: delivery.held)
+        delivery.ack()
+        return had_room

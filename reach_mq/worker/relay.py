@@ -6,52 +6,95 @@ three minutes, whereas a worker hears the refusal and lets the task come round a
 
 from __future__ import annotations
 
+import asyncio
 from functools import partial
 
-from reach_mq.background import Background, persist
-from reach_mq.client.post import Post
-from reach_mq.topology import Topology
-from reach_mq.transport.base import Consumer, Delivery, Message, Subscription, Transport
+from reach_mq.background import persist
+from reach_mq.client.link import Link
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.transport.base import Consumer, Delivery, Message, Subscription
 
-PREFETCH = 64
+# What does not fit in these is left to the broker. Tasks that were delayed together fall due together.
+PREFETCH = 5000
+HELD_BYTES = 64 * 2**20
+MOVES_AT_ONCE = 64
+ADJUST_INTERVAL = 0.25
 
 
 class Relay:
-    def __init__(self, transport: Transport, topology: Topology, post: Post, background: Background) -> None:
-        self._transport, self._topology, self._post, self._background = transport, topology, post, background
+    def __init__(self, link: Link) -> None:
+        self._link, self._topology = link, link.topology
         self._capabilities: set[str] = set()
-        self._subscriptions: list[Subscription] = []
+        self._subscriptions: dict[str, Subscription] = {}
+        self._moves: dict[asyncio.Task[None], Delivery] = {}
+        self._held_bytes = 0
+        self._moving = asyncio.Semaphore(MOVES_AT_ONCE)
+        self._adjusting = asyncio.Lock()
 
     async def serve(self, capability: str) -> None:
-        if capability in self._capabilities:
-            return
         self._capabilities.add(capability)
+        await self.adjust()
+
+    async def close(self) -> None:
+        self._capabilities.clear()
+        await self.adjust()
+
+    async def adjust(self) -> None:
+        """Take due tasks only while we can move them. Under an alarm the broker still can, and we cannot."""
+        async with self._adjusting:
+            blocked = await self._link.transport.blocked()
+            wanted = set() if blocked or self._held_bytes > HELD_BYTES else set(self._capabilities)
+            for capability in self._subscriptions.keys() - wanted:
+                await self._subscriptions.pop(capability).cancel()
+            for capability in wanted - self._subscriptions.keys():
+                await self._subscribe(capability)
+            if blocked:
+                # Those that we have sent already will arrive a second time, and the store knows them by their id.
+                for move, delivery in self._moves.items():
+                    delivery.reject()
+                    move.cancel()
+
+    async def _subscribe(self, capability: str) -> None:
         consumer = Consumer(
             lambda: self._topology.base() + self._topology.due(capability),
             partial(self._accept, capability),
             PREFETCH,
         )
         try:
-            self._subscriptions.append(await self._transport.subscribe(consumer))
-        except BaseException:
-            self._capabilities.remove(capability)
+            self._subscriptions[capability] = await self._link.transport.subscribe(consumer)
+        except ConfigError:
+            self._capabilities.discard(capability)  # or every adjustment would fail
             raise
 
-    async def close(self) -> None:
-        while self._subscriptions:
-            await self._subscriptions.pop().cancel()
-
     def _accept(self, capability: str, delivery: Delivery) -> None:
-        self._background.spawn(self._move(capability, delivery))
+        move = self._link.background.spawn(self._move(capability, delivery))
+        self._moves[move] = delivery
+        move.add_done_callback(self._ended)
+        before, self._held_bytes = self._held_bytes, self._held_bytes + len(delivery.message.body)
+        if before <= HELD_BYTES < self._held_bytes:
+            self._link.background.spawn(self.adjust())
+
+    def _ended(self, move: asyncio.Task[None]) -> None:
+        delivery = self._moves.pop(move)
+        self._held_bytes -= len(delivery.message.body)
+        delivery.requeue()  # unless it is settled
 
     async def _move(self, capability: str, delivery: Delivery) -> None:
         due = delivery.message
         message = Message(
             self._topology.tasks, capability, due.body, due.priority, due.reply_to, due.correlation_id
         )
-        pool = self._topology.pool_in(due.headers or {})
-        try:
-            await persist(lambda: self._post.hand_on(message, pools=[pool]), lambda: delivery.held)
-            delivery.ack()
-        finally:
-            delivery.requeue()  # unless it was acked
+        async with self._moving:
+            if delivery.held:
+                pool = self._topology.pool_in(due.headers or {})
+                pools = [pool if pool and self._lane_is_in_use(capability, pool) else None]
+                await persist(lambda: self._link.post.hand_on(message, pools=pools), lambda: delivery.held)
+                delivery.ack()
+
+    def _lane_is_in_use(self, capability: str, pool: str) -> bool:
+        directory = self._link.directory
+        pools = providers.pools if (providers := directory.providers.get(capability)) else {}
+        if pool not in pools:
+            return not directory.warm
+        # While nobody reads the shared queue either, the task waits for its pool, which may never read that one.
+        return pools[pool].reads_lane or not any(each.states["serving"] for each in pools.values())

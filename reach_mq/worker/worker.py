@@ -23,7 +23,7 @@ from reach_mq.worker.intake import Intake
 from reach_mq.worker.lease import Lease
 from reach_mq.worker.outbox import Outbox
 from reach_mq.worker.presence import Presence
-from reach_mq.worker.relay import Relay
+from reach_mq.worker.relay import ADJUST_INTERVAL, Relay
 from reach_mq.worker.station import Site, Station
 
 log = get_logger("reach_mq.worker")
@@ -90,7 +90,7 @@ class Worker:
             self._intakes = [Intake(self._executor(station, outbox)) for station in stations]
             await self._presence.register()
             self._chores = Background()
-            self._relay = Relay(site.link.transport, site.link.topology, site.link.post, site.link.background)
+            self._relay = Relay(site.link)
             stack.push_async_callback(self._stop)
             await self._start(stations)
             self._stack = stack.pop_all()
@@ -153,6 +153,7 @@ class Worker:
             await asyncio.wait_for(self._presence.beat(), 2)
         chores.spawn(self._presence.keep())
         chores.every(0.25, self._tick)
+        chores.every(ADJUST_INTERVAL, self._relay.adjust)
         chores.every(supervisor.AUDIT_INTERVAL, lambda: supervisor.audit(site))
         chores.every(janitor.ROUND, janitor.Janitor(site, stations).sweep)
         chores.every(1.5, self._presence.read_settings)

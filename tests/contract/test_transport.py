@@ -119,6 +119,18 @@ async def test_a_requeued_message_keeps_its_place_and_is_settled_once(wire):
     assert (await wire.transport.pull(wire.queue)).message.body == b"1"
 
 
+async def test_a_rejected_message_goes_to_the_dead_letter_exchange(wire):
+    source = Queue(f"{wire.queue}.source", {"x-dead-letter-exchange": wire.topology.parked})
+    await wire.transport.declare([source])
+    for body in (b"1", b"2"):
+        assert await wire.transport.publish(Message("", source.name, body))
+    kept, rejected = await wire.transport.pull(source.name), await wire.transport.pull(source.name)
+    rejected.reject()
+    rejected.requeue()
+    assert (await eventually(lambda: wire.transport.pull(wire.topology.parked))).message.body == b"2"
+    assert kept.held and not await wire.transport.pull(source.name)
+
+
 async def test_a_cancelled_consumer_gets_no_more_but_can_still_ack(wire):
     got, subscription = await wire.consume(5)
     await wire.send(b"1")

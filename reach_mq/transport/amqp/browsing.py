@@ -55,7 +55,7 @@ class Browser:
     async def _put_back_the_rest(self) -> None:
         held = list(self._acks.held)
         for tag in held:
-            self._acks.settle(tag, requeue=True)
+            self._acks.settle(tag, "requeue")
         # A nack has no answer, and a reader that came before it had taken effect would miss messages.
         with suppress(Unavailable):
             give_up_at = time.monotonic() + SILENCE + len(held) / SLOWEST_RETURN

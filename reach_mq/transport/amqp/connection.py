@@ -122,6 +122,16 @@ class Connection:
             raise Unavailable("The connection to the broker is down.")
         return self._current.transport.connection
 
+    async def blocked(self) -> bool:
+        # aiormq tells this only by making `ready` wait.
+        try:
+            with suppress(Unavailable):
+                async with asyncio.timeout(0):
+                    await self.raw.ready()
+        except TimeoutError:
+            return True
+        return False
+
     async def channel(self, *, confirms: bool = False) -> Channel:
         # The channel below aio-pika's costs a third less for each message.
         with failures_as(Unavailable, "Could not open a channel"):

@@ -6,7 +6,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from aiormq import Channel
 from aiormq.abc import DeliveredMessage
@@ -18,6 +18,7 @@ from reach_mq.transport.amqp.lenient import GARBLED
 from reach_mq.transport.base import Delivery, Message
 
 Spawn = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
+Outcome = Literal["ack", "requeue", "reject"]
 
 LINGER = 0.02
 
@@ -39,7 +40,7 @@ class Acks:
         self.returning: set[asyncio.Task[None]] = set()
         self.idle = asyncio.Event()
         self.idle.set()
-        self._unsent: dict[int, bool] = {}  # for each tag, whether to requeue it
+        self._unsent: dict[int, Outcome] = {}
         self._sender: asyncio.Task[None] | None = None
 
     def hold(self, tag: int) -> None:
@@ -48,11 +49,11 @@ class Acks:
         if self._timer and self._crowded:
             self._start_sending()
 
-    def settle(self, tag: int, *, requeue: bool) -> None:
+    def settle(self, tag: int, outcome: Outcome) -> None:
         if tag in self.held:
             del self.held[tag]
-            self._unsent[tag] = requeue
-            if requeue or self._crowded:
+            self._unsent[tag] = outcome
+            if outcome != "ack" or self._crowded:
                 self._start_sending()
             elif not self._timer:
                 self._timer = asyncio.get_running_loop().call_later(LINGER, self._start_sending)
@@ -85,16 +86,17 @@ class Acks:
             while self._unsent:
                 unsent, self._unsent = self._unsent, {}
                 for tag, multiple in _frames(unsent, next(iter(self.held), float("inf"))):
-                    if unsent[tag]:
-                        await self.channel.basic_nack(tag, multiple=multiple, requeue=True, wait=False)
-                    else:
+                    if unsent[tag] == "ack":
                         await self.channel.basic_ack(tag, multiple=multiple, wait=False)
+                    else:
+                        requeue = unsent[tag] == "requeue"
+                        await self.channel.basic_nack(tag, multiple=multiple, requeue=requeue, wait=False)
         self._sender = None
         if not self.held:
             self.idle.set()
 
 
-def _frames(unsent: dict[int, bool], oldest_held: float) -> list[tuple[int, bool]]:
+def _frames(unsent: dict[int, Outcome], oldest_held: float) -> list[tuple[int, bool]]:
     """The tags to send, and whether each also stands for all before it. Nothing still held may be among those."""
     tags = sorted(unsent)
     runs = itertools.groupby((tag for tag in tags if tag < oldest_held), key=unsent.get)
@@ -132,10 +134,14 @@ class AmqpDelivery(Delivery):
         return self.held and not self._acks.cancelled
 
     def ack(self) -> None:
-        self._acks.settle(self._tag, requeue=False)
+        self._acks.settle(self._tag, "ack")
 
     def requeue(self) -> None:
-        self._acks.settle(self._tag, requeue=True)
+        self._acks.settle(self._tag, "requeue")
+
+    def reject(self) -> None:
+        if self.held:
+            self._acks.settle(self._tag, "reject")
 
 
 class QuorumDelivery(AmqpDelivery):
@@ -181,4 +187,4 @@ class QuorumDelivery(AmqpDelivery):
         copied = False
         with suppress(ReachError):
             copied = await self.copy()
-        self._acks.settle(self._tag, requeue=not copied)
+        self._acks.settle(self._tag, "ack" if copied else "requeue")

@@ -90,6 +90,9 @@ class AmqpTransport(Transport):
     def connected(self) -> bool:
         return self._in.up.is_set() and self._out.up.is_set()
 
+    async def blocked(self) -> bool:
+        return await self._out.blocked()
+
     def about(self) -> dict[str, str]:
         return {name: str(self._in.raw.server_properties.get(name)) for name in ("product", "version")}
 

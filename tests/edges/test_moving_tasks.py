@@ -1,0 +1,183 @@
+"""Workers move tasks out of abandoned lanes and due queues. A full queue or an alarm must not make that harmful."""
+
+import asyncio
+import json
+from collections import Counter
+
+import pytest
+
+from reach_mq.client.post import Post
+from reach_mq.transport.amqp.transport import AmqpTransport
+from reach_mq.transport.base import Message, Refused
+from reach_mq.worker import janitor, relay
+from tests.edges.test_full_queues import fill, limit
+from tests.edges.test_lane_deletion import quorum  # noqa: F401
+from tests.faults.test_strict_broker import memory_alarm
+from tests.support import eventually
+from tests.support.fleet import echo_agent
+
+
+@pytest.fixture
+def publishes(monkeypatch):
+    """Counts by routing key what this process has begun to publish, and under `refused` what was refused."""
+    counts, publish = Counter(), AmqpTransport.publish
+
+    async def counting(transport, message):
+        counts[message.routing_key] += 1
+        try:
+            return await publish(transport, message)
+        except Refused:
+            counts["refused"] += 1
+            raise
+
+    monkeypatch.setattr(AmqpTransport, "publish", counting)
+    return counts
+
+
+async def strand(fleet, numbers):
+    """In the lane of `echo@1`. They have no ids, so each copy of one would run."""
+    lane = fleet.link.topology.lane_queue("echo", "echo@1")
+    for n in numbers:
+        assert await fleet.link.transport.publish(
+            Message("", lane, json.dumps({"params": {"n": n}}).encode())
+        )
+
+
+def relay_of(fleet, agent):
+    return fleet._workers[agent]._relay
+
+
+async def relaying(fleet):
+    depth = await fleet.link.transport.depth(fleet.link.topology.due_queue("echo"))
+    return bool(depth and depth.consumers)
+
+
+async def start_relaying(fleet, agent):
+    await fleet.start(agent)
+    assert (await (await fleet.client.submit("echo", {"n": -1}, delay=0.1)).result(30)).ok
+    await eventually(lambda: relaying(fleet))
+    agent.ran.clear()
+    return agent
+
+
+@pytest.mark.usefixtures("quorum")
+async def test_a_full_queue_and_a_delivery_limit_lose_nothing_of_a_lane(
+    fleet, policy, publishes, monkeypatch
+):
+    monkeypatch.setattr(janitor, "ROUND", 0.05)
+    finish, stranded = asyncio.Event(), range(-150, 0)
+    await fleet.stop(await fleet.start(echo_agent(version="1")))
+    await strand(fleet, stranded)
+    policy("cap.", limit(5) | {"delivery-limit": 2})
+    await fill(fleet)
+
+    agent = await fleet.start(echo_agent(version="2", work=lambda _: finish.wait(), concurrency=1))
+    await eventually(lambda: publishes["refused"] > 4 * len(stranded), 60)
+    policy("cap.", {"delivery-limit": 2})
+    finish.set()
+    await eventually(lambda: set(agent.ran) >= set(stranded), 60)
+
+
+async def test_an_alarm_does_not_multiply_the_tasks_of_a_lane(fleet, broker, publishes, monkeypatch):
+    monkeypatch.setattr(janitor, "ROUND", 0.05)
+    monkeypatch.setattr(janitor, "MARK_PATIENCE", 1)
+    await fleet.stop(await fleet.start(echo_agent(version="1")))
+    await strand(fleet, range(20))
+    go, pull, store, marks = asyncio.Event(), AmqpTransport.pull, await fleet.link.store(), set()
+
+    async def pull_later(*args):
+        pulling.set()
+        await go.wait()
+        return await pull(*args)
+
+    async def marked_for_many_rounds():
+        marks.add((await store.entries("lanes"))["echo@echo@1"])
+        return len(marks) > 40
+
+    pulling = asyncio.Event()
+    monkeypatch.setattr(AmqpTransport, "pull", pull_later)
+    agent = await fleet.start(echo_agent(version="2"))
+    await pulling.wait()
+    with memory_alarm(broker):
+        go.set()
+        await eventually(marked_for_many_rounds)
+        assert publishes["echo"] == 1
+
+    await eventually(lambda: len(set(agent.ran)) == 20)
+    await fleet.stop(agent)
+    assert (sorted(agent.ran), await fleet.depth("cap.echo")) == (list(range(20)), 0)
+
+
+async def test_delayed_tasks_run_under_an_alarm(fleet, broker, monkeypatch):
+    agent = await start_relaying(fleet, echo_agent())
+    go, hand_on = asyncio.Event(), Post.hand_on
+
+    async def hand_on_later(*args, **options):
+        await go.wait()
+        return await hand_on(*args, **options)
+
+    monkeypatch.setattr(Post, "hand_on", hand_on_later)
+    for n in range(100):
+        await fleet.client.submit("echo", {"n": n}, delay=0.1, reply=False)
+    await eventually(lambda: len(relay_of(fleet, agent)._moves) == 100)
+    for n in range(100, 110):
+        await fleet.client.submit("echo", {"n": n}, delay=5, reply=False)
+
+    with memory_alarm(broker):
+        go.set()
+        await eventually(lambda: len(agent.ran) == 110)
+        assert not await relaying(fleet)
+
+    await eventually(lambda: relaying(fleet))
+    assert (await fleet.client.call("echo", {"n": 110}, timeout=30)).ok
+    assert sorted(agent.ran) == list(range(111))
+
+
+async def test_many_tasks_that_fall_due_at_a_full_queue_do_not_stall(fleet, policy, publishes):
+    agent = await start_relaying(fleet, echo_agent())
+    await fleet.pause()
+    policy("cap.echo$", limit(5))
+    await fill(fleet)
+    numbers = range(-600, 0)
+    await asyncio.gather(*(fleet.client.submit("echo", {"n": n}, delay=2, reply=False) for n in numbers))
+    await eventually(lambda: publishes["refused"] > 2 * len(numbers), 60)
+
+    policy("cap.echo$", limit(10_000))
+    await fleet.resume()
+    # What the broker had tried to move would take three minutes.
+    await eventually(lambda: set(agent.ran) >= set(numbers), 60)
+
+
+async def test_a_worker_that_holds_too_many_bytes_leaves_due_tasks_to_the_broker(fleet, monkeypatch):
+    agent = await start_relaying(fleet, echo_agent())
+    go, hand_on = asyncio.Event(), Post.hand_on
+
+    async def hand_on_later(*args, **options):
+        await go.wait()
+        return await hand_on(*args, **options)
+
+    monkeypatch.setattr(Post, "hand_on", hand_on_later)
+    monkeypatch.setattr(relay, "HELD_BYTES", 1)
+    held = await fleet.client.submit("echo", {"n": 1}, delay=0.1)
+    await eventually(lambda: not relay_of(fleet, agent)._subscriptions)
+    assert (await (await fleet.client.submit("echo", {"n": 2}, delay=0.1)).result(30)).ok
+
+    go.set()
+    assert (await held.result(30)).ok
+    await eventually(lambda: relay_of(fleet, agent)._subscriptions)
+    assert agent.ran == [2, 1]
+
+
+@pytest.mark.usefixtures("quorum")
+async def test_a_due_task_passes_by_a_lane_whose_pool_is_gone(fleet, monkeypatch):
+    async def never(_):
+        pass
+
+    monkeypatch.setattr(janitor.Janitor, "sweep", never)
+    await fleet.stop(await fleet.start(echo_agent(version="1")))
+    staying = await start_relaying(fleet, echo_agent(version="2"))
+    await relay_of(fleet, staying)._link.directory.warmed()
+
+    message = Message(fleet.link.topology.tasks, "echo", b'{"params": {"n": 7}}')
+    assert await fleet.link.post.send(message, pool="echo@1", delay=0.1)
+    await eventually(lambda: staying.ran == [7])
