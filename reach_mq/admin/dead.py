@@ -164,7 +164,7 @@ async def _replay(link: Link, letter: DeadLetter, force: bool) -> Handled:
         return kept("It may already have had its effect. If you know that it did not, replay with --force.")
     request = Request(
         **original.model_dump(include={"params", "priority", "agent", "updates", "callback_url", "topic"}),
-        **original.model_dump(include={"parent_id", "path", "step", "variant", "requires"}),
+        **original.model_dump(include={"parent_id", "path", "step", "variant", "first_key", "requires"}),
         **original.model_extra or {},  # a later release may depend on them
         task_id=task_id,
         capability=letter.capability,

@@ -90,9 +90,12 @@ class Request(Wire):
     requires: list[str] | None = Field(None, description="Features without which no worker may run it.")
     refused_by: list[str] | None = Field(None, description="The releases that could not take its params.")
     parent_recorded: bool | None = Field(None, description="A parent without a record has ended long ago.")
-    variant: int | None = Field(
-        None, ge=0, le=10_000, description="With how many other params its parent saw this step fail."
+    variant: list[int] | None = Field(
+        None,
+        description="For each step down to this one, how often its parent has changed its params after a failure. "
+        "Leading zeros are left out.",
     )
+    first_key: str | None = Field(None, max_length=500, description="Of a step that has got another key.")
 
     @property
     def key(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Update
-from reach_mq.store import retention, rules
+from reach_mq.store import retention, rules, steps
 from reach_mq.store.records import Again, Bid, End, Key, Ledger, Query, Record, Verdict, readable
 
 T = TypeVar("T")
@@ -58,8 +58,8 @@ class Store(ABC):
     async def give_up(self, request: Request, error: ErrorInfo) -> Record:
         return await self._change(rules.give_up, request, error)
 
-    async def inherit(self, request: Request, earlier_keys: Sequence[str]) -> str:
-        return await self._change(rules.inherit, request, earlier_keys)
+    async def key_for(self, step: Request) -> str:
+        return await self._change(steps.key_for, step)
 
     async def claim(self, request: Request, bid: Bid) -> Verdict:
         return await self._change(rules.claim, request, bid, durable=not (bid.repeatable or bid.too_late))

@@ -15,6 +15,7 @@ from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 
 Key = tuple[str, str]  # a capability, and an idempotency key within it
+Variant = list[int]  # see `Request.variant`
 
 
 class UnreadableRecord(ReachError):
@@ -58,6 +59,7 @@ class Record:
     instance: str | None = None
     params_digest: str | None = None
     step_digest: str | None = None  # of a step's params, which are never a conflict
+    step_keys: list[tuple[Variant, str]] | None = None  # see `steps.py`
     repeatable: bool = True
     handed_back: bool = False  # its worker is leaving, so the end of the lease is no crash
     doubt: bool = False  # an unrepeatable effect may have happened
@@ -69,6 +71,7 @@ class Record:
 
     # Reasons to keep an ended record. See `retention.py`.
     awaits_message: bool = False  # it was ended from outside, and its message would run it
+    last_due: float | None = None  # when the message of a further submit with this id falls due
     kept_for: list[Key] | None = None  # the parents whose next attempt would ask for it again
 
     unknown: Annotated[dict[str, Any] | None, Field(exclude=True)] = None  # fields of later versions

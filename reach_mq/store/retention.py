@@ -14,12 +14,13 @@ from reach_mq.store.records import Key, Ledger, Record, UnreadableRecord
 
 def save(ledger: Ledger, record: Record) -> Record:
     record.updated_at = ledger.now
-    _write(ledger, record)
+    rewrite(ledger, record)
     return record
 
 
-def _write(ledger: Ledger, record: Record) -> None:
-    due = max(ledger.now, record.not_before or 0)
+def rewrite(ledger: Ledger, record: Record) -> None:
+    """Save it, with its expiry, as a change that is no news about the task."""
+    due = max(ledger.now, record.not_before or 0, record.last_due or 0)
     if record.status is Status.QUEUED:
         # Its producer may have died before publishing. If the message does come later, so does a new record.
         record.expires_at = due + max(ledger.ttl, MAX_DELAY)
@@ -34,11 +35,22 @@ def _write(ledger: Ledger, record: Record) -> None:
     ledger.save(record)
 
 
+def expect_message(ledger: Ledger, record: Record, due: float) -> None:
+    """The task's id was submitted again, so a further message is on its way."""
+    if not record.reply:
+        record.awaits_message = True  # even if this submit is refused, the earlier one's message can come
+    if due > max(ledger.now, record.last_due or 0):
+        record.last_due = due
+    elif record.reply:
+        return
+    rewrite(ledger, record)
+
+
 def message_settled(ledger: Ledger, task_id: str) -> None:
     """The message of an ended task has been answered, so its record may now begin to expire."""
     if (record := ledger.record(task_id)) and record.reply and record.awaits_message:
         record.awaits_message = False
-        _write(ledger, record)
+        rewrite(ledger, record)
 
 
 def note_parent(ledger: Ledger, child: Record, parent_id: str | None) -> None:
@@ -52,7 +64,7 @@ def keep_for_parent(ledger: Ledger, child: Key, parent: Key) -> None:
     """Keep whichever task holds the child's key. It may be another's, or have run on a 0.1.0 worker."""
     with suppress(UnreadableRecord):
         if (holder := holder_of(ledger, child)) and _add_parent(holder, parent):
-            _write(ledger, holder)
+            rewrite(ledger, holder)
 
 
 def _add_parent(child: Record, parent: Key) -> bool:

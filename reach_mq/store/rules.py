@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.names import digest
+from reach_mq.store import steps
 from reach_mq.store.records import Again, Bid, End, Ledger, Record, UnreadableRecord, Verdict
-from reach_mq.store.retention import holder_of, note_parent, save
+from reach_mq.store.retention import expect_message, holder_of, note_parent, save
 
 MAX_CRASHES = 3
 # One crash says little: every task in the worker shared it. After two, a task runs apart from other suspects.
@@ -23,9 +24,8 @@ def enqueue(ledger: Ledger, request: Request, submitted: str | None = None) -> R
         record = Record.of(request, ledger.now)
         record.submitted = submitted
         save(ledger, record)
-    elif submitted and not record.reply:
-        record.awaits_message = True  # even if this submit is refused, the earlier one's message can come
-        save(ledger, record)
+    elif submitted:
+        expect_message(ledger, record, request.not_before.timestamp() if request.not_before else 0)
     return record
 
 
@@ -65,11 +65,10 @@ def _judge(ledger: Ledger, record: Record, request: Request, bid: Bid) -> Verdic
     if record.not_before and record.not_before > ledger.now + 0.01:
         return Verdict("wait", save(ledger, record), record.not_before - ledger.now)
 
-    params_digest = digest(request.params) if request.idempotency_key else None
-    compared, step_digest = (None, params_digest) if request.step else (params_digest, None)
+    params_digest = digest(request.params) if request.idempotency_key and not request.step else None
     if holder := holder_of(ledger, (record.capability, record.key), besides=record.task_id):
         running = _running(ledger, holder, bid.may_take_over)
-        _end_if_answered(ledger, record, holder, compared)
+        _end_if_answered(ledger, record, holder, params_digest)
         if record.reply:
             return Verdict("ended", record)
         if running:
@@ -81,7 +80,9 @@ def _judge(ledger: Ledger, record: Record, request: Request, bid: Bid) -> Verdic
         return Verdict("isolate", record)
 
     record.status, record.repeatable, record.awaits_message = Status.RUNNING, bid.repeatable, False
-    record.params_digest, record.step_digest = compared, step_digest
+    record.params_digest = params_digest
+    if request.step:
+        steps.take_over(record, request, holder)
     record.owner, record.token, record.agent, record.instance = bid.owner, bid.token, bid.agent, bid.instance
     note_parent(ledger, record, request.parent_id)
     if holder or record.idempotency_key:
@@ -150,30 +151,6 @@ def give_up(ledger: Ledger, request: Request, error: ErrorInfo) -> Record:
     if not _running(ledger, record) and not record.reply:
         _end(ledger, record, Status.FAILED, error.code, error.message)
     return record
-
-
-def inherit(ledger: Ledger, request: Request, earlier_keys: Sequence[str]) -> str:
-    """The key for a step whose parent has run before with other params, under which it had these keys.
-
-    What it did then with the same params is not done again.
-    """
-    if holder_of(ledger, (request.capability, request.key)):
-        return request.key
-    for key in earlier_keys:
-        earlier = holder_of(ledger, (request.capability, key))
-        if not earlier or earlier.step_digest != digest(request.params):
-            continue
-        if earlier.success:
-            # It takes its new key with that result, so that a later attempt finds it whatever its params.
-            record = Record.of(request, ledger.now)
-            record.step_digest = earlier.step_digest
-            note_parent(ledger, record, request.parent_id)
-            ledger.hold(record)
-            _end_if_answered(ledger, record, earlier, None)
-            break
-        if earlier.doubt or earlier.owner:
-            return key
-    return request.key
 
 
 def in_doubt(ledger: Ledger, capability: str, key: str, forgive: bool) -> bool:

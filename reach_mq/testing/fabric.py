@@ -159,6 +159,7 @@ class _Rigged(Executor):
         if fault == "silent":
             job.delivery.ack()
         elif fault == "crash":
+            self.site.lease.takes_over_from = 0  # a store in memory has had no outage
             await self.store._change(_orphan, job.request.task_id)
         else:
             return await super().record(job, outcome, decision)

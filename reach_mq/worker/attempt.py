@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from reach_mq.background import persist
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import Request, Update
 from reach_mq.store.records import Again, Record
@@ -120,19 +121,26 @@ class Attempt:
 
     async def _let_it_stop(self, outcome: Outcome) -> None:
         decision = decide(self.measure(outcome), self.station.policy, self.record, now=time.time(), jitter=0)
-        retry_follows = isinstance(decision, Again) and decision.error is not None
-        self._ends_programs = retry_follows or self.interruption is not None
-        if retry_follows:
+        retry = decision if isinstance(decision, Again) and decision.error else None
+        self._ends_programs = bool(retry or self.interruption)
+        if retry:
             # No retry may start beside this attempt, so it is worth the wait, unless an interruption comes.
             self._news = news = self._loop.create_future()
+            if not self.record.repeatable:
+                # It has raised `Retry`, so a cancel or a crash during the wait must not leave it in doubt.
+                await persist(lambda: self.station.site.store.release(self.record, retry, lingering=True))
             # A task that it spawned may be a connection's, which never ends. So the retry keeps half its time.
             await self._wait_while(
                 lambda: self._leftovers.tasks_running and not news.done(),
                 min(self._grace_left(), self._time_left() / 2),
             )
+            self._leftovers.disown()
+            time_to_die = 2 * leftovers.KILL_AFTER if self._leftovers.programs else 0
             await self._wait_while(
-                lambda: self.lingers and not news.done(), min(self._grace_left(), self._time_left())
+                lambda: self.lingers and not news.done(),
+                min(max(self._grace_left(), time_to_die), self._time_left()),
             )
+            outcome.leaving = news.done() and self.station.site.stopping
         await self._wait_while(lambda: self.lingers, UNWIND)
 
     async def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:

@@ -9,9 +9,8 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sized
-from statistics import fmean
 
 from reach_mq.background import Background
 from reach_mq.protocol.errors import Unavailable
@@ -19,15 +18,10 @@ from reach_mq.protocol.messages import Request
 from reach_mq.transport.base import Depth, Transport
 from reach_mq.worker.decide import Outcome
 from reach_mq.worker.policy import Policy
+from reach_mq.worker.run_times import RunTimes, with_margin
 
-SAMPLES = 200
 LOOK_INTERVAL, LOOK_HOLDS = 0.1, 2.0
 BARELY_WAITED = 0.05  # of the time that the task was given
-
-
-def _with_margin(seconds: float) -> float:
-    """Runs vary, and claiming, recording and replying take time too."""
-    return seconds * 1.1 + 0.05
 
 
 def _time_given(request: Request) -> float:
@@ -45,7 +39,8 @@ class Backlog:
     ) -> None:
         self._background = background
         self._policy, self._transport, self._queues = policy, transport, queues
-        self._run_times: deque[float] = deque(maxlen=SAMPLES)
+        # By priority, because urgent calls are often another kind of work than the bulk that they pass.
+        self._run_times: defaultdict[int, RunTimes] = defaultdict(RunTimes)
         self._looking = asyncio.Lock()
         self._looked_at, self._depth = 0.0, Depth(0, 0)
         self._taken_since_look, self._next_look_at = 0, 0.0
@@ -53,14 +48,7 @@ class Backlog:
         self.waiting_here: Sized = ()  # what the broker has delivered, and has no slot yet
 
     def observe(self, request: Request, outcome: Outcome) -> None:
-        seconds = outcome.runtime_ms / 1000
-        if outcome.kind == "deadline":
-            # It needed more than it got. Without this guess, a worker whose every run is cut would learn nothing.
-            given = _time_given(request)
-            usual = fmean(self._run_times) if self._run_times else given / 2
-            seconds = min(max(2 * seconds, usual), given)
-        if outcome.kind in ("returned", "raised", "timeout", "deadline") and math.isfinite(seconds):
-            self._run_times.append(seconds)
+        self._run_times[request.priority].add(outcome, _time_given(request))
 
     @property
     def shedding(self) -> bool:
@@ -69,30 +57,23 @@ class Backlog:
 
     async def leaves_no_time_for(self, request: Request) -> bool:
         self._taken_since_look += 1
-        left = request.seconds_left()
-        if not left or not self._run_times or left > _with_margin(max(self._run_times)):
+        if not (left := request.seconds_left()):
             return False
-        given = _time_given(request)
-        if left > max(given * (1 - BARELY_WAITED), given - 0.1) or left > _with_margin(self._slow_run(given)):
+        given, run_times = _time_given(request), self._run_times[request.priority]
+        if left > max(given * (1 - BARELY_WAITED), given - 0.1):
+            return False
+        if not run_times.rule_out(left, given, repeatable=self._policy.repeatable):
             return False
         ready, consumers = await self._depth_now()
-        others = ready + len(self.waiting_here)
-        usual = fmean(self._run_times)
+        others, usual = ready + len(self.waiting_here), run_times.usual
         between_starts = max(
             usual / (self._policy.concurrency * max(consumers, 1)), self._policy.interval or 0
         )
         # A backlog that clears soon leaves room to give this task its chance.
-        if not others or left >= _with_margin(usual) + others * between_starts:
+        if not others or left >= with_margin(usual) + others * between_starts:
             return False
         self._shedding_until = time.monotonic() + 5
         return True
-
-    def _slow_run(self, given: float) -> float:
-        """Runs longer than a task is given at all are left out: no choice of tasks could save those."""
-        possible = sorted(seconds for seconds in self._run_times if seconds <= given)
-        # An unrepeatable run that is cut short needs a person, so that is risked less often.
-        share = 0.9 if self._policy.repeatable else 0.995
-        return possible[int(share * len(possible))] if possible else math.inf
 
     async def _depth_now(self) -> Depth:
         if not self._last_look_holds():

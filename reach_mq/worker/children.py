@@ -71,7 +71,15 @@ class Children:
             del self._awaited[request.task_id]
         if not reply.ok:
             self._keys.give_back(request, reply)
+        elif self._ran_on_0_1(reply):
+            # That worker has not noted the parent, and this attempt may crash or outlast the child's record.
+            store, parent = await self._backend.link.store(), (self._parent.capability, self._parent.key)
+            await persist(lambda: store.keep_for_parent([(request.capability, request.key)], parent))
         return reply
+
+    def _ran_on_0_1(self, reply: Reply) -> bool:
+        heard = self._backend.link.directory.heard.get(reply.instance or "")
+        return heard is not None and heard.heartbeat.features is None
 
     async def submit(
         self,
@@ -112,16 +120,15 @@ class Children:
             request.step = None  # an explicit key is checked against its params, like any other
         else:
             request.idempotency_key = self._keys.take(request)
-        # Before the name is resolved, like the key itself.
-        earlier_keys = self._keys.earlier_keys(request) if request.step else []
         with self._keys.returned_on_error(request):
             await self._backend.routing.resolve(request)
             if refusal := self._guard(capability, request):
                 link.events.about(request, "refused", code=refusal.code)
                 raise refusal
-            if earlier_keys:
+            if request.step and parent.variant:
                 store = await link.store()
-                request.idempotency_key = await persist(lambda: store.inherit(request, earlier_keys))
+                if (key := await persist(lambda: store.key_for(request))) != request.key:
+                    request.first_key, request.idempotency_key = request.key, key
         self.used_keys.add((request.capability, request.key))
         return request
 

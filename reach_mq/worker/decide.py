@@ -28,6 +28,7 @@ class Outcome:
     streamed: bool = False
     reported: bool = False  # it sent updates
     lingering: bool = False  # it was told to stop and still runs, or has left a thread running
+    leaving: bool = False  # its worker stopped before that work had had its grace period
 
     @property
     def verdict_on_agent(self) -> bool | None:
@@ -59,7 +60,7 @@ def decide(
         return End(reply, dead and needs_a_person(status, record.deadline), doubt)
 
     def retry(info: ErrorInfo, status: Status, after: float | None = None) -> End | Again:
-        if record.retries >= policy.retries or outcome.lingering:
+        if record.retries >= policy.retries or (outcome.lingering and not outcome.leaving):
             return end(status, info)
         delay = pace * (policy.delay(record.retries, jitter) if after is None else after)
         if record.deadline and now + delay >= record.deadline:

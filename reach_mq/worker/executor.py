@@ -63,8 +63,8 @@ class Executor:
             except Exception as error:
                 published = await self.publish(job, await self.give_up(job, error))
             if published:
-                delivery.ack()
                 await self.let_expire(job)
+                delivery.ack()
         except Unavailable:
             pass  # the broker has taken the message back, or the worker is stopping
         except Exception:

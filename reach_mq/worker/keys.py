@@ -30,7 +30,7 @@ class ChildKeys:
         return digest(same, self._occurrences[same])
 
     def _take_for_step(self, child: Request) -> str:
-        key, params = self._step_key(child, self._parent.variant or 0), digest(child.params)
+        key, params = digest(*self._origin(child), child.step), digest(child.params)
         if self._steps.setdefault(key, params) != params:
             message = (
                 f"This attempt has used the step `{child.step}` with other params. "
@@ -38,21 +38,16 @@ class ChildKeys:
             )
             raise rejection(child, "idempotency_conflict", message)
         self._lent[child.task_id] = key
-        # A step that is repeated with other params keeps its key, but its own steps must not keep theirs.
+        # A step that is repeated with other params keeps its key, but its own steps may need new ones.
         # The variant is a count and no digest, because the next attempt may word the same params differently.
         failed_with = self._failed_with.get(key, [])
-        child.variant = (failed_with.index(params) if params in failed_with else len(failed_with)) or None
+        changes = len(failed_with) - (params in failed_with[-1:])
+        if changes or self._parent.variant:
+            child.variant = [*(self._parent.variant or ()), changes]
         return key
 
-    def earlier_keys(self, step: Request) -> list[str]:
-        """The keys that this step had while its parent ran with other params."""
-        return [self._step_key(step, variant) for variant in range(self._parent.variant or 0)]
-
-    def _step_key(self, step: Request, variant: int) -> str:
-        return digest(*self._origin(step), step.step, *([variant] if variant else []))
-
     def _origin(self, child: Request) -> tuple[str, str, str]:
-        return self._parent.capability, self._parent.key, child.capability
+        return self._parent.capability, self._parent.first_key or self._parent.key, child.capability
 
     def give_back(self, child: Request, reply: Reply | None = None) -> None:
         """The call failed, so a handler's own retry of it must get the same key.
@@ -66,7 +61,7 @@ class ChildKeys:
             return
         self._steps.pop(same, None)
         params = digest(child.params)
-        if reply and reply.status is not Status.REJECTED and params not in self._failed_with[same]:
+        if reply and reply.status is not Status.REJECTED and params not in self._failed_with[same][-1:]:
             self._failed_with[same].append(params)
 
     @contextmanager

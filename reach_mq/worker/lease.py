@@ -21,7 +21,8 @@ class Lease:
         self.owner = owner
         self._store, self._seconds, self._watch = store, seconds, watch
         self._period = seconds / 5
-        self._expires = self._trusted_from = self._started_at = 0.0
+        self._expires = self._trusted_from = 0.0
+        self.takes_over_from = 0.0
         self._failing = False
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="reach-lease", daemon=True)
@@ -35,11 +36,11 @@ class Lease:
     @property
     def may_take_over(self) -> bool:
         """A worker that has just started cannot know whether an outage has just ended, so it waits as after one."""
-        return time.monotonic() >= self._started_at + self._period
+        return time.monotonic() >= self.takes_over_from
 
     async def take(self) -> None:
         await asyncio.to_thread(self._renew)
-        self._started_at = time.monotonic()
+        self.takes_over_from = time.monotonic() + self._period
         self._thread.start()
 
     async def give_up(self, still_needed: Callable[[], bool]) -> None:

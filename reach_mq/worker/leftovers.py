@@ -43,11 +43,17 @@ class Leftovers:
     @property
     def running(self) -> bool:
         """Whether a thread that nobody waits for, or a program that was told to end, still runs."""
-        return any(map(_has_ended, list(self.threads.values()))) or any(map(_alive, self._dying))
+        abandoned = [work for work, starter in list(self.threads.items()) if _has_ended(starter)]
+        return not all(work.done() for work in abandoned) or any(map(_alive, self._dying))
 
     @property
     def tasks_running(self) -> bool:
         return any(_package_of(task) not in OUR_OWN for task in self.tasks)
+
+    def disown(self) -> None:
+        """The tasks are waited for no longer, so their threads and programs count from now on."""
+        self.threads.update(dict.fromkeys(self.threads))
+        self.programs = dict.fromkeys(self.programs)
 
     def end_programs(self) -> None:
         """End the programs that nobody waits for, and all that they have started."""
@@ -94,8 +100,8 @@ def _alive(process: psutil.Process) -> bool:
     return False
 
 
-def _create_task(original: Callable[..., Any], coroutine: Any, **options: Any) -> Any:
-    task = original(coroutine, **options)
+def _create_task(original: Callable[..., Any], coro: Any, **options: Any) -> Any:
+    task = original(coro, **options)
     context = options.get("context")
     if (leftovers := current.get() if context is None else context.get(current)) is not None:
         leftovers.tasks.add(task)

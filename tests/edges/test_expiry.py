@@ -50,6 +50,16 @@ async def test_a_cancelled_payment_stays_cancelled_until_its_message_has_come(fl
     assert agent.ran == []
 
 
+async def test_a_cancel_outlasts_the_last_message_of_an_id_that_was_submitted_twice(fleet):
+    agent, store = await fleet.start(echo_agent()), await fleet.link.store()
+    for delay in (1, 4):
+        task = await fleet.client.submit("echo", task_id="twice", delay=delay)
+    assert await task.cancel() is Status.CANCELLED
+    behind_it = await fleet.client.submit("echo", {"n": 7}, delay=4.5)
+    await gone(store, task.id)
+    assert ((await behind_it.result(30)).ok, agent.ran) == (True, [7])
+
+
 async def test_the_child_of_a_cancelled_parent_does_not_start_once_that_is_forgotten(fleet):
     parent = Agent("parent", calls=["echo"])
 

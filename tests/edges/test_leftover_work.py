@@ -10,6 +10,7 @@ import pytest
 
 from reach_mq import Agent, Context, Fail, Retry, Status, Worker
 from tests.support import eventually
+from tests.support.fleet import echo_agent
 
 
 class Work:
@@ -137,6 +138,95 @@ async def test_a_thread_that_outlasts_the_grace_period_ends_the_task_and_holds_i
         release.set()
         assert (await second.result(30)).ok
     assert (first.status, first.attempts, begun) == (Status.TIMEOUT, 1, [False, True])
+
+
+async def test_a_thread_in_a_branch_that_outlasts_the_wait_rules_out_the_retry(where, client):
+    agent, release, begun = Agent("stuck"), threading.Event(), []
+
+    @agent.capability("stuck", backoff=0)
+    async def stuck(ctx: Context) -> None:
+        begun.append(ctx.attempt)
+        await asyncio.gather(asyncio.to_thread(release.wait, 60), drop_the_connection())
+
+    async with Worker(agent, **where, grace=0.3):
+        reply = await client.call("stuck", timeout=30)
+        release.set()
+    assert (reply.status, begun) == (Status.FAILED, [1])
+
+
+async def test_a_program_in_a_branch_that_outlasts_the_wait_ends_before_the_retry(where, client):
+    agent, pids = Agent("slow"), []
+
+    async def run_a_program():
+        program = await asyncio.create_subprocess_exec("sleep", "60")
+        pids.append(program.pid)
+        await program.wait()
+
+    async def fail_once_it_runs():
+        await eventually(lambda: pids)
+        raise ConnectionError
+
+    @agent.capability("slow", backoff=0)
+    async def slow(ctx: Context) -> bool:
+        if ctx.attempt == 1:
+            await asyncio.gather(run_a_program(), fail_once_it_runs())
+        return runs(pids[0])
+
+    async with Worker(agent, **where, grace=0.3):
+        assert (await client.call("slow", timeout=30)).result is False
+
+
+async def test_a_worker_that_stops_during_the_wait_leaves_the_retry_to_another(where, client):
+    agent, release, gave_up = Agent("slow"), threading.Event(), asyncio.Event()
+
+    @agent.capability("slow", backoff=0)
+    async def slow(ctx: Context) -> bool:
+        if ctx.attempt == 1:
+            await stopping.wait()
+            try:
+                await asyncio.wait_for(asyncio.to_thread(release.wait, 60), 0.5)
+            finally:
+                gave_up.set()
+        return release.is_set()
+
+    stopping = asyncio.Event()
+    async with Worker(agent, **where, grace=2):
+        task = await client.submit("slow")
+        await eventually(lambda: has_status(task, Status.RUNNING))
+        stopping.set()
+    assert gave_up.is_set()
+    release.set()
+    async with Worker(agent, **where):
+        reply = await task.result(30)
+    assert (reply.attempts, reply.result) == (2, True)
+
+
+async def has_status(task, status):
+    return await task.status() is status
+
+
+async def test_a_cancel_during_the_wait_leaves_no_doubt_about_a_payment_that_asked_for_a_retry(fleet):
+    agent, keepers = Agent("lazy"), []
+
+    @agent.capability("pay", repeatable=False)
+    async def pay() -> None:
+        if not keepers:
+            keepers.append(asyncio.create_task(asyncio.Event().wait()))
+            raise Retry(0)
+
+    await fleet.start(agent)
+    task = await fleet.client.submit("pay", idempotency_key="k")
+    await eventually(lambda: has_status(task, Status.RETRYING))
+    assert await task.cancel() is Status.CANCELLED
+    assert (await fleet.client.call("pay", idempotency_key="k", timeout=30)).ok
+    assert keepers[0].cancel()
+
+
+async def test_the_loops_methods_take_their_own_keywords(namespace):
+    async with Worker(echo_agent(), url=f"memory://{namespace}"):
+        loop = asyncio.get_running_loop()
+        assert await loop.create_task(coro=asyncio.sleep(0, 7), name="named") == 7
+        assert await loop.run_in_executor(executor=None, func=int) == 0
 
 
 async def test_the_event_loop_is_left_as_it_was_found(namespace):

@@ -1,8 +1,10 @@
 """More tasks with deadlines than the workers can serve. `benchmarks/overload.py` measures the shares."""
 
 import asyncio
+import time
 from collections import Counter
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +12,7 @@ from reach_mq import Status
 from reach_mq.background import Background
 from reach_mq.protocol.messages import Request, utc_now
 from reach_mq.transport.base import Depth
+from reach_mq.worker import run_times
 from reach_mq.worker.backlog import Backlog
 from reach_mq.worker.decide import Outcome
 from reach_mq.worker.policy import Policy
@@ -37,7 +40,7 @@ class Queue:
 
 
 @pytest.mark.parametrize(
-    ("run_times", "ready", "left", "repeatable", "ends"),
+    ("runs", "ready", "left", "repeatable", "ends"),
     [
         pytest.param([10], 500, 5, True, True, id="too little time, and others wait"),
         pytest.param([10], 500, 15, True, False, id="time enough"),
@@ -46,14 +49,17 @@ class Queue:
         pytest.param([200], 500, 100, True, False, id="it has not waited"),
         pytest.param([200], 500, 90, True, True, id="no run has ever been short enough"),
         pytest.param([1, 200], 500, 50, True, False, id="runs that could never fit say nothing"),
+        pytest.param([1, 60] * 20, 500, 5, True, False, id="half of the runs are quick"),
+        pytest.param([1] + [60] * 40, 500, 50, True, True, id="one was quick, long ago"),
+        pytest.param([60] * 180 + [1] * 16, 500, 50, True, False, id="the runs have become quick"),
         pytest.param([1] * 50 + [60], 5000, 30, True, False, id="a rare slow run is risked"),
         pytest.param([1] * 50 + [60], 5000, 30, False, True, id="but not if it is unrepeatable"),
         pytest.param([1] * 50 + [60], 5, 30, False, False, id="unless the backlog clears soon"),
     ],
 )
-async def test_which_tasks_end_unstarted(run_times, ready, left, repeatable, ends, background):
+async def test_which_tasks_end_unstarted(runs, ready, left, repeatable, ends, background):
     backlog = Backlog(Policy(repeatable=repeatable), Queue(ready), lambda: ["queue"], background)
-    for seconds in run_times:
+    for seconds in runs:
         backlog.observe(Request(), Outcome("returned", runtime_ms=seconds * 1000))
     assert await backlog.leaves_no_time_for(request(100, left)) == ends
 
@@ -62,6 +68,31 @@ async def test_a_worker_whose_every_run_is_cut_short_still_learns(background):
     backlog = Backlog(Policy(), Queue(5000), lambda: ["queue"], background)
     backlog.observe(request(100, 0), Outcome("deadline", runtime_ms=10))
     assert [await backlog.leaves_no_time_for(request(100, left)) for left in (30, 70)] == [True, False]
+
+
+@pytest.mark.parametrize("repeatable", [True, False])
+async def test_runs_that_hung_are_forgotten_once_others_succeed_again(repeatable, background):
+    backlog = Backlog(Policy(repeatable=repeatable), Queue(5000), lambda: ["queue"], background)
+    verdicts = []
+    for kind, seconds, count in [("deadline", 40, 200), ("returned", 1, 16)]:
+        for _ in range(count):
+            backlog.observe(request(100, 0), Outcome(kind, runtime_ms=seconds * 1000))
+        verdicts.append(await backlog.leaves_no_time_for(request(100, 30)))
+    assert verdicts == [True, False]
+
+
+async def test_slow_bulk_work_says_nothing_of_urgent_calls(background):
+    backlog = Backlog(Policy(), Queue(5000), lambda: ["queue"], background)
+    backlog.observe(Request(priority=0), Outcome("returned", runtime_ms=60_000))
+    assert [await backlog.leaves_no_time_for(request(100, 30, priority=p)) for p in (0, 9)] == [True, False]
+
+
+async def test_old_runs_are_forgotten(background, monkeypatch):
+    backlog = Backlog(Policy(repeatable=False), Queue(5000), lambda: ["queue"], background)
+    with monkeypatch.context() as patch:
+        patch.setattr(run_times, "time", SimpleNamespace(monotonic=lambda: time.monotonic() - 3600))
+        backlog.observe(Request(), Outcome("returned", runtime_ms=60_000))
+    assert not await backlog.leaves_no_time_for(request(100, 30))
 
 
 async def test_under_a_backlog_a_doomed_payment_never_starts_and_an_idle_worker_starts_any(

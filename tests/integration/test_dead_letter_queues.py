@@ -157,7 +157,7 @@ async def test_every_copy_of_a_letter_is_removed_with_it(link, action):
 
 
 async def test_a_parked_letter_is_listed_shown_and_replayed_with_all_that_it_must_keep(link):
-    kept = {"params": {"n": 1}, "requires": ["later"], "variant": 2, "from_a_later_release": {"a": [1]}}
+    kept = {"params": {"n": 1}, "requires": ["later"], "variant": [2], "from_a_later_release": {"a": [1]}}
     dropped = {"refused_by": ["a@1"], "attached": True, "parent_recorded": True, "deadline": utc_now()}
     await bury(link, "parked", parked=True, **kept, **dropped)
 

@@ -1,5 +1,6 @@
 """The agent that a released worker and today's run side by side."""
 
+import asyncio
 from pathlib import Path
 
 import reach_mq
@@ -19,9 +20,10 @@ async def pay(ctx: Context, fails: int = 0) -> str:
         return SIDE
 
 
-async def order(ctx: Context, child: str, after: float) -> bool:
+async def order(ctx: Context, child: str, after: float, works: float = 0) -> bool:
     paid = await ctx.call(child, step="pay")
     if ctx.attempt == 1:
+        await asyncio.sleep(works)
         raise Retry(after)
     return paid.replayed
 

@@ -89,5 +89,6 @@ def _full_request():
         tracestate="vendor=value",
         requires=[],
         refused_by=["shop@0.9.0#0a1b2c3d"],
-        variant=1,
+        variant=[1],
+        first_key="first",
     )

@@ -65,6 +65,11 @@ def test_a_child_outlasts_its_parents_retry_if_either_runs_on_todays_code(scene,
     assert (reply.attempts, reply.result) == (2, True)
 
 
+def test_an_old_workers_child_outlasts_a_long_attempt_of_its_parent(scene):
+    reply = scene.client.call("order.new", {"child": "pay.old", "after": 0, "works": 2 * TTL}, timeout=60)
+    assert (reply.attempts, reply.result) == (2, True)
+
+
 def test_params_that_only_the_old_worker_takes_go_to_it(scene):
     replies = scene.client.map("greet", [{"name": "Ada", "lang": "fr"}] * 10, timeout=30)
     assert [reply.result for reply in replies] == ["old"] * 10

@@ -72,6 +72,14 @@ async def test_silence_times_the_caller_out_and_a_crash_leaves_a_charge_unknown(
             fabric.fault("charge", "boom")
 
 
+async def test_a_crash_waits_for_no_lease(monkeypatch):
+    monkeypatch.setenv("REACH_LEASE", "3600")
+    async with Fabric() as fabric:
+        fabric.stub("job", "done")
+        fabric.fault("job", "crash")
+        assert (await fabric.client.call("job", timeout=30)).attempts == 2
+
+
 async def test_delays_are_skipped_and_nothing_outlives_a_fabric():
     tasks = asyncio.all_tasks()
     async with Fabric() as fabric:
