@@ -10,9 +10,9 @@ import hashlib
 import json
 import os
 import random
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import redis
 import redis.asyncio
@@ -32,6 +32,8 @@ from reach_mq.protocol.messages import MAX_DELAY, Status, Update
 from reach_mq.store.base import Change, Section, Store
 from reach_mq.store.records import Query, Record, UnreadableRecord
 from reach_mq.store.redis_ledger import RedisLedger
+
+T = TypeVar("T")
 
 # ARGV: the hash that each of KEYS must still have, then commands, each as its length and its words.
 COMMIT = """
@@ -57,6 +59,10 @@ return #old / 2
 """
 # Within a script or a transaction, Redis has other words for it.
 MISSING_RIGHT = ("NOPERM", "ACL failure", "user executing the script", "EXEC without MULTI")
+
+
+class _Replica(Unavailable):
+    """This connection leads to a replica, which has written nothing."""
 
 
 class RedisStore(Store):
@@ -87,6 +93,15 @@ class RedisStore(Store):
         except (redis.RedisError, OSError) as error:
             raise self._explain(error, trying_out or not self.id) from None
 
+    async def _write(self, work: Callable[[], Awaitable[T]]) -> T:
+        """The first write after a failover is what shows it, so that write is made again on a new connection."""
+        for _ in range(2):  # another write may just have put an old connection back in the pool
+            with suppress(_Replica):
+                async with self._reaching():
+                    return await work()
+        async with self._reaching():
+            return await work()
+
     def _explain(self, error: Exception, trying_out: bool) -> ReachError:
         """A wrong set-up is refused at the start. Later it is waited out, since an operator may be at work."""
         store, text = f"The store {self.url.partition('?')[0]}", str(error)
@@ -95,7 +110,7 @@ class RedisStore(Store):
         if "read only replica" in text or isinstance(error, MasterDownError):
             # After a failover the address leads to the new primary, but open connections stay where they are.
             self._demoted = True
-            return Unavailable(f"{store} is a read-only replica. REACH_STORE_URL must lead to the primary.")
+            return _Replica(f"{store} is a read-only replica. REACH_STORE_URL must lead to the primary.")
         if "maxmemory" in text:
             return Unavailable(f"{store} is full. Raise its `maxmemory`, or lower REACH_RESULT_TTL.")
         if "WRONGTYPE" in text:
@@ -121,18 +136,20 @@ class RedisStore(Store):
             raise self._explain(error, trying_out=False) from None
 
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
-        async with self._reaching():
-            while True:
-                ledger, seen, results = await self._rehearse(changes)
-                if not ledger.commands:
-                    return results
-                if await self._script(list(seen), [*map(_sha1, seen.values()), *_words(ledger.commands)]):
-                    return results
-                if len(changes) > 1:  # so that one contested key cannot hold up all the others
-                    half = len(changes) // 2
-                    first = await self._commit(changes[:half], durable=durable)
-                    return first + await self._commit(changes[half:], durable=durable)
-                await asyncio.sleep(random.uniform(0, 0.002))
+        return await self._write(lambda: self._run_and_write(changes))
+
+    async def _run_and_write(self, changes: Sequence[Change]) -> list[Any]:
+        while True:
+            ledger, seen, results = await self._rehearse(changes)
+            if not ledger.commands:
+                return results
+            if await self._script(list(seen), [*map(_sha1, seen.values()), *_words(ledger.commands)]):
+                return results
+            if len(changes) > 1:  # so that one contested key cannot hold up all the others
+                half = len(changes) // 2
+                first = await self._run_and_write(changes[:half])
+                return first + await self._run_and_write(changes[half:])
+            await asyncio.sleep(random.uniform(0, 0.002))
 
     async def _rehearse(
         self, changes: Sequence[Change]
@@ -205,18 +222,17 @@ class RedisStore(Store):
         return {name.decode(): json.loads(value) for name, value in found.items()}
 
     async def put(self, section: Section, name: str, value: Any) -> None:
-        async with self._reaching():
-            if value is None:
-                await self._redis.hdel(self._prefix + section, name)
-            else:
-                await self._redis.hset(self._prefix + section, name, json.dumps(value))
+        key = self._prefix + section
+        if value is None:
+            await self._write(lambda: self._redis.hdel(key, name))
+        else:
+            await self._write(lambda: self._redis.hset(key, name, json.dumps(value)))
 
     async def put_new(self, section: Section, name: str, value: Any) -> Any:
         key = self._prefix + section
-        async with self._reaching():
-            _, stands = (
-                await self._redis.pipeline().hsetnx(key, name, json.dumps(value)).hget(key, name).execute()
-            )
+        _, stands = await self._write(
+            lambda: self._redis.pipeline().hsetnx(key, name, json.dumps(value)).hget(key, name).execute()
+        )
         return json.loads(stands)
 
     async def _reminders_due(self, limit: int) -> list[str]:

@@ -2,7 +2,6 @@
 
 import signal
 import time
-from contextlib import suppress
 
 import pytest
 
@@ -123,11 +122,7 @@ def test_workers_follow_a_failover_behind_one_address(broker, redis, tmp_path):
         redis.command("REPLICAOF", "127.0.0.1", replica.port)
         scene.open_gate()
 
-        def accepted():
-            with suppress(ReachError):
-                return scene.client.submit("charge")
-
-        assert eventually_sync(accepted).result(30).ok
+        assert scene.client.submit("charge").result(30).ok
         scene.ran_once_and_replied_once(running)
 
 
