@@ -46,9 +46,9 @@ def backend_for(settings: Settings) -> Backend:
     return backend
 
 
-def unconfirmed(request: Request, who: str) -> Unavailable:
+def unconfirmed(request: Request, who: str, cause: str = "") -> Unavailable:
     return Unavailable(
-        f"{who} did not confirm the task within {CONFIRM_TIMEOUT} s, so it may or may not run. "
+        f"{who} did not confirm the task within {CONFIRM_TIMEOUT} s, so it may or may not run.{cause} "
         f"Submit it again with the idempotency key `{request.key}`.",
         "unconfirmed",
         task_id=request.task_id,

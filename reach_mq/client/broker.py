@@ -19,7 +19,7 @@ from reach_mq.protocol.messages import Reply, Request, Status, error_reply, reje
 from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
 from reach_mq.store.base import Store
-from reach_mq.transport.base import TooLarge, Unconfirmed
+from reach_mq.transport.base import Refused, TooLarge, Unconfirmed
 
 LOOKUP_TIMEOUT = 0.1  # how long past its deadline a call may ask the store where the task stood
 
@@ -31,6 +31,7 @@ class _Sending:
     mailbox: Mailbox | None = None
     left: bool = False  # it may have reached the broker
     confirmed: bool = False
+    refused: bool = False  # at least once
 
 
 class BrokerBackend:
@@ -109,7 +110,8 @@ class BrokerBackend:
                 self._refused(request, error)
                 raise
             except TimeoutError:
-                raise unconfirmed(request, "The broker") from None
+                # The record stays open. A queue that loses its leader may refuse a message and still keep it.
+                raise unconfirmed(request, "The broker", self._why_refused(sending)) from None
             except asyncio.CancelledError:
                 if store and not sending.left:  # or its record would wait for a message that never comes
                     with suppress(Unavailable):
@@ -150,6 +152,9 @@ class BrokerBackend:
         except (Unconfirmed, asyncio.CancelledError):
             sending.left = True
             raise
+        except Refused:
+            sending.refused = True
+            raise
         except TooLarge as error:
             raise rejection(request, error.code, error.message) from None
         if not routed:
@@ -185,11 +190,29 @@ class BrokerBackend:
             )
         elif not sending.confirmed:
             where = "It never started, as far as is known: the broker did not confirm it."
+            where += self._why_refused(sending)
         else:
             started = "It never started" if record else "It never started, or still runs"
             where = f"{started}: {self._why_waiting(request)}."
         return error_reply(
             request, Status.TIMEOUT, "timeout", f"No reply by the deadline. {where}", {"final": False}
+        )
+
+    def _why_refused(self, sending: _Sending) -> str:
+        """Sentences to append, if it was refused."""
+        if not sending.refused:
+            return ""
+        topology, capability = self.link.topology, self.link.directory.resolve(sending.request.capability)
+        if sending.request.seconds_until_due() > 0:
+            return " A delay queue refused it. Check that no policy gives those a length limit."
+        queue = (
+            topology.lane_queue(capability, sending.pool)
+            if sending.pool
+            else topology.shared_queue(capability)
+        )
+        return (
+            f" The queue `{queue}` refused it, most likely because it is full: "
+            "add workers, send more slowly, or raise the length limit in its policy."
         )
 
     def _why_waiting(self, request: Request) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from reach_mq import ReachError
 from reach_mq.admin import dead
 from reach_mq.transport.base import Refused
 from reach_mq.worker.outbox import Outbox
@@ -47,6 +48,25 @@ async def test_a_full_queue_of_requests_without_ids_drains(fleet, policy, monkey
     await eventually(lambda: len(agent.ran) >= accepted, 60)
     await fleet.stop(agent)
     assert (len(agent.ran), await fleet.depth("cap.echo")) == (accepted, 0)
+
+
+async def test_a_caller_is_told_which_queue_is_full_and_can_submit_again(fleet, policy, monkeypatch):
+    await fleet.start(echo_agent())
+    await fleet.pause()
+    policy("cap.echo$", limit(1))
+    await fill(fleet)
+    with monkeypatch.context() as patch, pytest.raises(ReachError) as refusal:
+        patch.setattr("reach_mq.client.broker.CONFIRM_TIMEOUT", 2)
+        await fleet.client.submit("echo")
+    reply = await fleet.client.call("echo", timeout=2)
+
+    assert refusal.value.code == "unconfirmed"
+    for message in (refusal.value.message, reply.error.message):
+        assert (
+            f"`{fleet.link.topology.shared_queue('echo')}` refused it" in message and "add workers" in message
+        )
+    await fleet.resume()
+    assert (await (await fleet.client.submit("echo", task_id=refusal.value.task_id)).result(30)).ok
 
 
 @contextmanager
