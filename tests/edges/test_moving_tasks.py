@@ -65,14 +65,15 @@ async def test_a_full_queue_and_a_delivery_limit_lose_nothing_of_a_lane(
     fleet, policy, publishes, monkeypatch
 ):
     monkeypatch.setattr(janitor, "ROUND", 0.05)
-    finish, stranded = asyncio.Event(), range(-150, 0)
+    # With a few batches left in it, the lane also refuses the copy that would start a new count.
+    finish, stranded = asyncio.Event(), range(-400, 0)
     await fleet.stop(await fleet.start(echo_agent(version="1")))
     await strand(fleet, stranded)
     policy("cap.", limit(5) | {"delivery-limit": 2})
     await fill(fleet)
 
     agent = await fleet.start(echo_agent(version="2", work=lambda _: finish.wait(), concurrency=1))
-    await eventually(lambda: publishes["refused"] > 4 * len(stranded), 60)
+    await eventually(lambda: publishes["refused"] > 5 * len(stranded), 60)
     policy("cap.", {"delivery-limit": 2})
     finish.set()
     await eventually(lambda: set(agent.ran) >= set(stranded), 60)
