@@ -46,9 +46,9 @@ def python(where, tmp_path):
 )
 def test_a_caller_prints_what_its_page_says(python, reach, page, target):
     reach.spawn("worker", target).wait_for("worker ready")
-    _, code = BLOCK.findall((ROOT / page).read_text())[-1]
-    expected = re.findall(r"print\(.*\)  # (.*)", code)
-    assert expected
+    printed = re.compile(r"print\(.*\)  # (.*)")
+    code = [code for _, code in BLOCK.findall((ROOT / page).read_text()) if printed.search(code)][-1]
+    expected = printed.findall(code)
     assert python("-c", code).splitlines()[: len(expected)] == expected
 
 

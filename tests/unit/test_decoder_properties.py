@@ -49,8 +49,8 @@ def test_these_are_refused(body):
     assert isinstance(decode_request(body), str)
 
 
-def test_nulls_and_unknown_fields_are_ignored_and_the_deepest_params_are_accepted():
-    assert decode_request(b'{"task_id": null, "params": null, "priority": null, "new": 1}') == Request()
+def test_nulls_are_ignored_unknown_fields_are_kept_and_the_deepest_params_are_accepted():
+    assert decode_request(b'{"task_id": null, "params": null, "priority": null, "new": 1}') == Request(new=1)
     assert isinstance(decode_request(b'{"params": {"a": ' + b"[" * 99 + b"]" * 99 + b"}}"), Request)
 
 
