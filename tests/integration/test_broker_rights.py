@@ -1,7 +1,9 @@
 """A broker user who lacks a right is told so by `reach doctor` and by a worker's start."""
 
 import asyncio
+import time
 
+import aiormq
 import pika
 import pytest
 
@@ -68,6 +70,25 @@ async def test_a_user_may_be_kept_to_its_own_topics(restricted, broker):
     broker.api(f"topic-permissions/%2F/{name}", "PUT", only_echo)
     async with Worker(echo_agent(), **where) as worker:
         assert worker.ready
+
+
+async def test_a_refusal_is_understood_however_soon_it_comes(restricted, monkeypatch):
+    publish = aiormq.Channel.basic_publish
+    loop = asyncio.get_running_loop()
+
+    def stall(turns):
+        """The broker's refusal arrives during the stall, and so in a chosen turn of the loop."""
+        loop.call_soon(stall, turns - 1) if turns else time.sleep(0.02)
+
+    async def publish_and_stall(*arguments, **options):
+        await publish(*arguments, **options)
+        stall(turns)
+
+    monkeypatch.setattr(aiormq.Channel, "basic_publish", publish_and_stall)
+    async with link_to(restricted(write=all_but("amq.default"))) as link:
+        for turns in range(10):  # noqa: B007
+            with pytest.raises(ConfigError, match=r"amq\.default"):
+                await link.transport.try_publishing("")
 
 
 async def test_the_trials_reach_nobody_and_leave_nothing(where, broker):

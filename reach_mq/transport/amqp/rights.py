@@ -6,6 +6,7 @@ rolled back. It has a channel of its own, because a refusal closes the channel.
 
 from __future__ import annotations
 
+import asyncio
 from contextlib import suppress
 
 import aiormq
@@ -20,9 +21,12 @@ async def try_publishing(connection: Connection, exchange: str) -> None:
     try:
         with failures_as(Unavailable, "Could not try a publish"):
             try:
-                await channel.tx_select(timeout=RPC_TIMEOUT)
-                await channel.basic_publish(b"", exchange=exchange, routing_key="reach.check", wait=False)
-                await channel.tx_rollback(timeout=RPC_TIMEOUT)
+                # aiormq's own `timeout` would delay the rollback by some turns of the loop. It could then
+                # follow the broker's refusal, and a frame on a closed channel closes the whole connection.
+                async with asyncio.timeout(RPC_TIMEOUT):
+                    await channel.tx_select()
+                    await channel.basic_publish(b"", exchange=exchange, routing_key="reach.check", wait=False)
+                    await channel.tx_rollback()
             except aiormq.ChannelAccessRefused as refusal:
                 if "access to topic" not in str(refusal):  # a user may be kept to the topics that it needs
                     raise
