@@ -42,6 +42,17 @@ class Post:
             request.task_id,
         )
 
+    def envelope_from(self, received: Message, capability: str) -> Message:
+        """For a task that is moved unread. Its headers are left behind: the broker's own would get it dropped."""
+        return Message(
+            self._topology.tasks,
+            capability,
+            received.body,
+            received.priority,
+            received.reply_to,
+            received.correlation_id,
+        )
+
     async def send(self, message: Message, *, pool: str | None = None, delay: float = 0) -> bool:
         """Send an envelope, whose routing key is a capability. False if no queue has that name."""
         if delay > 0:

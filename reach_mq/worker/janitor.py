@@ -18,7 +18,7 @@ from reach_mq.background import Background, persist
 from reach_mq.protocol.log import get_logger
 from reach_mq.store.base import Store
 from reach_mq.topology import Binding
-from reach_mq.transport.base import Delivery, Message
+from reach_mq.transport.base import Delivery
 from reach_mq.worker.station import Site, Station
 
 log = get_logger("reach_mq.worker")
@@ -171,8 +171,8 @@ class Janitor:
 
         If that is full, to the ladder. Handed back to the lane, it would count against a delivery limit.
         """
-        m, post = delivery.message, self._site.link.post
-        moved = Message(self._topology.tasks, capability, m.body, m.priority, m.reply_to, m.correlation_id)
+        post = self._site.link.post
+        moved = post.envelope_from(delivery.message, capability)
         had_room = await persist(lambda: post.hand_on(moved, pools=[None]), lambda: delivery.held)
         delivery.ack()
         return had_room

@@ -12,7 +12,7 @@ from functools import partial
 from reach_mq.background import persist
 from reach_mq.client.link import Link
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.transport.base import Consumer, Delivery, Message, Subscription
+from reach_mq.transport.base import Consumer, Delivery, Subscription
 
 # What does not fit in these is left to the broker. Tasks that were delayed together fall due together.
 PREFETCH = 5000
@@ -81,9 +81,7 @@ class Relay:
 
     async def _move(self, capability: str, delivery: Delivery) -> None:
         due = delivery.message
-        message = Message(
-            self._topology.tasks, capability, due.body, due.priority, due.reply_to, due.correlation_id
-        )
+        message = self._link.post.envelope_from(due, capability)
         async with self._moving:
             if delivery.held:
                 pool = self._topology.pool_in(due.headers or {})
