@@ -18,7 +18,7 @@ from reach_mq.transport.amqp.lenient import GARBLED
 from reach_mq.transport.base import Delivery, Message
 
 Spawn = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
-Outcome = Literal["ack", "requeue", "reject"]
+Settlement = Literal["ack", "requeue", "reject"]
 
 LINGER = 0.02
 
@@ -40,7 +40,7 @@ class Acks:
         self.returning: set[asyncio.Task[None]] = set()
         self.idle = asyncio.Event()
         self.idle.set()
-        self._unsent: dict[int, Outcome] = {}
+        self._unsent: dict[int, Settlement] = {}
         self._sender: asyncio.Task[None] | None = None
 
     def hold(self, tag: int) -> None:
@@ -49,11 +49,11 @@ class Acks:
         if self._timer and self._crowded:
             self._start_sending()
 
-    def settle(self, tag: int, outcome: Outcome) -> None:
+    def settle(self, tag: int, settlement: Settlement) -> None:
         if tag in self.held:
             del self.held[tag]
-            self._unsent[tag] = outcome
-            if outcome != "ack" or self._crowded:
+            self._unsent[tag] = settlement
+            if settlement != "ack" or self._crowded:
                 self._start_sending()
             elif not self._timer:
                 self._timer = asyncio.get_running_loop().call_later(LINGER, self._start_sending)
@@ -96,7 +96,7 @@ class Acks:
             self.idle.set()
 
 
-def _frames(unsent: dict[int, Outcome], oldest_held: float) -> list[tuple[int, bool]]:
+def _frames(unsent: dict[int, Settlement], oldest_held: float) -> list[tuple[int, bool]]:
     """The tags to send, and whether each also stands for all before it. Nothing still held may be among those."""
     tags = sorted(unsent)
     runs = itertools.groupby((tag for tag in tags if tag < oldest_held), key=unsent.get)
