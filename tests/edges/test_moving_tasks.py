@@ -43,6 +43,18 @@ async def strand(fleet, numbers):
         )
 
 
+def hold_up_moves(monkeypatch):
+    """No task is handed on until the event that this returns is set."""
+    go, hand_on = asyncio.Event(), Post.hand_on
+
+    async def hand_on_later(*args, **options):
+        await go.wait()
+        return await hand_on(*args, **options)
+
+    monkeypatch.setattr(Post, "hand_on", hand_on_later)
+    return go
+
+
 def relay_of(fleet, agent):
     return fleet._workers[agent]._relay
 
@@ -111,13 +123,7 @@ async def test_an_alarm_does_not_multiply_the_tasks_of_a_lane(fleet, broker, pub
 
 async def test_delayed_tasks_run_under_an_alarm(fleet, broker, monkeypatch):
     agent = await start_relaying(fleet, echo_agent())
-    go, hand_on = asyncio.Event(), Post.hand_on
-
-    async def hand_on_later(*args, **options):
-        await go.wait()
-        return await hand_on(*args, **options)
-
-    monkeypatch.setattr(Post, "hand_on", hand_on_later)
+    go = hold_up_moves(monkeypatch)
     for n in range(100):
         await fleet.client.submit("echo", {"n": n}, delay=0.1, reply=False)
     await eventually(lambda: len(relay_of(fleet, agent)._moves) == 100)
@@ -151,13 +157,7 @@ async def test_many_tasks_that_fall_due_at_a_full_queue_do_not_stall(fleet, poli
 
 async def test_a_worker_that_holds_too_many_bytes_leaves_due_tasks_to_the_broker(fleet, monkeypatch):
     agent = await start_relaying(fleet, echo_agent())
-    go, hand_on = asyncio.Event(), Post.hand_on
-
-    async def hand_on_later(*args, **options):
-        await go.wait()
-        return await hand_on(*args, **options)
-
-    monkeypatch.setattr(Post, "hand_on", hand_on_later)
+    go = hold_up_moves(monkeypatch)
     monkeypatch.setattr(relay, "HELD_BYTES", 1)
     held = await fleet.client.submit("echo", {"n": 1}, delay=0.1)
     await eventually(lambda: not relay_of(fleet, agent)._subscriptions)
