@@ -14,8 +14,8 @@ import random
 import tempfile
 import time
 
-from reach_mq.client.link import Link
 from reach_mq.client.routing import Routing
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import HEARTBEAT_INTERVAL, Heartbeat, Offer
 from reach_mq.protocol.messages import Request, utc_now
@@ -84,18 +84,18 @@ async def measure(url: str, instances: int, seconds: float, clock_error: float) 
     fleet = multiprocessing.get_context("spawn").Process(
         target=simulate, args=(url, namespace, instances, clock_error)
     )
-    async with Link(Settings.load(url=url, namespace=namespace)) as link:
+    async with FabricConnection(Settings.load(url=url, namespace=namespace)) as fabric:
         fleet.start()
         try:
-            await eventually(lambda: len(link.directory.heard) == instances, timeout=60)
+            await eventually(lambda: len(fabric.directory.heard) == instances, timeout=60)
             cpu, start = time.process_time(), time.monotonic()
             await asyncio.sleep(seconds)
             following = (time.process_time() - cpu) / (time.monotonic() - start)
             # On a busy machine the simulation falls behind, and fewer heartbeats would flatter the figure.
             lately = sum(
-                time.monotonic() - h.clock < HEARTBEAT_INTERVAL for h in link.directory.heard.values()
+                time.monotonic() - h.clock < HEARTBEAT_INTERVAL for h in fabric.directory.heard.values()
             )
-            choosing = [await choosing_us(Routing(link), *target) for target in TARGETS.values()]
+            choosing = [await choosing_us(Routing(fabric), *target) for target in TARGETS.values()]
         finally:
             fleet.kill()
             fleet.join()

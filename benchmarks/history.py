@@ -22,7 +22,7 @@ import psutil
 from pydantic_core import to_json
 
 from reach_mq.admin.traces import History
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import index
 from reach_mq.settings import Settings
 from reach_mq.transport.base import Message
@@ -76,12 +76,12 @@ def trace_events(first, at):
         yield {"kind": "finished", "at": at + 0.1, **ran, **ending, "runtime_ms": random.lognormvariate(4, 1)}
 
 
-async def publish(link, start, stop, total):
+async def publish(fabric, start, stop, total):
     began = time.time() - SPAN
     for batch in range(start, stop, 332):
         firsts = range(batch, min(batch + 332, stop), 4)
         events = [event for first in firsts for event in trace_events(first, began + SPAN * first / total)]
-        await link.transport.publish(Message("", link.topology.events, to_json({"events": events})))
+        await fabric.transport.publish(Message("", fabric.topology.events, to_json({"events": events})))
 
 
 async def count(history):
@@ -128,11 +128,11 @@ async def run(reach, settings, options):
     reach.spawn("worker", "shop.py").wait_for("worker ready")
     gateway = await spawn_gateway(reach)
     process, columns = psutil.Process(gateway.pid), []
-    async with Link(settings) as link:
-        history = History(link)
+    async with FabricConnection(settings) as fabric:
+        history = History(fabric)
         for start, stop in ((0, SMALL), (SMALL, options.tasks)):
             wall, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
-            await publish(link, start, stop, options.tasks)
+            await publish(fabric, start, stop, options.tasks)
             while not await history.index.read(index.stories, [f"{stop - 1:032x}"]):
                 await asyncio.sleep(0.5)
             wall, cpu = time.perf_counter() - wall, sum(process.cpu_times()[:2]) - cpu

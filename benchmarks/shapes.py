@@ -93,17 +93,17 @@ async def build_backlog(client, capability, tasks):
     """Queues them while the capability is paused, then resumes it."""
     from reach_mq.admin.controls import set_paused  # not at the top, where the worker would load it too
 
-    link, numbers, ids = client._backend.link, iter(range(tasks)), []
+    fabric, numbers, ids = client._backend.fabric, iter(range(tasks)), []
 
     async def fill():
         for _ in numbers:
             ids.append((await client.submit(capability, reply=False)).id)
 
     async def pause(paused):
-        await set_paused(link, capability, paused)
+        await set_paused(fabric, capability, paused)
         state = "paused" if paused else "serving"
-        await link.directory.until(
-            lambda: [each.state for each in link.directory.instances(capability)] == [state], 30
+        await fabric.directory.until(
+            lambda: [each.state for each in fabric.directory.instances(capability)] == [state], 30
         )
 
     await pause(True)
@@ -126,7 +126,7 @@ async def waits_queued(client, samples, handlers):
     await client.task(ids[-1]).result()
     for task_id in ids:
         await client.task(task_id).result()
-    records = (await (await client._backend.link.store()).records(ids)).values()
+    records = (await (await client._backend.fabric.store()).records(ids)).values()
     start = min(record.updated_at - record.reply.runtime_ms / 1000 for record in records)
     most = max(record.reply.unwrap() for record in records)
     return waits_row("a backlog", handlers, most, start, sorted(r.updated_at for r in records), samples)
@@ -147,11 +147,11 @@ def waits_row(source, handlers, most, start, ended, samples):
 
 
 async def urgent(client, _samples, backlog):
-    link = client._backend.link
+    fabric = client._backend.fabric
     alone = await latencies_ms(20, lambda: client.call("chore", priority=9))
     await build_backlog(client, "chore", backlog)
     behind = await latencies_ms(20, lambda: client.call("chore", priority=9))
-    left = await link.transport.depth(link.topology.shared_queue("chore"))
+    left = await fabric.transport.depth(fabric.topology.shared_queue("chore"))
     return {
         "backlog of 10 ms tasks": f"{backlog:,}",
         "still queued after 20 urgent calls": f"{left.ready:,}",

@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from reach_mq.agents.agent import Agent
+    from reach_mq.agents.context import Context, SyncContext
     from reach_mq.client.client import Client
     from reach_mq.client.sync import SyncClient, SyncTask
     from reach_mq.client.task import Task
     from reach_mq.directory.views import Capability, Instance
-    from reach_mq.protocol.errors import Fail, ReachError, Retry, TaskError
-    from reach_mq.protocol.messages import ErrorInfo, Reply, Status, Update
+    from reach_mq.protocol.errors import Fail, ReachError, Retry
+    from reach_mq.protocol.messages import ErrorInfo, Reply, Status, TaskError, Update
     from reach_mq.protocol.routes import Route
-    from reach_mq.worker.agent import Agent
-    from reach_mq.worker.context import Context, SyncContext
     from reach_mq.worker.worker import Worker
 else:
     # Each name is imported on first use, so that a producer never loads the worker's code.
@@ -21,11 +21,11 @@ else:
         "client.sync": ["SyncClient", "SyncTask"],
         "client.task": ["Task"],
         "directory.views": ["Capability", "Instance"],
-        "protocol.errors": ["Fail", "ReachError", "Retry", "TaskError"],
-        "protocol.messages": ["ErrorInfo", "Reply", "Status", "Update"],
+        "protocol.errors": ["Fail", "ReachError", "Retry"],
+        "protocol.messages": ["ErrorInfo", "Reply", "Status", "TaskError", "Update"],
         "protocol.routes": ["Route"],
-        "worker.agent": ["Agent"],
-        "worker.context": ["Context", "SyncContext"],
+        "agents.agent": ["Agent"],
+        "agents.context": ["Context", "SyncContext"],
         "worker.worker": ["Worker"],
     }
 

@@ -1,4 +1,4 @@
-"""Tasks that run beside the main flow and end with their owner."""
+"""Work that takes its time: tasks beside the main flow, chores that repeat, and retries during an outage."""
 
 from __future__ import annotations
 
@@ -14,13 +14,19 @@ from reach_mq.protocol.log import get_logger
 T = TypeVar("T")
 log = get_logger("reach_mq")
 
+#: Gives seconds that only go forward. Parts that age something take one, so that a test can move time.
+Clock = Callable[[], float]
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
+FAILURES_BEFORE_WARNING = 5  # a short hiccup is not worth a line, and a long outage is worth only one
+
 
 class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        # An empty context, or its log lines would name whichever task happened to start it.
+        # It gets an empty context, or its log lines would name whichever task happened to start it.
         task = asyncio.create_task(work, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._ended)
@@ -63,16 +69,22 @@ async def wait(event: asyncio.Event, seconds: float | None) -> None:
             await event.wait()
 
 
-async def persist(work: Callable[[], Awaitable[T]], wanted: Callable[[], bool] = lambda: True) -> T:
-    """Do `work`, again and again while the broker or store is away and it is still `wanted`."""
-    pause = 0.05
+async def retry_while_unavailable(
+    work: Callable[[], Awaitable[T]], as_long_as: Callable[[], bool] = lambda: True
+) -> T:
+    """Do `work`, and try again while the broker or the store is away.
+
+    Once `as_long_as` gives false, the last `Unavailable` is raised.
+    """
+    pause, failures = FIRST_PAUSE, 0
     while True:
         try:
             return await work()
         except Unavailable as error:
-            if not wanted():
+            if not as_long_as():
                 raise
-            if pause == 0.8:
+            failures += 1
+            if failures == FAILURES_BEFORE_WARNING:
                 log.warning("still trying", reason=error.message)
         await asyncio.sleep(pause)
-        pause = min(pause * 2, 1)
+        pause = min(pause * 2, LONGEST_PAUSE)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from reach_mq.client.link import Link
+from reach_mq.agents.agent import check_weight
 from reach_mq.directory.roster import DEFAULT_WEIGHT, by_version
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.control import Changed
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.messages import Model
 from reach_mq.protocol.names import CALLBACK, check_capability, check_pool_part
 from reach_mq.topology import Binding
-from reach_mq.worker.agent import check_weight
 
 PATIENCE = 3  # seconds for the workers to show that they have read a change
 
@@ -33,7 +33,7 @@ class Standing(Model):
     saved: float | None
 
 
-async def set_weight(link: Link, pool: str, weight: float | None) -> list[Share]:
+async def set_weight(fabric: FabricConnection, pool: str, weight: float | None) -> list[Share]:
     """None clears it. Gives the shares of each capability that the pool offers; none if it is not live."""
     name, at, version = pool.partition("@")
     if not at:
@@ -42,8 +42,8 @@ async def set_weight(link: Link, pool: str, weight: float | None) -> list[Share]
         )
     check_pool_part("name", name)
     check_pool_part("version", version)
-    await (await link.store()).put("weights", pool, check_weight(weight))
-    directory = link.directory
+    await (await fabric.store()).put("weights", pool, check_weight(weight))
+    directory = fabric.directory
     await directory.warmed()
     await directory.announce(Changed())
 
@@ -56,12 +56,12 @@ async def set_weight(link: Link, pool: str, weight: float | None) -> list[Share]
 
     # A cleared weight may fall back to the agent's own, and never equal None.
     await directory.until(applied, 1 if weight is None else PATIENCE)
-    return [share for share in shares(link) if pool in directory.providers[share.capability].pools]
+    return [share for share in shares(fabric) if pool in directory.providers[share.capability].pools]
 
 
-def shares(link: Link) -> list[Share]:
+def shares(fabric: FabricConnection) -> list[Share]:
     found = []
-    for capability, providers in sorted(link.directory.providers.items()):
+    for capability, providers in sorted(fabric.directory.providers.items()):
         weighted = any(pool.weight is not None for pool in providers.pools.values())
         total = sum(pool.share for pool in providers.pools.values())
         for name in sorted(providers.pools, key=by_version):
@@ -72,18 +72,18 @@ def shares(link: Link) -> list[Share]:
     return found
 
 
-async def standings(link: Link) -> list[Standing]:
+async def standings(fabric: FabricConnection) -> list[Standing]:
     """Every share, and then the saved weights that wait for their pool."""
-    saved: dict[str, float] = await (await link.store()).entries("weights")
-    await link.directory.warmed()
-    live = [Standing(**share.model_dump(), saved=saved.get(share.pool)) for share in shares(link)]
+    saved: dict[str, float] = await (await fabric.store()).entries("weights")
+    await fabric.directory.warmed()
+    live = [Standing(**share.model_dump(), saved=saved.get(share.pool)) for share in shares(fabric)]
     absent = sorted(saved.keys() - {each.pool for each in live}, key=by_version)
     return [*live, *(Standing(pool=pool, weight=saved[pool], saved=saved[pool]) for pool in absent)]
 
 
-def live_instead(link: Link, pool: str) -> str:
+def live_instead(fabric: FabricConnection, pool: str) -> str:
     """A sentence, with a leading space, on what a pool that is not live may be a slip for."""
-    live = sorted({share.pool for share in shares(link)}, key=by_version)
+    live = sorted({share.pool for share in shares(fabric)}, key=by_version)
     name = pool.partition("@")[0]
     # All versions and no guess: before a release, the nearest is the one that must keep its traffic.
     if versions := [f"`{each}`" for each in live if each.startswith(f"{name}@")]:
@@ -91,31 +91,33 @@ def live_instead(link: Link, pool: str) -> str:
     return did_you_mean(pool, live) or " `reach agents` lists the live pools."
 
 
-async def set_alias(link: Link, name: str, capability: str) -> None:
+async def set_alias(fabric: FabricConnection, name: str, capability: str) -> None:
     check_capability(name)
-    if capability == CALLBACK or (capability := await _known(link, capability)) == CALLBACK:
+    if capability == CALLBACK or (capability := await _known(fabric, capability)) == CALLBACK:
         raise ConfigError(
             f"`{CALLBACK}` cannot have an alias: only workers send it. Use `callback_url`.", code="forbidden"
         )
-    store = await link.store()
+    store = await fabric.store()
     holder = await store.put_new("names", name, capability)
     if holder != capability or name == capability:
         was = "a capability" if holder == name else f"an alias of `{holder}`"
         raise ConfigError(f"`{name}` is already {was}. Choose another name.", code="name_taken")
-    topology = link.topology
-    await link.transport.declare([*topology.capability(capability), topology.name_binding(name, capability)])
-    await link.directory.announce(Changed())
+    topology = fabric.topology
+    await fabric.transport.declare(
+        [*topology.capability(capability), topology.name_binding(name, capability)]
+    )
+    await fabric.directory.announce(Changed())
 
 
-async def clear_name(link: Link, name: str) -> None:
+async def clear_name(fabric: FabricConnection, name: str) -> None:
     """Free an alias, or the name of a capability that is retired."""
-    capability = await _known(link, name)
-    await link.directory.warmed()
-    await (_retire(link, name) if name == capability else _clear_alias(link, name, capability))
+    capability = await _known(fabric, name)
+    await fabric.directory.warmed()
+    await (_retire(fabric, name) if name == capability else _clear_alias(fabric, name, capability))
 
 
-async def _retire(link: Link, name: str) -> None:
-    store, topology, transport = await link.store(), link.topology, link.transport
+async def _retire(fabric: FabricConnection, name: str) -> None:
+    store, topology, transport = await fabric.store(), fabric.topology, fabric.transport
     lanes = [lane for lane in await store.entries("lanes") if lane.startswith(f"{name}@")]
     queues = [topology.shared_queue(name), *(topology.lane_queue(*lane.split("@", 1)) for lane in lanes)]
     queues.append(topology.due_queue(name))
@@ -127,7 +129,7 @@ async def _retire(link: Link, name: str) -> None:
     async def busy() -> bool:
         return any([any(await transport.depth(queue) or ()) for queue in queues])
 
-    if name in link.directory.providers or await busy():
+    if name in fabric.directory.providers or await busy():
         raise in_use
     if any(await transport.depth(topology.dead_queue(name)) or ()):
         raise ConfigError(f"`{name}` still has dead letters. Replay or purge them first.")
@@ -147,11 +149,11 @@ async def _retire(link: Link, name: str) -> None:
         await store.put(section, name, None)
     for each in names:
         await store.put("names", each, None)
-    await link.directory.announce(Changed())
+    await fabric.directory.announce(Changed())
 
 
-async def _clear_alias(link: Link, name: str, capability: str) -> None:
-    store, directory = await link.store(), link.directory
+async def _clear_alias(fabric: FabricConnection, name: str, capability: str) -> None:
+    store, directory = await fabric.store(), fabric.directory
     await store.put("names", name, None)
     await directory.announce(Changed())
     # A worker that still believed in the alias would bind it again.
@@ -159,19 +161,19 @@ async def _clear_alias(link: Link, name: str, capability: str) -> None:
     if directory.resolve(name) != name:
         await store.put_new("names", name, capability)
         raise ConfigError(f"A running agent declares `{name}`. Remove it from the agent's `aliases` first.")
-    await link.transport.unbind(link.topology.name_binding(name, capability))
+    await fabric.transport.unbind(fabric.topology.name_binding(name, capability))
 
 
-async def set_paused(link: Link, capability: str, paused: bool) -> str:
+async def set_paused(fabric: FabricConnection, capability: str, paused: bool) -> str:
     """Running tasks finish, and new ones queue. Gives the capability, for which an alias may have stood."""
-    capability = await _known(link, capability)
-    await (await link.store()).put("paused", capability, paused or None)
-    await link.directory.announce(Changed())
+    capability = await _known(fabric, capability)
+    await (await fabric.store()).put("paused", capability, paused or None)
+    await fabric.directory.announce(Changed())
     return capability
 
 
-async def _known(link: Link, name: str) -> str:
-    names: dict[str, str] = await (await link.store()).entries("names")
+async def _known(fabric: FabricConnection, name: str) -> str:
+    names: dict[str, str] = await (await fabric.store()).entries("names")
     if name not in names:
         hint = did_you_mean(name, names) or " `reach capabilities` lists what there is."
         raise ConfigError(f"No capability `{name:.120}`.{hint}", code="capability_not_found")

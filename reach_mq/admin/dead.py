@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import ValidationError
 
 from reach_mq.admin.overview import capability_names
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import dead_letter, decode_request, original_body
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.messages import DeadLetter, Model, Reply, Request, Status, error_reply, utc_now
@@ -40,7 +40,7 @@ class _Queue(NamedTuple):
 
 
 async def letters(
-    link: Link,
+    fabric: FabricConnection,
     *,
     capability: str | None = None,
     ids: Collection[str] | None = None,
@@ -51,27 +51,32 @@ async def letters(
     found: dict[str, DeadLetter] = {}
     wanted = None if ids is None else set(ids)
     most = limit or (sys.maxsize if wanted is None else len(wanted))
-    queues = await _queues(link, capability)
-    async with link.scanning:  # two scans at once would each see half
+    queues = await _queues(fabric, capability)
+    async with fabric.scanning:  # two scans at once would each see half
         for queue in queues:
             if len(found) < most:
-                found |= await _oldest(link, queue, wanted, found, most - len(found), bodies)
+                found |= await _oldest(fabric, queue, wanted, found, most - len(found), bodies)
     return list(found.values())
 
 
 async def _oldest(
-    link: Link, queue: _Queue, wanted: set[str] | None, known: Collection[str], count: int, bodies: bool
+    fabric: FabricConnection,
+    queue: _Queue,
+    wanted: set[str] | None,
+    known: Collection[str],
+    count: int,
+    bodies: bool,
 ) -> dict[str, DeadLetter]:
     """The queue's `count` oldest letters, of tasks that are not yet `known`."""
     # Reading a quorum queue moves letters to its back, so the oldest may be anywhere.
-    in_order = link.topology.queue_type != "quorum"
+    in_order = fabric.topology.queue_type != "quorum"
     may_stop_early = in_order or (wanted is not None and len(wanted) - len(known) <= count)
     found: dict[str, tuple[float, DeadLetter]] = {}
 
     def oldest_found() -> dict[str, tuple[float, DeadLetter]]:
         return dict(heapq.nsmallest(count, found.items(), key=lambda item: item[1][0]))
 
-    async with aclosing(_scan(link, queue, wanted)) as scan:
+    async with aclosing(_scan(fabric, queue, wanted)) as scan:
         async for _, letter in scan:
             if letter.task_id not in known and letter.task_id not in found:
                 since = 0 if in_order else _since(letter)
@@ -98,25 +103,31 @@ def params_of(letter: DeadLetter) -> dict[str, Any] | None:
 
 
 async def replay(
-    link: Link, ids: Collection[str] | None, *, capability: str | None = None, force: bool = False
+    fabric: FabricConnection,
+    ids: Collection[str] | None,
+    *,
+    capability: str | None = None,
+    force: bool = False,
 ) -> list[Handled]:
     """Run the tasks again, under the same key and trace. `ids` None means all."""
     handled: dict[str, Handled] = {}
-    async with aclosing(_every_letter(link, capability, ids)) as scan:
+    async with aclosing(_every_letter(fabric, capability, ids)) as scan:
         async for delivery, letter in scan:
             if letter.task_id not in handled:  # a task's letter can be there twice
-                handled[letter.task_id] = await _replay(link, letter, force)
+                handled[letter.task_id] = await _replay(fabric, letter, force)
             if handled[letter.task_id].outcome == "replayed":
-                await _remove(link, delivery, letter)
-    handled |= await _replayed_before(link, [i for i in ids or () if i not in handled], capability)
+                await _remove(fabric, delivery, letter)
+    handled |= await _replayed_before(fabric, [i for i in ids or () if i not in handled], capability)
     return _with_missing(handled, ids)
 
 
-async def _replayed_before(link: Link, ids: list[str], capability: str | None) -> dict[str, Handled]:
+async def _replayed_before(
+    fabric: FabricConnection, ids: list[str], capability: str | None
+) -> dict[str, Handled]:
     """Their letters are gone, so this is known only for as long as the replay's record is kept."""
-    if not ids or not link.has_store:
+    if not ids or not fabric.has_store:
         return {}
-    records = await (await link.store()).records([replay_id(task_id) for task_id in ids])
+    records = await (await fabric.store()).records([replay_id(task_id) for task_id in ids])
     return {
         task_id: Handled(task_id=task_id, outcome="already_replayed", new_task_id=record.task_id)
         for task_id in ids
@@ -124,19 +135,21 @@ async def _replayed_before(link: Link, ids: list[str], capability: str | None) -
     }
 
 
-async def purge(link: Link, ids: Collection[str] | None, *, capability: str | None = None) -> list[Handled]:
+async def purge(
+    fabric: FabricConnection, ids: Collection[str] | None, *, capability: str | None = None
+) -> list[Handled]:
     handled: dict[str, Handled] = {}
-    async with aclosing(_every_letter(link, capability, ids)) as scan:
+    async with aclosing(_every_letter(fabric, capability, ids)) as scan:
         async for delivery, letter in scan:
-            await _remove(link, delivery, letter)
+            await _remove(fabric, delivery, letter)
             handled[letter.task_id] = Handled(task_id=letter.task_id, outcome="purged")
     return _with_missing(handled, ids)
 
 
-async def _remove(link: Link, delivery: Delivery, letter: DeadLetter) -> None:
-    if letter.dead_at is None and link.has_store:  # parked by the broker, so no worker has ended its record
+async def _remove(fabric: FabricConnection, delivery: Delivery, letter: DeadLetter) -> None:
+    if letter.dead_at is None and fabric.has_store:  # parked by the broker, so no worker has ended its record
         fields = letter.model_dump(include={"task_id", "trace_id", "capability", "status", "error"})
-        await (await link.store()).reject(Reply(**fields))
+        await (await fabric.store()).reject(Reply(**fields))
     delivery.ack()
 
 
@@ -146,19 +159,19 @@ def _with_missing(handled: dict[str, Handled], ids: Collection[str] | None) -> l
     return [*handled.values(), *missing]
 
 
-async def _replay(link: Link, letter: DeadLetter, force: bool) -> Handled:
+async def _replay(fabric: FabricConnection, letter: DeadLetter, force: bool) -> Handled:
     def kept(reason: str) -> Handled:
         return Handled(task_id=letter.task_id, outcome="kept", reason=reason)
 
     original = decode_request(original_body(letter))
     if isinstance(original, str):
         return kept(f"{original} Publish a corrected task, and purge this one.")
-    store, key = await link.store(), original.idempotency_key or letter.task_id
+    store, key = await fabric.store(), original.idempotency_key or letter.task_id
     task_id = replay_id(letter.task_id)
     earlier = (await store.records([task_id])).get(task_id)
     if earlier and earlier.status is not Status.QUEUED:  # an interrupted run got this far
         return Handled(task_id=letter.task_id, outcome="replayed", new_task_id=task_id)
-    if await link.transport.depth(link.topology.shared_queue(letter.capability)) is None:
+    if await fabric.transport.depth(fabric.topology.shared_queue(letter.capability)) is None:
         return kept(f"`{letter.capability}` has no queue. Start a worker for it first.")
     if await store.in_doubt(letter.capability, key, forgive=force) and not force:
         return kept("It may already have had its effect. If you know that it did not, replay with --force.")
@@ -174,54 +187,54 @@ async def _replay(link: Link, letter: DeadLetter, force: bool) -> Handled:
         replay_of=letter.task_id,
     )
     await store.enqueue(request)
-    if not await link.post.send(link.post.envelope(request)):
+    if not await fabric.publisher.send(fabric.publisher.message_for(request)):
         return kept(f"`{letter.capability}` is bound to no queue. Start a worker for it first.")
-    link.events.about(request, "created")
+    fabric.events.about(request, "created")
     return Handled(task_id=letter.task_id, outcome="replayed", new_task_id=task_id)
 
 
-async def _queues(link: Link, capability: str | None) -> list[_Queue]:
+async def _queues(fabric: FabricConnection, capability: str | None) -> list[_Queue]:
     """Where letters may be. The parking queue, which any capability's can reach, comes last."""
-    names = await capability_names(link)
+    names = await capability_names(fabric)
     if (
         capability
         and capability not in names
         and not (
-            is_capability(capability) and await link.transport.depth(link.topology.dead_queue(capability))
+            is_capability(capability) and await fabric.transport.depth(fabric.topology.dead_queue(capability))
         )
     ):
         raise ConfigError(
             f"No capability `{capability:.120}`.{did_you_mean(capability, names)}", "capability_not_found"
         )
     own = [
-        _Queue(link.topology.dead_queue(name), name, capability)
+        _Queue(fabric.topology.dead_queue(name), name, capability)
         for name in ([capability] if capability else names)
     ]
-    return [*own, _Queue(link.topology.parked, "", capability)]
+    return [*own, _Queue(fabric.topology.parked, "", capability)]
 
 
 async def _every_letter(
-    link: Link, capability: str | None, ids: Collection[str] | None
+    fabric: FabricConnection, capability: str | None, ids: Collection[str] | None
 ) -> AsyncGenerator[tuple[Delivery, DeadLetter]]:
     """A task's letter can be there twice, so its queue and the parking queue are read to their ends."""
     wanted = None if ids is None else set(ids)
     seen: set[str] = set()
-    queues = await _queues(link, capability)
-    async with link.scanning:  # two scans at once would each see half
+    queues = await _queues(fabric, capability)
+    async with fabric.scanning:  # two scans at once would each see half
         for queue in queues:
             if queue.owner and seen == wanted:
                 continue
-            async with aclosing(_scan(link, queue, wanted)) as scan:
+            async with aclosing(_scan(fabric, queue, wanted)) as scan:
                 async for delivery, letter in scan:
                     seen.add(letter.task_id)
                     yield delivery, letter
 
 
 async def _scan(
-    link: Link, queue: _Queue, wanted: set[str] | None
+    fabric: FabricConnection, queue: _Queue, wanted: set[str] | None
 ) -> AsyncGenerator[tuple[Delivery, DeadLetter]]:
     """Only what is there now is read, or a replay that fails again would be met for ever."""
-    async with aclosing(link.transport.browse(queue.name)) as deliveries:
+    async with aclosing(fabric.transport.browse(queue.name)) as deliveries:
         async for delivery in deliveries:
             letter = _read(delivery.message, queue.owner)
             if queue.only in (None, letter.capability) and (wanted is None or letter.task_id in wanted):

@@ -10,10 +10,10 @@ from itertools import combinations
 from typing import Literal
 
 from reach_mq.admin import overview
-from reach_mq.client import preflight
-from reach_mq.client.link import Link
 from reach_mq.directory.compatibility import incompatibility
 from reach_mq.directory.roster import by_version
+from reach_mq.fabric import preflight
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.control import Changed
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, redact
 from reach_mq.protocol.messages import Model
@@ -50,24 +50,24 @@ def _refusal(check: str, error: ReachError) -> Finding:
     return _error(check, f"{cause.removesuffix('.')}.", fix or "No task can run until that is mended.")
 
 
-async def examine(link: Link) -> list[Finding]:
+async def examine(fabric: FabricConnection) -> list[Finding]:
     """Raises `Unavailable` if the broker or the store is out of reach."""
-    await link.connect()
-    findings = [finding async for finding in _broker(link)]
+    await fabric.connect()
+    findings = [finding async for finding in _broker(fabric)]
     # If we cannot publish, no worker can hear a probe either.
     can_ask_workers = findings[-1].level != "error"
     if can_ask_workers:
-        findings.append(await _rights(link))
-    if link.has_store and (fault := await _store_fault(link)):
+        findings.append(await _rights(fabric))
+    if fabric.has_store and (fault := await _store_fault(fabric)):
         return [*findings, _refusal("store", fault)]  # the other checks need the store
-    findings += [finding async for finding in _store(link)]
+    findings += [finding async for finding in _store(fabric)]
     for check in (_instances, _queues, _schemas) if can_ask_workers else ():
-        findings += [finding async for finding in check(link)]
+        findings += [finding async for finding in check(fabric)]
     return findings
 
 
-async def _broker(link: Link) -> AsyncIterator[Finding]:
-    about = link.transport.about()
+async def _broker(fabric: FabricConnection) -> AsyncIterator[Finding]:
+    about = fabric.transport.about()
     name = f"{about['product']} {about['version']}"
     version = tuple(map(int, re.findall(r"\d+", about["version"])[:2]))
     if about["product"] == "RabbitMQ" and not (3, 13) <= version <= (4, 3):
@@ -77,7 +77,7 @@ async def _broker(link: Link) -> AsyncIterator[Finding]:
     try:
         async with asyncio.timeout(ALARM_PATIENCE):
             for _ in range(2):  # the broker blocks a connection only once it has published
-                await link.directory.announce(Changed())
+                await fabric.directory.announce(Changed())
         yield _ok("alarms", "The broker confirms publishes.")
     except TimeoutError:
         fix = "Free memory or disk on the broker; `rabbitmq-diagnostics alarms` says which."
@@ -86,23 +86,23 @@ async def _broker(link: Link) -> AsyncIterator[Finding]:
         yield _refusal("rights", error)
 
 
-async def _rights(link: Link) -> Finding:
-    topology = link.topology
+async def _rights(fabric: FabricConnection) -> Finding:
+    topology = fabric.topology
     kinds = (topology.shared_queue, topology.dead_queue, topology.reply_queue)
     try:
         for like in (topology.rung_queue(0), *(name("reach.doctor") for name in kinds)):
-            await preflight.try_queue(link, like)
-        await preflight.try_exchanges(link)
+            await preflight.try_queue(fabric, like)
+        await preflight.try_exchanges(fabric)
     except ConfigError as error:
         return _refusal("rights", error)
     return _ok("rights", "This user may declare, publish and consume all that a task needs.")
 
 
-async def _store_fault(link: Link) -> ReachError | None:
+async def _store_fault(fabric: FabricConnection) -> ReachError | None:
     """Why a store that answers is of no use to tasks. Raises `Unavailable` if it does not answer."""
-    settings = link.settings
+    settings = fabric.settings
     try:
-        await (await link.store()).check()
+        await (await fabric.store()).check()
     except ConfigError as error:
         return error
     except Unavailable as error:
@@ -116,11 +116,11 @@ async def _store_fault(link: Link) -> ReachError | None:
     return None
 
 
-async def _store(link: Link) -> AsyncIterator[Finding]:
-    if not link.has_store:
+async def _store(fabric: FabricConnection) -> AsyncIterator[Finding]:
+    if not fabric.has_store:
         yield _error("store", "No store is set, so workers cannot start.", "Set REACH_STORE_URL.")
         return
-    store = await link.store()
+    store = await fabric.store()
     risks = await store.risks()
     for problem, fix in risks:
         yield _warning("store", problem, fix)
@@ -130,13 +130,13 @@ async def _store(link: Link) -> AsyncIterator[Finding]:
         yield _warning("clock", f"The store's clock is {skew:+.1f} s off this machine's.", "Run NTP on both.")
 
 
-async def _instances(link: Link) -> AsyncIterator[Finding]:
-    agents = await overview.agents(link)
-    heard = list(link.directory.heard.values())
+async def _instances(fabric: FabricConnection) -> AsyncIterator[Finding]:
+    agents = await overview.agents(fabric)
+    heard = list(fabric.directory.heard.values())
     yield _ok("workers", f"{len(agents)} live instance(s).")
     stores = {h.heartbeat.store: h.heartbeat.instance for h in heard if h.heartbeat.store}
-    if link.has_store:
-        stores.setdefault((await link.store()).id, "this command")
+    if fabric.has_store:
+        stores.setdefault((await fabric.store()).id, "this command")
     if len(stores) > 1:
         message = f"These use different stores, so a task can run twice: {', '.join(stores.values())}."
         yield _error("stores", message, "Give all the same REACH_STORE_URL; across machines, a Redis.")
@@ -149,12 +149,12 @@ async def _instances(link: Link) -> AsyncIterator[Finding]:
             yield _warning("health", f"{agent.id} is not healthy (state: {agent.state}).", "Read its log.")
 
 
-async def _queues(link: Link) -> AsyncIterator[Finding]:
-    queues = await overview.queues(link)
+async def _queues(fabric: FabricConnection) -> AsyncIterator[Finding]:
+    queues = await overview.queues(fabric)
     for queue in queues:
         name = queue.capability or ""
         # By the directory, since an instance under a rate reads its queue without being a consumer.
-        states = {instance.state for instance in link.directory.instances(name)}
+        states = {instance.state for instance in fabric.directory.instances(name)}
         if queue.kind == "dead" and queue.ready:
             yield _warning("dead letters", f"{queue.name} holds {queue.ready}.", "See `reach dead list`.")
         elif queue.kind == "shared" and "serving" not in states and (states or not queue.consumers):
@@ -171,8 +171,8 @@ async def _queues(link: Link) -> AsyncIterator[Finding]:
             yield finding("consumers", f"Nothing serves {queue.name}, and {waiting} task(s) wait.", fix)
 
 
-async def _schemas(link: Link) -> AsyncIterator[Finding]:
-    for name, pools in (await link.directory.descriptions(list(link.directory.providers))).items():
+async def _schemas(fabric: FabricConnection) -> AsyncIterator[Finding]:
+    for name, pools in (await fabric.directory.descriptions(list(fabric.directory.providers))).items():
         for one, other in combinations(sorted(pools, key=by_version), 2):
             problem = incompatibility(pools[one], pools[other])
             if one.partition("@")[0] != other.partition("@")[0]:  # neither is an upgrade of the other

@@ -5,9 +5,9 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from reach_mq.client.link import Link
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability, Instance
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.messages import ErrorInfo, Model, Status
 from reach_mq.protocol.names import CALLBACK, callback_id, replay_id
 from reach_mq.store.base import Section
@@ -68,30 +68,30 @@ class TaskInfo(Model):
         return cls(**fields | {name: value for name, value in record.reply or () if name in cls.model_fields})
 
 
-async def capability_names(link: Link) -> list[str]:
+async def capability_names(fabric: FabricConnection) -> list[str]:
     """Every capability that has had a worker, or without a store those that have one now."""
-    if not link.has_store:
-        await link.directory.warmed()
-        return sorted(link.directory.providers)
-    return sorted(set((await (await link.store()).entries("names")).values()))
+    if not fabric.has_store:
+        await fabric.directory.warmed()
+        return sorted(fabric.directory.providers)
+    return sorted(set((await (await fabric.store()).entries("names")).values()))
 
 
-async def _entries(link: Link, section: Section) -> dict[str, Any]:
-    return await (await link.store()).entries(section) if link.has_store else {}
+async def _entries(fabric: FabricConnection, section: Section) -> dict[str, Any]:
+    return await (await fabric.store()).entries(section) if fabric.has_store else {}
 
 
-def _lane_queues(link: Link, lanes: dict[str, Any], capability: str) -> list[str]:
+def _lane_queues(fabric: FabricConnection, lanes: dict[str, Any], capability: str) -> list[str]:
     pools = sorted(lane.partition("@")[2] for lane in lanes if lane.startswith(f"{capability}@"))
-    return [link.topology.lane_queue(capability, pool) for pool in pools]
+    return [fabric.topology.lane_queue(capability, pool) for pool in pools]
 
 
-async def queues(link: Link) -> list[QueueInfo]:
-    topology = link.topology
-    lanes, delaying = await _entries(link, "lanes"), await _entries(link, "delaying")
+async def queues(fabric: FabricConnection) -> list[QueueInfo]:
+    topology = fabric.topology
+    lanes, delaying = await _entries(fabric, "lanes"), await _entries(fabric, "delaying")
     wanted: list[tuple[str, Any, str | None]] = []
-    for name in await capability_names(link):
+    for name in await capability_names(fabric):
         wanted.append((topology.shared_queue(name), "shared", name))
-        wanted += [(lane, "lane", name) for lane in _lane_queues(link, lanes, name)]
+        wanted += [(lane, "lane", name) for lane in _lane_queues(fabric, lanes, name)]
         wanted.append((topology.dead_queue(name), "dead", name))
         if name in delaying:
             wanted.append((topology.due_queue(name), "delay", None))
@@ -100,12 +100,12 @@ async def queues(link: Link) -> list[QueueInfo]:
     return [
         QueueInfo(name=name, kind=kind, capability=capability, ready=depth.ready, consumers=depth.consumers)
         for name, kind, capability in wanted
-        if (depth := await link.transport.depth(name))
+        if (depth := await fabric.transport.depth(name))
     ]
 
 
-async def agents(link: Link) -> list[AgentInfo]:
-    directory = link.directory
+async def agents(fabric: FabricConnection) -> list[AgentInfo]:
+    directory = fabric.directory
     await directory.warmed()
     views: dict[str, list[Instance]] = {}
     for name in directory.providers:
@@ -130,11 +130,11 @@ async def agents(link: Link) -> list[AgentInfo]:
     return found
 
 
-async def capabilities(link: Link, prefix: str = "") -> list[CapabilityInfo]:
+async def capabilities(fabric: FabricConnection, prefix: str = "") -> list[CapabilityInfo]:
     """The live ones, and those that the store remembers."""
-    live = {capability.name: capability for capability in await link.directory.capabilities(prefix)}
+    live = {capability.name: capability for capability in await fabric.directory.capabilities(prefix)}
     stored, names, paused, lanes = [
-        await _entries(link, section) for section in ("capabilities", "names", "paused", "lanes")
+        await _entries(fabric, section) for section in ("capabilities", "names", "paused", "lanes")
     ]
     found = []
     for name in sorted({*live, *(name for name in stored if name.startswith(prefix.removesuffix("*")))}):
@@ -143,22 +143,22 @@ async def capabilities(link: Link, prefix: str = "") -> list[CapabilityInfo]:
             {*info.aliases, *(alias for alias, target in names.items() if target == name != alias)}
         )
         info.completed = sum(instance.completed for instance in info.instances)
-        for queue in (link.topology.shared_queue(name), *_lane_queues(link, lanes, name)):
-            info.queued += depth.ready if (depth := await link.transport.depth(queue)) else 0
+        for queue in (fabric.topology.shared_queue(name), *_lane_queues(fabric, lanes, name)):
+            info.queued += depth.ready if (depth := await fabric.transport.depth(queue)) else 0
         found.append(info)
     return found
 
 
-async def tasks(link: Link, query: Query) -> list[TaskInfo]:
-    return [TaskInfo.of(record) for record in await (await link.store()).find(query)]
+async def tasks(fabric: FabricConnection, query: Query) -> list[TaskInfo]:
+    return [TaskInfo.of(record) for record in await (await fabric.store()).find(query)]
 
 
-async def task(link: Link, task_id: str) -> TaskInfo:
+async def task(fabric: FabricConnection, task_id: str) -> TaskInfo:
     """Raises code `task_not_found`."""
-    record = await BrokerTracker(link, task_id).record()
+    record = await BrokerTracker(fabric, task_id).record()
     info = TaskInfo.of(record)
     if record.callback_url and record.capability != CALLBACK:
-        store, latest, info.callback = await link.store(), callback_id(task_id), Status.QUEUED
+        store, latest, info.callback = await fabric.store(), callback_id(task_id), Status.QUEUED
         while callback := (await store.records([latest])).get(latest):
             latest, info.callback = replay_id(latest), callback.status
     return info

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from reach_mq.admin import recorded
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import index, search, traces
 from reach_mq.history.events import FLUSH_INTERVAL
 from reach_mq.history.follower import Follower
@@ -29,14 +29,14 @@ class History:
     While history is off, traces and searches come from the store.
     """
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.on = link.settings.history
-        self.index = index.Index.of(link.settings)
+    def __init__(self, fabric: FabricConnection) -> None:
+        self.fabric = fabric
+        self.on = fabric.settings.history
+        self.index = index.Index.of(fabric.settings)
         if not self.on:
             # A file of its own, for the backlog alone. Events from before history was turned off would mislead.
             self.index = index.Index(self.index.path.with_suffix(".off.db"))
-        self.follower = Follower(link.transport, link.topology, self.index)
+        self.follower = Follower(fabric.transport, fabric.topology, self.index)
 
     async def trace(self, some_id: str, limit: int = DEFAULT_LIMIT, *, patient: bool = True) -> Trace:
         """By the id of a trace or of one of its tasks. Raises code `task_not_found`.
@@ -44,7 +44,7 @@ class History:
         If it is missing or has only just changed, a `patient` look gives its events the time to arrive.
         """
         found, settled = await (self._trace if self.on else self._recorded_trace)(some_id, limit)
-        if patient and not settled and self.link.transport.connected:
+        if patient and not settled and self.fabric.transport.connected:
             await asyncio.sleep(IN_FLIGHT)
             if not self.follower.following:
                 await self.follower.catch_up()
@@ -58,7 +58,7 @@ class History:
         """Raises code `task_not_found`."""
         story = (await self.index.read(index.stories, [task_id])).get(task_id)
         # While history is off, a store that is away must not pass for a task that is missing.
-        read = self.records if self.on else (await self.link.store()).records
+        read = self.records if self.on else (await self.fabric.store()).records
         record = (await read([task_id])).get(task_id)
         if story:
             task = _amend(TracedTask.of(story), record)
@@ -75,20 +75,20 @@ class History:
     async def page(self, wanted: search.Search) -> tuple[list[TracedTask], tuple[float, str] | None]:
         """The tasks and, if there may be more, the next page's `before`."""
         if not self.on:
-            records = await recorded.search(await self.link.store(), wanted)
+            records = await recorded.search(await self.fabric.store(), wanted)
             last = (records[-1].created_at, records[-1].task_id) if len(records) == wanted.limit else None
             return [_from_record(record) for record in records], last
         stories = await self.index.read(search.find, wanted)
         found = [TracedTask.of(story) for story in stories]
         await self._amend_all(found)
-        if wanted.text and not wanted.before and len(found) < wanted.limit and self.link.has_store:
+        if wanted.text and not wanted.before and len(found) < wanted.limit and self.fabric.has_store:
             # A producer that was killed takes its last events with it, but it had recorded its tasks.
             query = Query(
                 wanted.status, wanted.capability or None, wanted.text, limit=wanted.limit - len(found)
             )
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(STORE_PATIENCE):
-                    records = await (await self.link.store()).find(query)
+                    records = await (await self.fabric.store()).find(query)
                     listed = {task.task_id for task in found}
                     found += [_from_record(record) for record in records if record.task_id not in listed]
         return found, (stories[-1].at, stories[-1].task_id) if len(stories) == wanted.limit else None
@@ -102,7 +102,7 @@ class History:
         """Of those capabilities that are workflows. The store remembers them after their workers have gone."""
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(STORE_PATIENCE):
-                described = await (await self.link.store()).entries("capabilities")
+                described = await (await self.fabric.store()).entries("capabilities")
                 return {name: graph for name in names if (graph := described.get(name, {}).get("graph"))}
         return {}
 
@@ -112,18 +112,18 @@ class History:
 
     async def records(self, ids: Sequence[str]) -> dict[str, Record]:
         """Empty while the store is away: history is still worth showing."""
-        if ids and self.link.has_store:
+        if ids and self.fabric.has_store:
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(STORE_PATIENCE):
-                    return await (await self.link.store()).records(ids)
+                    return await (await self.fabric.store()).records(ids)
         return {}
 
     async def explain(self, tasks: Sequence[TracedTask]) -> None:
         """Say what each task that has not ended is waiting for."""
         waiting = [task for task in tasks if not task.status.ended]
-        if not waiting or not self.link.transport.connected:
+        if not waiting or not self.fabric.transport.connected:
             return
-        await self.link.directory.warmed()
+        await self.fabric.directory.warmed()
         records = await self.records([task.task_id for task in waiting])
         parents = {task.parent_id for task in waiting}
         for task in waiting:
@@ -145,7 +145,7 @@ class History:
         return found, max(times) < time.time() - IN_FLIGHT
 
     async def _recorded_trace(self, some_id: str, limit: int) -> tuple[Trace | None, bool]:
-        records = await recorded.trace(await self.link.store(), some_id)
+        records = await recorded.trace(await self.fabric.store(), some_id)
         if not records:
             return None, True
         tasks = traces.as_tree(map(_from_record, records[:limit]))
@@ -173,7 +173,7 @@ class History:
         return records
 
     def _why(self, task: TracedTask, record: Record | None, has_children: bool) -> str:
-        directory, now = self.link.directory, time.time()
+        directory, now = self.fabric.directory, time.time()
         if task.status is Status.RUNNING:
             if task.instance not in directory.heard:
                 return (

@@ -44,16 +44,16 @@ class Edge:
 
 async def report(history: History, window: Window) -> list[Use]:
     """The busiest first. Built-in capabilities are listed, but are no part of the traffic."""
-    link = history.link
-    await link.directory.warmed()
-    described = await (await link.store()).entries("capabilities")
+    fabric = history.fabric
+    await fabric.directory.warmed()
+    described = await (await fabric.store()).entries("capabilities")
     samples = await history.index.read(figures.usage, window, time.time())
-    names = {*described, *link.directory.providers}
+    names = {*described, *fabric.directory.providers}
     own = {name for name in names if not name.startswith("reach.")}
     traffic = sum(samples[name].tasks for name in own if name in samples)
     found = []
     for name in sorted(names):
-        providers, sample = link.directory.providers.get(name), samples.get(name, Sample())
+        providers, sample = fabric.directory.providers.get(name), samples.get(name, Sample())
         share = sample.tasks / traffic if traffic and name in own else 0
         use = Use(
             name,
@@ -73,7 +73,7 @@ async def report(history: History, window: Window) -> list[Use]:
 
 async def calls(history: History) -> list[Edge]:
     """What live agents' `calls` allow, beside what the last week has seen."""
-    directory = history.link.directory
+    directory = history.fabric.directory
     await directory.warmed()
     edges: dict[tuple[str, str], Edge] = {}
     patterns: dict[str, set[str]] = defaultdict(set)

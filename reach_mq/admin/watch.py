@@ -15,8 +15,8 @@ INTERVAL = 3.0
 
 class Watch:
     def __init__(self, history: History) -> None:
-        self._link, self._index = history.link, history.index
-        self.alerts = Alerts(history.link.events)
+        self._fabric, self._index = history.fabric, history.index
+        self.alerts = Alerts(history.fabric.events)
         self.queues: list[QueueInfo] = []  # as of the last look
         self._unread: set[str] = set()
 
@@ -24,8 +24,8 @@ class Watch:
         return sum(q.ready for q in self.queues if q.kind in kinds and capability in (None, q.capability))
 
     async def look(self) -> None:
-        directory = self._link.directory
-        self.queues = await overview.queues(self._link)
+        directory = self._fabric.directory
+        self.queues = await overview.queues(self._fabric)
         await self._index.write(figures.note_backlog, self.ready("shared", "lane"))
         slow = await self._index.read(alerts.slow, list(directory.providers), time.time())
         if directory.warm:
@@ -37,7 +37,7 @@ class Watch:
         for queue in self.queues:
             if queue.capability and queue.kind in ("shared", "lane") and queue.ready and not queue.consumers:
                 # One with a rate pulls without a consumer, a pause is meant, and a breaker has its own alert.
-                states = {instance.state for instance in self._link.directory.instances(queue.capability)}
+                states = {instance.state for instance in self._fabric.directory.instances(queue.capability)}
                 if not states & {"serving", "paused", "open", "trial"}:
                     self._unread.add(queue.capability)
         return [
@@ -52,7 +52,7 @@ class Watch:
     def _open_breakers(self) -> list[Alert]:
         """One that waits for its trial is still open."""
         found = []
-        for name, providers in self._link.directory.providers.items():
+        for name, providers in self._fabric.directory.providers.items():
             if count := sum(pool.states["open"] + pool.states["trial"] for pool in providers.pools.values()):
                 detail = f"The breaker is open on {count} of {providers.instances} instances."
                 found.append(Alert("breaker_open", name, detail))

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import Json, Url, err, print_json, print_table, with_link
+from reach_mq.cli.common import Json, Url, err, print_json, print_table, with_fabric
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.names import in_pool
 
 if TYPE_CHECKING:
     from reach_mq.admin.controls import Share, Standing
-    from reach_mq.client.link import Link
+    from reach_mq.fabric.connection import FabricConnection
 
 app = typer.Typer()
 SHARE_COLUMNS = ["CAPABILITY", "POOL", "WEIGHT", "SHARE"]
@@ -43,22 +43,22 @@ def weight(
     if clear and (pool is None or value is not None):
         raise ConfigError("--clear takes a pool and no weight, as in `reach weight summarizer@2.0 --clear`.")
     if pool is not None and (clear or value is not None):
-        with_link(url, lambda link: _set_weight(link, pool, value, json))
+        with_fabric(url, lambda fabric: _set_weight(fabric, pool, value, json))
     else:
-        with_link(url, lambda link: _list_weights(link, pool, json))
+        with_fabric(url, lambda fabric: _list_weights(fabric, pool, json))
 
 
-async def _set_weight(link: Link, pool: str, value: float | None, json: bool) -> None:
+async def _set_weight(fabric: FabricConnection, pool: str, value: float | None, json: bool) -> None:
     from reach_mq.admin.controls import live_instead, set_weight
 
-    shares = await set_weight(link, pool, value)
+    shares = await set_weight(fabric, pool, value)
     if json:
         print_json(shares)
     elif shares:
         print_table(SHARE_COLUMNS, map(_cells, shares), empty="")
     if shares:
         return
-    absent = f"No traffic has moved: `{pool}` has no live instance.{live_instead(link, pool)}"
+    absent = f"No traffic has moved: `{pool}` has no live instance.{live_instead(fabric, pool)}"
     if value is None:
         err.print(f"{absent}\nIt has no saved weight now.", style="yellow")
     else:
@@ -69,10 +69,10 @@ async def _set_weight(link: Link, pool: str, value: float | None, json: bool) ->
         )
 
 
-async def _list_weights(link: Link, pool: str | None, json: bool) -> None:
+async def _list_weights(fabric: FabricConnection, pool: str | None, json: bool) -> None:
     from reach_mq.admin.controls import live_instead, standings
 
-    found = await standings(link)
+    found = await standings(fabric)
     if json:
         print_json(found)
     else:
@@ -82,7 +82,7 @@ async def _list_weights(link: Link, pool: str | None, json: bool) -> None:
         named = pool if "@" in pool else f"{pool}@VERSION"
         err.print(f"Nothing was changed. To set a weight, run `reach weight {named} N`.")
         if not any(each.capability and in_pool(pool, each.pool) for each in found):
-            err.print(f"`{pool}` has no live instance.{live_instead(link, pool)}", style="yellow")
+            err.print(f"`{pool}` has no live instance.{live_instead(fabric, pool)}", style="yellow")
 
 
 def _cells(row: Share | Standing) -> tuple[str | None, ...]:
@@ -108,7 +108,9 @@ def alias(
 
     if clear == (capability is not None):
         raise ConfigError("Give a capability or --clear, as in `reach alias tldr text.summarize`.")
-    with_link(url, lambda link: set_alias(link, name, capability) if capability else clear_name(link, name))
+    with_fabric(
+        url, lambda fabric: set_alias(fabric, name, capability) if capability else clear_name(fabric, name)
+    )
     err.print(f"`{name}` is free." if clear else f"`{name}` now means `{capability}`.")
 
 
@@ -117,7 +119,7 @@ def pause(capability: Capability, url: Url = None) -> None:
     """Stop all workers from starting tasks of a capability. New tasks queue."""
     from reach_mq.admin.controls import set_paused
 
-    name = with_link(url, lambda link: set_paused(link, capability, True))
+    name = with_fabric(url, lambda fabric: set_paused(fabric, capability, True))
     err.print(f"`{name}` is paused until `reach resume {name}`.")
 
 
@@ -126,4 +128,4 @@ def resume(capability: Capability, url: Url = None) -> None:
     """Let workers take a paused capability's tasks again."""
     from reach_mq.admin.controls import set_paused
 
-    err.print(f"`{with_link(url, lambda link: set_paused(link, capability, False))}` is running.")
+    err.print(f"`{with_fabric(url, lambda fabric: set_paused(fabric, capability, False))}` is running.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, with_link
+from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, with_fabric
 from reach_mq.protocol.errors import ConfigError, ReachError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def list_letters(
 
     if capability and only and capability != only:
         raise ConfigError(f"Give one capability, not both `{capability:.120}` and `{only:.120}`.")
-    found = with_link(url, lambda link: letters(link, capability=capability or only, limit=limit))
+    found = with_fabric(url, lambda fabric: letters(fabric, capability=capability or only, limit=limit))
     if len(found) == limit:
         err.print(f"Only the first {limit} are shown. See --limit.")
     if json:
@@ -64,7 +64,7 @@ def show(
     from reach_mq.admin.dead import letters, params_of
 
     wanted = _chosen(ids, every)
-    found = with_link(url, lambda link: letters(link, capability=capability, ids=wanted, bodies=True))
+    found = with_fabric(url, lambda fabric: letters(fabric, capability=capability, ids=wanted, bodies=True))
     shown = [letter.model_dump(mode="json") | {"params": params_of(letter)} for letter in found]
     print_json(shown, indent=None if json else 2)
     if missing := set(wanted or ()) - {letter.task_id for letter in found}:
@@ -91,7 +91,9 @@ def replay(
     from reach_mq.admin import dead
 
     wanted = _chosen(ids, every)
-    _report(with_link(url, lambda link: dead.replay(link, wanted, capability=capability, force=force)), json)
+    _report(
+        with_fabric(url, lambda fabric: dead.replay(fabric, wanted, capability=capability, force=force)), json
+    )
 
 
 @group.command()
@@ -102,7 +104,7 @@ def purge(
     from reach_mq.admin import dead
 
     wanted = _chosen(ids, every)
-    _report(with_link(url, lambda link: dead.purge(link, wanted, capability=capability)), json)
+    _report(with_fabric(url, lambda fabric: dead.purge(fabric, wanted, capability=capability)), json)
 
 
 def _chosen(ids: list[str] | None, every: bool) -> list[str] | None:

@@ -72,14 +72,14 @@ async def _demo(settings: Settings, ui_port: int, keep: bool) -> None:
 
 async def _broker(settings: Settings, ui_port: int) -> list[str]:
     """Make sure that one answers. Gives what to tell the user of it."""
-    from reach_mq.client.link import Link
+    from reach_mq.fabric.connection import FabricConnection
     from reach_mq.local import LocalBroker
     from reach_mq.settings import LOOPBACK
 
     address, local = urlsplit(settings.urls[0]), LocalBroker(settings.home)
     port = address.port or 5672
     try:
-        async with Link(settings):
+        async with FabricConnection(settings):
             running = local.status()
     except Unavailable:
         if address.scheme != "amqp" or address.hostname not in LOOPBACK:

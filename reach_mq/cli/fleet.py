@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, with_link
+from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, with_fabric
 
 app = typer.Typer()
 
@@ -16,7 +16,7 @@ def queues(url: Url = None, json: Json = False) -> None:
     """Show each queue's depth and consumers."""
     from reach_mq.admin import overview
 
-    found = with_link(url, overview.queues)
+    found = with_fabric(url, overview.queues)
     if json:
         return print_json(found)
     rows = [(queue.name, queue.kind, queue.ready, queue.consumers) for queue in found]
@@ -28,7 +28,7 @@ def agents(url: Url = None, json: Json = False) -> None:
     """Show the live instances. Each has its version, health, load, latency, error rate and last heartbeat."""
     from reach_mq.admin import overview
 
-    found = with_link(url, overview.agents)
+    found = with_fabric(url, overview.agents)
     if json:
         return print_json(found)
     return print_table(
@@ -70,7 +70,7 @@ def capabilities(
     """Show what can be asked for. Each has its description, schemas, aliases and use; --json has whole schemas."""
     from reach_mq.admin import overview
 
-    found = with_link(url, lambda link: overview.capabilities(link, prefix))
+    found = with_fabric(url, lambda fabric: overview.capabilities(fabric, prefix))
     if json:
         return print_json(found)
     if not found:
@@ -105,7 +105,7 @@ def doctor(url: Url = None, json: Json = False) -> None:
     """Check broker, store, workers and queues. Names what is wrong and the fix; exit 1 on an error."""
     from reach_mq.admin.doctor import examine
 
-    findings = with_link(url, examine)
+    findings = with_fabric(url, examine)
     if json:
         print_json(findings)
     else:

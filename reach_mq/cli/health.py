@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from reach_mq.protocol.errors import ConfigError
 
 if TYPE_CHECKING:
-    from reach_mq.cli.processes import Child
-    from reach_mq.worker.worker import Worker
+    from reach_mq.worker.runtime import WorkerRuntime
 
 Page = Callable[[], tuple[int, str]]  # gives the status and the text
 _NO_METRICS: dict[str, Page] = {
@@ -37,7 +36,7 @@ def probes(ready: Callable[[], bool]) -> dict[str, Page]:
     }
 
 
-def metrics(worker: Worker) -> dict[str, Page]:
+def metrics(worker: WorkerRuntime) -> dict[str, Page]:
     if not find_spec("prometheus_client"):
         return _NO_METRICS
     from prometheus_client import Gauge
@@ -45,18 +44,19 @@ def metrics(worker: Worker) -> dict[str, Page]:
     from reach_mq.history.metrics import TaskMetrics
 
     tasks = TaskMetrics("reach_worker")
-    worker._listeners.append(tasks.observe)
+    worker.event_listeners.append(tasks.observe)
     ready = Gauge("reach_worker_ready", "Whether /readyz says so.", registry=tasks.registry)
     ready.set_function(lambda: worker.ready)
     return {"/metrics": lambda: (200, tasks.page())}
 
 
-def merged_metrics(children: Sequence[Child]) -> dict[str, Page]:
+def merged_metrics(read_pages: Callable[[], Iterable[str | None]]) -> dict[str, Page]:
+    """`read_pages` gives the metrics of each child process, or None for one that does not answer."""
     if not find_spec("prometheus_client"):
         return _NO_METRICS
     from reach_mq.history.metrics import merge
 
-    return {"/metrics": lambda: (200, merge(child.get("/metrics") for child in children))}
+    return {"/metrics": lambda: (200, merge(read_pages()))}
 
 
 def serve(listener: socket.socket, pages: Mapping[str, Page]) -> None:

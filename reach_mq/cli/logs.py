@@ -10,7 +10,6 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
-from reach_mq.cli.common import LogFormat, LogLevel
 from reach_mq.protocol.errors import redact
 from reach_mq.protocol.log import Line
 
@@ -32,7 +31,7 @@ def _unpack(_logger: Any, _method: str, event: EventDict) -> EventDict:
     return {**event, **message} if isinstance(message, Line) else event
 
 
-def configure(log_format: LogFormat = LogFormat.AUTO, level: LogLevel = LogLevel.INFO) -> None:
+def configure(log_format: str = "auto", level: str = "info") -> None:
     """Route structlog and stdlib `logging` through one formatter, which adds the current task's ids."""
     shared: list[Any] = [
         structlog.contextvars.merge_contextvars,
@@ -41,7 +40,7 @@ def configure(log_format: LogFormat = LogFormat.AUTO, level: LogLevel = LogLevel
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,  # plain, because a rich traceback shows the values of locals
     ]
-    as_text = log_format is LogFormat.TEXT or (log_format is LogFormat.AUTO and sys.stderr.isatty())
+    as_text = log_format == "text" or (log_format == "auto" and sys.stderr.isatty())
     renderer: Any = structlog.processors.JSONRenderer(ensure_ascii=False)
     if as_text:
         renderer = structlog.dev.ConsoleRenderer(

@@ -95,6 +95,9 @@ class Parent:
     def ready(self) -> bool:
         return all(child.get("/readyz") for child in self.children)
 
+    def metrics(self) -> list[str | None]:
+        return [child.get("/metrics") for child in self.children]
+
     async def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop, number)

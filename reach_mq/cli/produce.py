@@ -15,7 +15,8 @@ import typer
 from reach_mq.cli import params as parsing
 from reach_mq.cli.common import AnyUrl, Json, err, print_json, print_reply, run
 from reach_mq.client.mapping import windowed
-from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
+from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.messages import TaskError
 from reach_mq.protocol.names import matches
 
 if TYPE_CHECKING:
@@ -217,7 +218,7 @@ async def _input_schema(client: Client, name: str) -> dict[str, Any]:
 
     if isinstance(backend := client._backend, BrokerBackend):
         with suppress(ReachError):
-            store = await backend.link.store()
+            store = await backend.fabric.store()
             capability = (await store.entries("names")).get(name, name)
             if description := (await store.entries("capabilities")).get(capability):
                 return dict(description["input_schema"])

@@ -27,7 +27,8 @@ from reach_mq.cli.common import (
     run,
 )
 from reach_mq.cli.produce import Pairs, Params, Priority, TraceId
-from reach_mq.protocol.errors import ConfigError, TaskError
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.messages import TaskError
 from reach_mq.protocol.names import ROUTE
 
 if TYPE_CHECKING:

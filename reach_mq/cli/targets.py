@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
+from reach_mq.agents.agent import Agent
 from reach_mq.protocol.errors import ConfigError, did_you_mean
-from reach_mq.worker.agent import Agent
 
 DOCUMENTS = (".yaml", ".yml", ".json")
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import AnyUrl, Json, Url, ago, out, print_json, print_table, run, with_link
+from reach_mq.cli.common import AnyUrl, Json, Url, ago, out, print_json, print_table, run, with_fabric
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Status
 
 if TYPE_CHECKING:
     from reach_mq.admin.overview import TaskInfo
     from reach_mq.client.backend import Tracker
-    from reach_mq.client.link import Link
+    from reach_mq.fabric.connection import FabricConnection
     from reach_mq.settings import Settings
 
 app = typer.Typer()
@@ -44,15 +44,15 @@ def task(
     if wait and cancel:
         raise ConfigError("Give --wait or --cancel, not both.")
 
-    async def look(link: Link) -> TaskInfo:
-        await _act(BrokerTracker(link, task_id), wait, cancel)
-        return await overview.task(link, task_id)
+    async def look(fabric: FabricConnection) -> TaskInfo:
+        await _act(BrokerTracker(fabric, task_id), wait, cancel)
+        return await overview.task(fabric, task_id)
 
     settings = Settings.load(url=url)
     if settings.scheme in ("http", "https"):
         info = run(_ask_gateway(settings, task_id, wait, cancel))
     else:
-        info = with_link(url, look, broker=False)
+        info = with_fabric(url, look, broker=False)
     if json:
         print_json(info)
     else:
@@ -103,7 +103,7 @@ def tasks(
 
     before = None if older_than is None else time.time() - _seconds(older_than)
     query = Query(status, capability, key, before, limit)
-    found = with_link(url, lambda link: overview.tasks(link, query), broker=False)
+    found = with_fabric(url, lambda fabric: overview.tasks(fabric, query), broker=False)
     if json:
         return print_json(found)
     return print_table(

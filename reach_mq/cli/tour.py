@@ -8,8 +8,8 @@ from collections import Counter
 from reach_mq.admin import controls, dead
 from reach_mq.cli.common import out
 from reach_mq.client.client import Client
-from reach_mq.client.link import Link
 from reach_mq.client.task import Task
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ReachError
 from reach_mq.settings import Settings
 
@@ -24,13 +24,13 @@ MESSAGES = ["订单 A1002 的耳机坏了，我要退货", "How much is the kett
 
 
 async def tour(settings: Settings) -> None:
-    async with Client(settings.url) as client, Link(settings) as link:
+    async with Client(settings.url) as client, FabricConnection(settings) as fabric:
         await _a_result(client)
-        await _an_urgent_task(client, link)
+        await _an_urgent_task(client, fabric)
         async with await asyncio.start_server(_Website().answer, "127.0.0.1", 0) as server:
             site = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
             await _a_retry(client, site)
-            await _a_dead_letter(client, link, site)
+            await _a_dead_letter(client, fabric, site)
         await _a_workflow(client)
 
 
@@ -46,13 +46,13 @@ async def _a_result(client: Client) -> None:
     out.print(f"   faq.search 怎么开发票 → {reply.unwrap()['articles'][0]['answer']}")
 
 
-async def _an_urgent_task(client: Client, link: Link) -> None:
+async def _an_urgent_task(client: Client, fabric: FabricConnection) -> None:
     _heading("2. An urgent task overtakes a backlog")
     name, params = "text.keywords", {"text": ARTICLE}
-    await controls.set_paused(link, name, True)  # or the workers would keep up, and no backlog would form
+    await controls.set_paused(fabric, name, True)  # or the workers would keep up, and no backlog would form
     try:
-        await link.directory.until(
-            lambda: {i.state for i in link.directory.instances(name)} == {"paused"}, 10
+        await fabric.directory.until(
+            lambda: {i.state for i in fabric.directory.instances(name)} == {"paused"}, 10
         )
         backlog = await asyncio.gather(*(client.submit(name, params, priority=0) for _ in range(BACKLOG)))
         urgent = await client.submit(name, params, priority=9)
@@ -64,7 +64,7 @@ async def _an_urgent_task(client: Client, link: Link) -> None:
 
         everything = asyncio.gather(*map(follow, [urgent, *backlog]))
     finally:
-        await controls.set_paused(link, name, False)
+        await controls.set_paused(fabric, name, False)
     await everything
     place = finished.index(urgent) + 1
     out.print(
@@ -80,17 +80,19 @@ async def _a_retry(client: Client, site: str) -> None:
     )
 
 
-async def _a_dead_letter(client: Client, link: Link, site: str) -> None:
+async def _a_dead_letter(client: Client, fabric: FabricConnection, site: str) -> None:
     _heading("4. A dead letter")
     reply = await client.call("web.read", {"url": f"{site}/missing"}, timeout=TIMEOUT)
-    if not (letters := await dead.letters(link, capability="web.read", ids=[reply.task_id])):
+    if not (letters := await dead.letters(fabric, capability="web.read", ids=[reply.task_id])):
         raise ReachError(
             "demo_failed", f"The task {reply.task_id} ended as {reply.status}, without a dead letter."
         )
     out.print(
         f"   web.read of a missing page → {reply.status}: {letters[0].error.message.partition(' for url')[0]}"
     )
-    out.print(f"   It waits in {link.topology.dead_queue('web.read')}. See: reach dead show {reply.task_id}")
+    out.print(
+        f"   It waits in {fabric.topology.dead_queue('web.read')}. See: reach dead show {reply.task_id}"
+    )
 
 
 async def _a_workflow(client: Client) -> None:

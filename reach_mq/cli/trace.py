@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import Json, Url, err, out, print_json, print_table, with_link
+from reach_mq.cli.common import Json, Url, err, out, print_json, print_table, with_fabric
 from reach_mq.protocol.errors import ReachError, Unavailable
 
 if TYPE_CHECKING:
-    from reach_mq.client.link import Link
+    from reach_mq.fabric.connection import FabricConnection
     from reach_mq.history.traces import Trace, TracedTask
 
 app = typer.Typer()
@@ -26,22 +26,22 @@ def trace(
     json: Json = False,
 ) -> None:
     """Show a trace as a tree. Each task has its queue time, run time, attempts, agent and error."""
-    found = with_link(url, lambda link: _look(link, some_id.strip(), limit), broker=False)
+    found = with_fabric(url, lambda fabric: _look(fabric, some_id.strip(), limit), broker=False)
     if json:
         print_json(found)
     else:
         _print(found)
 
 
-async def _look(link: Link, some_id: str, limit: int) -> Trace:
+async def _look(fabric: FabricConnection, some_id: str, limit: int) -> Trace:
     import asyncio
 
     from reach_mq.admin.traces import History
 
-    history = History(link)
+    history = History(fabric)
     notice = asyncio.get_running_loop().call_later(2, err.print, "Reading the events since the last look…")
     try:
-        await link.connect()
+        await fabric.connect()
         await history.follower.catch_up()
         await history.prune()
     except Unavailable as outage:

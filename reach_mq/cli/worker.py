@@ -18,9 +18,9 @@ from reach_mq.cli.startup import lasting_imports
 from reach_mq.protocol.errors import ConfigError, ReachError
 
 if TYPE_CHECKING:
+    from reach_mq.agents.agent import Agent
     from reach_mq.cli.programs import Programs
-    from reach_mq.worker.agent import Agent
-    from reach_mq.worker.worker import Worker
+    from reach_mq.worker.runtime import WorkerRuntime
 
 app = typer.Typer()
 
@@ -71,20 +71,22 @@ def worker(
         files = [path for target in targets if (path := Path(target.partition(":")[0]).absolute()).is_file()]
         parent = Parent(processes or 1, [Path.cwd(), *files] if reload else [])
         if listener:
-            health.serve(listener, health.probes(parent.ready) | health.merged_metrics(parent.children))
+            health.serve(listener, health.probes(parent.ready) | health.merged_metrics(parent.metrics))
         raise typer.Exit(asyncio.run(parent.run()))
 
     with lasting_imports():
         from reach_mq.cli.programs import Programs
         from reach_mq.cli.targets import load_agents
-        from reach_mq.worker.worker import Worker
+        from reach_mq.settings import Settings
+        from reach_mq.worker.runtime import WorkerRuntime
 
     programs = Programs()
     programs.watch()
     try:
         agents = _override(load_agents(targets), name, agent_version, weight)
         logs.configure(log_format, log_level)  # again, in case an import has set up its own
-        _work(Worker(*agents, url=url, grace=grace), programs, listener, measured=bool(health_port))
+        runtime = WorkerRuntime(agents, Settings.load(url=url), grace)
+        _work(runtime, programs, listener, measured=bool(health_port))
     except ReachError as error:
         raise typer.Exit(report(error) + (CHILD_EXIT_BASE if as_child else 0)) from None
     except Exception:
@@ -95,8 +97,8 @@ def worker(
 def _override(
     agents: list[Agent], name: str | None, version: str | None, weight: float | None
 ) -> list[Agent]:
+    from reach_mq.agents.agent import check_weight
     from reach_mq.protocol.names import check_pool_part
-    from reach_mq.worker.agent import check_weight
 
     if name and len(agents) > 1:
         raise ConfigError(
@@ -109,7 +111,9 @@ def _override(
     return agents
 
 
-def _work(worker: Worker, programs: Programs, listener: socket.socket | None, *, measured: bool) -> None:
+def _work(
+    worker: WorkerRuntime, programs: Programs, listener: socket.socket | None, *, measured: bool
+) -> None:
     from reach_mq.cli import health
 
     if listener:
@@ -118,11 +122,13 @@ def _work(worker: Worker, programs: Programs, listener: socket.socket | None, *,
         health.serve(listener, health.probes(lambda: worker.ready) | metrics)
 
     async def run() -> None:
-        await worker.run()
-        if worker._handlers_remain():
+        with worker.stopped_by_signals() as stop:
+            async with worker:
+                await stop.wait()
+        if worker.handlers_remain():
             # Python would wait for them for ever. Their tasks are handed back, and start once we are gone.
             programs.end(at_once=True)
-            worker._site.lease.end_in(1)
+            worker.lease.end_in(1)
             logging.shutdown()
             sys.stdout.flush()
             os._exit(0)

@@ -6,16 +6,16 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from reach_mq.background import persist
+from reach_mq.background import retry_while_unavailable
 from reach_mq.client.backend import CONFIRM_TIMEOUT, unconfirmed
 from reach_mq.client.inbox import Inbox, Mailbox
-from reach_mq.client.link import Link
 from reach_mq.client.routing import Routing
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import spans
-from reach_mq.protocol.errors import ReachError, TaskError, Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, error_reply, rejection
+from reach_mq.protocol.errors import ReachError, Unavailable
+from reach_mq.protocol.messages import Reply, Request, Status, TaskError, error_reply, rejection
 from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
 from reach_mq.store.base import Store
@@ -29,21 +29,21 @@ class _Sending:
     request: Request
     pool: str | None = None
     mailbox: Mailbox | None = None
-    left: bool = False  # it may have reached the broker
+    may_have_left: bool = False
     confirmed: bool = False
     refused: bool = False  # at least once
 
 
 class BrokerBackend:
     def __init__(self, settings: Settings, role: str = "client") -> None:
-        self.link = Link(settings, role)
-        self.routing = Routing(self.link)
-        self._inbox = Inbox(self.link)
+        self.fabric = FabricConnection(settings, role)
+        self.routing = Routing(self.fabric)
+        self._inbox = Inbox(self.fabric)
         self._calls: dict[str, _Sending] = {}
         self._delaying: set[str] = set()
 
     async def open(self) -> None:
-        await self.link.connect()
+        await self.fabric.connect()
 
     async def close(self) -> None:
         for sending in self._calls.values():
@@ -53,7 +53,7 @@ class BrokerBackend:
                     error_reply(sending.request, Status.FAILED, "unavailable", message, details)
                 )
         await self._inbox.close()
-        await self.link.close()
+        await self.fabric.close()
 
     async def call(self, request: Request, *, require_agent: bool) -> Reply:
         sending = self._calls[request.task_id] = _Sending(request)
@@ -61,13 +61,14 @@ class BrokerBackend:
         with spans.sending(request) as span:
             try:
                 async with asyncio.timeout(request.seconds_left()):
-                    await self.link.connect()
+                    if not self.fabric.opened:
+                        await self.fabric.connect()
                     sending.pool = await self.routing.choose_pool(
                         request, require_agent=require_agent, waits=True
                     )
-                    self.link.events.about(request, "created")
-                    await persist(
-                        lambda: self._send(sending, expect_reply=True), lambda: not self.link.closed
+                    self.fabric.events.about(request, "created")
+                    await retry_while_unavailable(
+                        lambda: self._send(sending, expect_reply=True), lambda: not self.fabric.closed
                     )
                     self.routing.note_waiting(request)
                     assert sending.mailbox is not None
@@ -82,15 +83,16 @@ class BrokerBackend:
                 reply = await self._overdue(sending)
             finally:
                 del self._calls[request.task_id]
-            spans.mark(span, reply)
+            if reply.error:
+                spans.mark(span, reply.error.code)
         return reply
 
     async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> BrokerTracker:
-        await self.link.connect()
-        store = await self.link.store() if self.link.has_store else None
+        await self.fabric.connect()
+        store = await self.fabric.store() if self.fabric.has_store else None
         sending = _Sending(request)
         request.live = request.batch = reply
-        if request.not_before and not self.link.pace:
+        if request.not_before and not self.fabric.pace:
             request.not_before = None
         with spans.sending(request):
             try:
@@ -99,9 +101,9 @@ class BrokerBackend:
                 )
                 if store:
                     await self._enqueue(store, request)
-                self.link.events.about(request, "created")
+                self.fabric.events.about(request, "created")
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
-                    await persist(lambda: self._send(sending, expect_reply=reply))
+                    await retry_while_unavailable(lambda: self._send(sending, expect_reply=reply))
             except TaskError as error:
                 if error.code == "idempotency_conflict":
                     raise  # the record and the events under this id are another task's
@@ -113,20 +115,22 @@ class BrokerBackend:
                 # The record stays open. A queue that loses its leader may refuse a message and still keep it.
                 raise unconfirmed(request, "The broker", self._why_refused(sending)) from None
             except asyncio.CancelledError:
-                if store and not sending.left:  # or its record would wait for a message that never comes
+                if (
+                    store and not sending.may_have_left
+                ):  # or its record would wait for a message that never comes
                     with suppress(Unavailable):
                         await store.reject(
                             error_reply(request, Status.CANCELLED, "cancelled", "The task was cancelled.")
                         )
                 raise
-        return BrokerTracker(self.link, request.task_id, None if store else request, sending.mailbox)
+        return BrokerTracker(self.fabric, request.task_id, None if store else request, sending.mailbox)
 
     def track(self, task_id: str) -> BrokerTracker:
-        return BrokerTracker(self.link, task_id)
+        return BrokerTracker(self.fabric, task_id)
 
     async def discover(self, prefix: str) -> list[Capability]:
-        await self.link.connect()
-        return await self.link.directory.capabilities(prefix)
+        await self.fabric.connect()
+        return await self.fabric.directory.capabilities(prefix)
 
     async def _enqueue(self, store: Store, request: Request) -> None:
         """An id may come again only for the same task. Otherwise it would get that one's result."""
@@ -146,11 +150,13 @@ class BrokerBackend:
         request = sending.request
         if expect_reply and not sending.mailbox:
             sending.mailbox = await self._inbox.expect(request.task_id)
-        message = self.link.post.envelope(request, self._inbox.queue if expect_reply else None)
+        message = self.fabric.publisher.message_for(request, self._inbox.queue if expect_reply else None)
         try:
-            routed = await self.link.post.send(message, pool=sending.pool, delay=request.seconds_until_due())
+            routed = await self.fabric.publisher.send(
+                message, pool=sending.pool, delay=request.seconds_until_due()
+            )
         except (Unconfirmed, asyncio.CancelledError):
-            sending.left = True
+            sending.may_have_left = True
             raise
         except Refused:
             sending.refused = True
@@ -159,19 +165,19 @@ class BrokerBackend:
             raise rejection(request, error.code, error.message) from None
         if not routed:
             raise await self.routing.not_found(request)
-        sending.left = sending.confirmed = True
+        sending.may_have_left = sending.confirmed = True
         if sending.pool:
-            self.link.events.about(request, "routed", agent=sending.pool)
+            self.fabric.events.about(request, "routed", agent=sending.pool)
 
     def _refused(self, request: Request, error: TaskError) -> Reply:
-        self.link.events.about(request, "finished", status=error.reply.status, code=error.code)
+        self.fabric.events.about(request, "finished", status=error.reply.status, code=error.code)
         return error.reply
 
     async def _overdue(self, sending: _Sending) -> Reply:
         request = sending.request
         if sending.mailbox and sending.mailbox.reply:
             return sending.mailbox.reply
-        if not sending.left and not self.link.transport.connected:
+        if not sending.may_have_left and not self.fabric.transport.connected:
             return error_reply(
                 request, Status.FAILED, "unavailable", "The broker was out of reach; nothing was sent."
             )
@@ -179,7 +185,7 @@ class BrokerBackend:
         with suppress(ReachError, TimeoutError):
             async with asyncio.timeout(LOOKUP_TIMEOUT):
                 # This also gives the task a record, so that `task(id)` can have the last word.
-                record = await (await self.link.store()).review(request.task_id, request)
+                record = await (await self.fabric.store()).review(request.task_id, request)
         if record and record.reply and record.status is not Status.TIMEOUT:
             return record.reply
         if record and record.instance:
@@ -202,7 +208,7 @@ class BrokerBackend:
         """Sentences to append, if it was refused."""
         if not sending.refused:
             return ""
-        topology, capability = self.link.topology, self.link.directory.resolve(sending.request.capability)
+        topology, capability = self.fabric.topology, self.fabric.directory.resolve(sending.request.capability)
         if sending.request.seconds_until_due() > 0:
             return " A delay queue refused it. Check that no policy gives those a length limit."
         queue = (
@@ -216,7 +222,7 @@ class BrokerBackend:
         )
 
     def _why_waiting(self, request: Request) -> str:
-        instances = self.link.directory.instances(self.link.directory.resolve(request.capability))
+        instances = self.fabric.directory.instances(self.fabric.directory.resolve(request.capability))
         if not instances:
             return f"no live instance offers `{request.capability}`"
         if serving := sum(instance.state == "serving" for instance in instances):

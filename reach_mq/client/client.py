@@ -13,9 +13,9 @@ from reach_mq.client.mapping import check_map, key_of, windowed
 from reach_mq.client.requests import build_request
 from reach_mq.client.task import Task, chunks
 from reach_mq.history.spans import current_trace_id
-from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
-from reach_mq.protocol.messages import DEFAULT_PRIORITY, Reply
-from reach_mq.protocol.names import ROUTE, new_trace_id
+from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.messages import DEFAULT_PRIORITY, Reply, TaskError, new_trace_id
+from reach_mq.protocol.names import ROUTE
 from reach_mq.protocol.routes import Route
 
 if TYPE_CHECKING:

@@ -14,14 +14,14 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
-from reach_mq.background import persist
+from reach_mq.background import retry_while_unavailable
 from reach_mq.client.backend import CONFIRM_TIMEOUT, unconfirmed
 from reach_mq.client.rest import Problem, Submission
 from reach_mq.directory.views import Capability
 from reach_mq.history import spans
 from reach_mq.history.trace_context import TraceContext
-from reach_mq.protocol.errors import ConfigError, ReachError, TaskError, Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, rejection
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
+from reach_mq.protocol.messages import Reply, Request, Status, TaskError, Update, error_reply, rejection
 from reach_mq.settings import Settings
 
 LONG_POLL = 20  # seconds; shorter than the idle timeout of common proxies
@@ -137,7 +137,7 @@ class GatewayTracker:
     async def result(self) -> Reply:
         await self._gateways.open()
         while not self._reply:
-            response = await persist(
+            response = await retry_while_unavailable(
                 lambda: self._gateways.ask("GET", f"{self._path}/reply", params={"wait": LONG_POLL})
             )
             self._reply = _reply_in(response)
@@ -174,7 +174,9 @@ class GatewayBackend:
             try:
                 async with asyncio.timeout(request.seconds_left()):
                     await self.open()
-                    response = await persist(lambda: self._post(request, LONG_POLL, **options))
+                    response = await retry_while_unavailable(
+                        lambda: self._post(request, LONG_POLL, **options)
+                    )
                     reply = _reply_in(response) or await self.track(request.task_id).result()
             except TaskError as error:
                 reply = error.reply
@@ -182,7 +184,8 @@ class GatewayBackend:
                 reply = error_reply(request, Status.FAILED, "unavailable", error.message)
             except TimeoutError:
                 reply = await self._overdue(request)
-            spans.mark(span, reply)
+            if reply.error:
+                spans.mark(span, reply.error.code)
         return reply
 
     async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> GatewayTracker:
@@ -191,7 +194,7 @@ class GatewayBackend:
         with spans.sending(request):
             try:
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
-                    await persist(lambda: self._post(request, 0, require_agent=require_agent))
+                    await retry_while_unavailable(lambda: self._post(request, 0, require_agent=require_agent))
             except TimeoutError:
                 raise unconfirmed(request, "The gateway") from None
         return self.track(request.task_id)

@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from reach_mq.client.link import Link
 from reach_mq.client.spool import Spool, SpoolFiles
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Replies, Reply, Update, Updates
@@ -26,13 +26,20 @@ def _decoder() -> TypeAdapter[Reply | Replies | Updates]:
 
 
 class Mailbox:
-    __slots__ = ("__weakref__", "_latest", "_readers", "reply", "updates")
+    __slots__ = ("__weakref__", "_files", "_latest", "_readers", "_updates", "reply")
 
     def __init__(self, files: SpoolFiles) -> None:
         self.reply: Reply | None = None
-        self.updates = Spool(files)
+        self._files = files
+        self._updates: Spool | None = None
         self._latest = (0, 0)
         self._readers: list[asyncio.Future[None]] = []
+
+    @property
+    def updates(self) -> Spool:
+        # It is made on first use, because most tasks send none.
+        self._updates = self._updates or Spool(self._files)
+        return self._updates
 
     def put_reply(self, reply: Reply) -> None:
         self.reply = self.reply or reply
@@ -60,10 +67,10 @@ class Mailbox:
 
 
 class Inbox:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self.queue = link.topology.reply_queue(link.id)
-        # Weak, so that a task that nobody holds any more costs nothing.
+    def __init__(self, fabric: FabricConnection) -> None:
+        self._fabric = fabric
+        self.queue = fabric.topology.reply_queue(fabric.id)
+        # The references are weak, so that a task that nobody holds any more costs nothing.
         self._mailboxes: WeakValueDictionary[str, Mailbox] = WeakValueDictionary()
         self._spool_files = SpoolFiles()
         self._subscription: Subscription | None = None
@@ -73,12 +80,12 @@ class Inbox:
         if self._subscription is None:
             async with self._subscribing:
                 consumer = Consumer(
-                    lambda: self._link.topology.replies(self._link.id),
+                    lambda: self._fabric.topology.replies(self._fabric.id),
                     self._receive,
                     prefetch=256,
                     on_start=self._started,
                 )
-                self._subscription = self._subscription or await self._link.transport.subscribe(consumer)
+                self._subscription = self._subscription or await self._fabric.transport.subscribe(consumer)
         return self._mailboxes.setdefault(task_id, Mailbox(self._spool_files))
 
     async def close(self) -> None:
@@ -86,17 +93,17 @@ class Inbox:
             with suppress(Unavailable, TimeoutError):  # then it expires by itself
                 async with asyncio.timeout(3):
                     await self._subscription.cancel()
-                    await self._link.transport.delete(self.queue)
+                    await self._fabric.transport.delete(self.queue)
 
     def _started(self) -> None:
-        if self._subscription and self._link.has_store:
-            self._link.background.spawn(self._recover())
+        if self._subscription and self._fabric.has_store:
+            self._fabric.background.spawn(self._recover())
 
     async def _recover(self) -> None:
         """The queue may have been deleted or have expired meanwhile. The store has the replies that it lost."""
         await asyncio.sleep(2)  # if it was only a reconnect, the queue's own updates and replies come first
         waiting = [task_id for task_id, mailbox in self._mailboxes.items() if not mailbox.reply]
-        for record in (await (await self._link.store()).records(waiting)).values():
+        for record in (await (await self._fabric.store()).records(waiting)).values():
             if record.reply and (mailbox := self._mailboxes.get(record.task_id)):
                 mailbox.put_reply(record.reply)
 

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from reach_mq.history.spans import current_trace_id
 from reach_mq.protocol.codec import explain, plain
 from reach_mq.protocol.errors import ConfigError, ReachError
-from reach_mq.protocol.messages import MAX_DELAY, Request, rejection, utc_now
-from reach_mq.protocol.names import CALLBACK, new_task_id, new_trace_id
+from reach_mq.protocol.messages import MAX_DELAY, Request, new_task_id, new_trace_id, rejection, utc_now
+from reach_mq.protocol.names import CALLBACK
 
 # An id is also a correlation id, and a part of the gateway's paths, where these would mean something else.
 _UNFIT_ID = re.compile(r"[\x00-\x1f\ud800-\udfff]|/(reply|events)$|^\.\.?$")

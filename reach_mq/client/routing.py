@@ -6,19 +6,19 @@ import asyncio
 import time
 from contextlib import suppress
 
-from reach_mq.client.link import Link
-from reach_mq.protocol.errors import ReachError, TaskError, did_you_mean
+from reach_mq.fabric.connection import FabricConnection
+from reach_mq.protocol.errors import ReachError, did_you_mean
 from reach_mq.protocol.log import get_logger
-from reach_mq.protocol.messages import Request, rejection
+from reach_mq.protocol.messages import Request, TaskError, rejection
 from reach_mq.protocol.names import ROUTE, is_capability, is_pattern
 
 log = get_logger("reach_mq.client")
 
 
 class Routing:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._directory = link.directory
+    def __init__(self, fabric: FabricConnection) -> None:
+        self._fabric = fabric
+        self._directory = fabric.directory
         self._warned: dict[str, float] = {}
 
     async def resolve(self, request: Request) -> None:
@@ -94,7 +94,7 @@ class Routing:
         if request.capability in self._directory.providers:
             return
         request.capability = (await self._stored_names()).get(request.capability, request.capability)
-        if await self._link.transport.depth(self._link.topology.shared_queue(request.capability)) is None:
+        if await self._fabric.transport.depth(self._fabric.topology.shared_queue(request.capability)) is None:
             await self._directory.warmed()
             request.capability = self._directory.resolve(request.capability)
             if request.capability not in self._directory.providers:
@@ -103,7 +103,7 @@ class Routing:
     async def not_found(self, request: Request) -> TaskError:
         name = request.capability
         hint = did_you_mean(name.lower(), [*self._directory.names(), *await self._stored_names()])
-        if not hint and not self._link.has_store:
+        if not hint and not self._fabric.has_store:
             await self._directory.warmed()
             hint = did_you_mean(name.lower(), self._directory.names())
         if name == ROUTE:
@@ -114,7 +114,7 @@ class Routing:
     async def _stored_names(self) -> dict[str, str]:
         with suppress(ReachError, TimeoutError):  # a call needs no store
             async with asyncio.timeout(1):
-                return await (await self._link.store()).entries("names")
+                return await (await self._fabric.store()).entries("names")
         return {}
 
     def note_waiting(self, request: Request) -> None:
@@ -122,7 +122,7 @@ class Routing:
         name = request.capability
         if name not in self._directory.providers and self._warned.get(name, 0) < time.monotonic():
             self._warned[name] = time.monotonic() + 30
-            self._link.background.spawn(self._warn_if_absent(name, request.task_id))
+            self._fabric.background.spawn(self._warn_if_absent(name, request.task_id))
 
     async def _warn_if_absent(self, name: str, task_id: str) -> None:
         await self._directory.expect(lambda: self._directory.resolve(name) in self._directory.providers)

@@ -7,8 +7,7 @@ from collections.abc import AsyncIterator, Awaitable
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from reach_mq.client.backend import Tracker
-from reach_mq.protocol.errors import TaskError
-from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply
+from reach_mq.protocol.messages import Reply, Request, Status, TaskError, Update, error_reply
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from reach_mq.client.inbox import Mailbox
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import ReachError, Unavailable
@@ -27,9 +27,13 @@ def _next_page(updates: list[Update]) -> int:
 
 class BrokerTracker:
     def __init__(
-        self, link: Link, task_id: str, request: Request | None = None, mailbox: Mailbox | None = None
+        self,
+        fabric: FabricConnection,
+        task_id: str,
+        request: Request | None = None,
+        mailbox: Mailbox | None = None,
     ):
-        self._link, self._id, self._mailbox = link, task_id, mailbox
+        self._fabric, self._id, self._mailbox = fabric, task_id, mailbox
         self._request = request  # only kept without a store, when nothing else knows the task
 
     async def status(self) -> Status:
@@ -49,14 +53,14 @@ class BrokerTracker:
     async def cancel(self) -> Status:
         if self._request and self._mailbox:
             return await self._cancel_without_store(self._request)
-        record = self._found(await (await self._link.store()).cancel(self._id))
+        record = self._found(await (await self._fabric.store()).cancel(self._id))
         assert record.reply is not None
         if record.cancelled:
             with suppress(Unavailable, TimeoutError):  # workers find it in the store too, a moment later
                 await self._broadcast(Cancel(task_id=self._id, trace_id=record.trace_id))
             if not record.owner:
                 about = {"task_id": self._id, "trace_id": record.trace_id, "capability": record.capability}
-                self._link.events.emit("finished", **about, status=record.status, code="cancelled")
+                self._fabric.events.emit("finished", **about, status=record.status, code="cancelled")
         if self._mailbox:
             self._mailbox.put_reply(record.reply)
         return record.status
@@ -103,7 +107,7 @@ class BrokerTracker:
 
     async def _stored_updates(self, after: int, limit: int) -> list[Update] | None:
         with suppress(Unavailable):
-            return await (await self._link.store()).updates(self._id, after, limit)
+            return await (await self._fabric.store()).updates(self._id, after, limit)
         await asyncio.sleep(0.2)
         return None
 
@@ -142,13 +146,13 @@ class BrokerTracker:
 
     async def _broadcast(self, cancel: Cancel) -> None:
         async with asyncio.timeout(2):
-            await self._link.connect()
-            await self._link.directory.announce(cancel)
+            await self._fabric.connect()
+            await self._fabric.directory.announce(cancel)
 
     async def _cancel_without_store(self, request: Request) -> Status:
         """Only a worker can record the cancel. If none is up to answer, the task stays as it is."""
         if not self._received():
-            reply_to = self._link.topology.reply_queue(self._link.id)
+            reply_to = self._fabric.topology.reply_queue(self._fabric.id)
             about = request.model_dump(include={"task_id", "trace_id", "capability"})
             with suppress(TimeoutError):
                 await self._broadcast(Cancel(**about, reply_to=reply_to))
@@ -156,7 +160,7 @@ class BrokerTracker:
         return await self.status()
 
     async def record(self) -> Record:
-        store = await self._link.store()
+        store = await self._fabric.store()
         record = self._found(await store.record(self._id))
         if not record.reply and record.deadline and record.deadline <= utc_now().timestamp():
             record = self._found(await store.review(self._id))

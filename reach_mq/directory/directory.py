@@ -11,7 +11,7 @@ from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
 
-from reach_mq.background import Background, persist, wait
+from reach_mq.background import Background, retry_while_unavailable, wait
 from reach_mq.directory.roster import Roster, by_version
 from reach_mq.directory.views import Capability
 from reach_mq.protocol.codec import encode
@@ -131,7 +131,7 @@ class Directory(Roster):
         return self._topology.base() + self._layout
 
     async def _probe(self) -> None:
-        await persist(lambda: self.announce(Probe(sender=self._name)))
+        await retry_while_unavailable(lambda: self.announce(Probe(sender=self._name)))
         self._warm_at = time.monotonic() + self._transport.echo_time
 
     async def _get_acquainted(self) -> None:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from itertools import accumulate
 from typing import NamedTuple
 
+from reach_mq.background import Clock
 from reach_mq.directory.views import Instance
 from reach_mq.protocol.control import SILENCE, Heartbeat, Offer, State
 from reach_mq.protocol.names import in_pool
@@ -110,7 +111,8 @@ class Providers:
 
 
 class Roster:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock = time.monotonic) -> None:
+        self._clock = clock
         self.heard: OrderedDict[str, Heard] = OrderedDict()  # the longest silent first
         self.providers: dict[str, Providers] = {}
         self._aliases: dict[str, tuple[str, set[str]]] = {}  # the capability, and the instances that say so
@@ -130,10 +132,10 @@ class Roster:
                     self._aliases[alias] = name, set()
                 self._aliases[alias][1].add(heartbeat.instance)
         if not heartbeat.leaving:
-            self.heard[heartbeat.instance] = Heard(heartbeat, time.monotonic(), time.time())
+            self.heard[heartbeat.instance] = Heard(heartbeat, self._clock(), time.time())
 
     def forget_silent(self) -> None:
-        horizon = time.monotonic() - SILENCE
+        horizon = self._clock() - SILENCE
         while self.heard and next(iter(self.heard.values())).clock < horizon:
             self._withdraw(self.heard.popitem(last=False)[1].heartbeat, keep={})
 

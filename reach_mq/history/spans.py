@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from reach_mq.history.trace_context import TraceContext, is_w3c, sendable_state
-from reach_mq.protocol.messages import Reply, Request
+from reach_mq.protocol.messages import Request
 
 _NO_SPAN = nullcontext()
 _running: ContextVar[Request | None] = ContextVar("reach_mq.running", default=None)
@@ -45,7 +45,8 @@ def outgoing(trace_id: str) -> TraceContext | None:
 def sending(request: Request) -> AbstractContextManager[Any]:
     if trace := _api():
         return _sending(trace, request)
-    if caller := outgoing(request.trace_id):
+    # Only a handler has a caller whose span can be passed on.
+    if _running.get() and (caller := outgoing(request.trace_id)):
         request.traceparent, request.tracestate = caller.traceparent, caller.tracestate
     return _NO_SPAN
 
@@ -55,10 +56,9 @@ def processing(request: Request) -> AbstractContextManager[Any]:
     return _processing(trace, request) if trace or request.traceparent else _NO_SPAN
 
 
-def mark(span: Any, reply: Reply | None, code: str | None = None) -> None:
+def mark(span: Any, code: str) -> None:
     """Note an error's code on the span. Its message may quote params, so it stays out."""
-    code = reply.error.code if reply and reply.error else code
-    if span and code:
+    if span:
         span.set_attribute("error.type", code)
         span.set_status(_api().StatusCode.ERROR)
 

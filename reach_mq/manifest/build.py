@@ -11,6 +11,8 @@ from typing import Any
 
 import httpx
 
+from reach_mq.agents.agent import Agent
+from reach_mq.agents.context import Context
 from reach_mq.manifest.document import Document, Finding
 from reach_mq.manifest.endpoint import Endpoint, check_headers, check_url
 from reach_mq.manifest.function import Function, filling_defaults, import_function
@@ -19,8 +21,6 @@ from reach_mq.manifest.reader import Location
 from reach_mq.manifest.schemas import with_defaults
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.settings import Settings
-from reach_mq.worker.agent import Agent
-from reach_mq.worker.context import Context
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 

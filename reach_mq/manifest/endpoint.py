@@ -13,10 +13,10 @@ from urllib.parse import quote
 import httpx
 from pydantic_core import from_json, to_json
 
+from reach_mq.agents.context import Context
 from reach_mq.history import spans
 from reach_mq.history.trace_context import TraceContext
 from reach_mq.protocol.errors import ConfigError, Fail, Retry
-from reach_mq.worker.context import Context
 
 MAX_RETRY_AFTER = 86_400
 

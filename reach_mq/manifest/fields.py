@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from reach_mq.agents.policy import Policy
 from reach_mq.manifest.reader import spelling
 from reach_mq.manifest.schemas import Schema
 from reach_mq.protocol.names import check_capability, check_pool_part, is_pattern
-from reach_mq.worker.policy import Policy
 
 MAX_MILLISECONDS = 30 * 86_400_000
 

@@ -1,13 +1,13 @@
-"""The exceptions that reach-mq raises, and the two that handlers raise."""
+"""The exceptions that reach-mq raises, and the two that handlers raise.
+
+`TaskError` carries a reply, so it is in `messages.py`.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from reach_mq.protocol.messages import Reply
+from typing import Any
 
 CLOSED = "This task's client is closed. Follow it from an open one, with `client.task(task.id)`."
 
@@ -46,18 +46,6 @@ class ReachError(Exception):
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses take other arguments than `args` holds, which would break pickling.
         return Exception.__new__, (type(self), *self.args), self.__dict__
-
-
-class TaskError(ReachError):
-    """A task did not succeed. `reply` has the whole story."""
-
-    def __init__(self, reply: Reply) -> None:
-        code, message = (reply.error.code, reply.error.message) if reply.error else (reply.status, "")
-        super().__init__(code, message, task_id=reply.task_id)
-        self.reply = reply
-
-    def __str__(self) -> str:
-        return f"{self.code}: {self.message}"
 
 
 class ConfigError(ReachError, ValueError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import os
 import time
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -11,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, overload
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_json
 
-from reach_mq.protocol.errors import TaskError
+from reach_mq.protocol.errors import ReachError
 
 T = TypeVar("T")
 
@@ -25,6 +26,15 @@ Moment = Annotated[
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
+
+
+def new_task_id() -> str:
+    # Ids that sort by time keep the store's index writes on one page.
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def new_trace_id() -> str:
+    return os.urandom(16).hex()
 
 
 class Status(StrEnum):
@@ -151,6 +161,18 @@ class Reply(Wire):
         if not self.ok:
             raise TaskError(self)
         return self.result if type is None else TypeAdapter(type).validate_json(to_json(self.result))
+
+
+class TaskError(ReachError):
+    """A task did not succeed. `reply` has the whole story."""
+
+    def __init__(self, reply: Reply) -> None:
+        code, message = (reply.error.code, reply.error.message) if reply.error else (reply.status, "")
+        super().__init__(code, message, task_id=reply.task_id)
+        self.reply = reply
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
 
 
 def error_reply(

@@ -1,12 +1,10 @@
-"""The rules for names, and how ids are made."""
+"""The rules for names, and the ids that are derived from other values."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
-import time
 from typing import Any
 
 from reach_mq.protocol.errors import ConfigError
@@ -56,15 +54,6 @@ def check_pool_part(what: str, value: str) -> str:
 def in_pool(wanted: str, pool: str) -> bool:
     """Whether `name` or `name@version` means this pool."""
     return wanted == pool or wanted == pool.partition("@")[0]
-
-
-def new_task_id() -> str:
-    # Ids that sort by time keep the store's index writes on one page.
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
-
-
-def new_trace_id() -> str:
-    return os.urandom(16).hex()
 
 
 def digest(*parts: Any) -> str:

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from reach_mq.agents.agent import Agent, BuiltinAgent
 from reach_mq.client.client import Client
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.names import ROUTE
 from reach_mq.protocol.routes import Route
 from reach_mq.semantic.router import MAX_CHARACTERS, Router
-from reach_mq.worker.agent import Agent, BuiltinAgent
 
 log = get_logger("reach_mq.router")
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from fastapi import FastAPI
 
+from reach_mq.agents.agent import Agent
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.server import console, errors
@@ -21,8 +21,7 @@ from reach_mq.server.guard import Guard, is_loopback
 from reach_mq.server.outbound import LOOPBACK, AllowList, Outbound
 from reach_mq.server.registry import Registry
 from reach_mq.settings import Settings
-from reach_mq.worker.agent import Agent
-from reach_mq.worker.worker import Worker
+from reach_mq.worker.runtime import WorkerRuntime
 
 GRACE = 15  # seconds for running callbacks and HTTP agents' tasks, when the gateway stops
 
@@ -91,26 +90,23 @@ def _install_mcp(app: FastAPI, expose: Sequence[str], underscores: bool) -> None
         raise ReachError("not_found", "MCP needs an extra: pip install 'reach-mq[mcp]'")
 
 
-def _worker(settings: Settings, agent: Agent) -> Worker:
-    worker = Worker(agent, url=settings.url, grace=GRACE)
-    worker._settings = settings  # all of the gateway's, whether or not they came from the environment
-    return worker
-
-
 @asynccontextmanager
 async def _running(app: FastAPI) -> AsyncIterator[None]:
     state = app.state
     settings: GatewaySettings = state.settings
-    new_worker = partial(_worker, settings)
+
+    def new_worker(agent: Agent) -> WorkerRuntime:
+        return WorkerRuntime([agent], settings, GRACE)
+
     async with AsyncExitStack() as stack:
         state.backend = backend = BrokerBackend(settings, "gateway")
-        state.link = link = backend.link
+        state.fabric = fabric = backend.fabric
         stack.push_async_callback(backend.close)
-        store = await link.store()
+        store = await fabric.store()
         await backend.open()
         await stack.enter_async_context(console.running(app))
         outbound = await stack.enter_async_context(Outbound(state.allowed))
-        await stack.enter_async_context(new_worker(courier(settings, outbound, link.events)))
+        await stack.enter_async_context(new_worker(courier(settings, outbound, fabric.events)))
         state.registry = Registry(store, state.allowed, outbound, new_worker, settings.agent_silence)
         await stack.enter_async_context(state.registry)
         if state.mcp:

@@ -10,14 +10,14 @@ import httpx
 from pydantic_core import to_json
 from standardwebhooks import Webhook
 
+from reach_mq.agents.agent import Agent, BuiltinAgent
+from reach_mq.agents.context import Context, request_of
 from reach_mq.history.events import EventLog
 from reach_mq.manifest.endpoint import check_url, retry_after
 from reach_mq.protocol.errors import Fail, Retry
 from reach_mq.protocol.messages import utc_now
 from reach_mq.protocol.names import CALLBACK, callback_id
 from reach_mq.server.config import GatewaySettings
-from reach_mq.worker.agent import Agent, BuiltinAgent
-from reach_mq.worker.context import Context
 
 TIMEOUT = 15
 FIRST_DELAYS = (1, 2, 4, 8, 10, 10, 15, 30, 60, 120, 300, 600, 1800)
@@ -51,7 +51,7 @@ def courier(settings: GatewaySettings, transport: httpx.AsyncBaseTransport, even
     )
     async def deliver(url: str, reply: dict[str, Any], ctx: Context) -> dict[str, int]:
         """Posts a task's reply to its `callback_url`."""
-        task_id = ctx._scope.request.parent_id
+        task_id = request_of(ctx).parent_id
         # Outside callers cannot set a parent. So no alias gets their text signed.
         if not task_id or task_id != reply.get("task_id"):
             raise Fail("forbidden", f"Only workers publish `{CALLBACK}`. Submit with `callback_url`.")

@@ -11,8 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from reach_mq.client.rest import Problem
-from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
-from reach_mq.protocol.messages import ErrorInfo
+from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.messages import ErrorInfo, TaskError
 
 STATUSES = {
     "invalid_message": 400,

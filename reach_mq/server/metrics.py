@@ -31,13 +31,13 @@ class FabricMetrics:
             self._tasks.observe(vars(event))
 
     def collect(self) -> Iterator[Metric]:
-        link, label = self._history.link, self._tasks.label
+        fabric, label = self._history.fabric, self._tasks.label
         waiting: Counter[tuple[str, ...]] = Counter()
         for queue in self._watch.queues:
             waiting[label(queue.capability) if queue.capability else "", queue.kind] += queue.ready
         instances: Counter[tuple[str, ...]] = Counter(
             (label(name), offer.state)
-            for heard in link.directory.heard.values()
+            for heard in fabric.directory.heard.values()
             for name, offer in heard.heartbeat.capabilities.items()
         )
         alerts: Counter[tuple[str, ...]] = Counter(
@@ -47,7 +47,7 @@ class FabricMetrics:
         yield _gauge("reach_instances", "Live instances.", "state", instances)
         yield _gauge("reach_alerts", "Alerts that are firing.", "alert", alerts)
         yield GaugeMetricFamily(
-            "reach_broker_connected", "Whether the gateway reaches the broker.", link.transport.connected
+            "reach_broker_connected", "Whether the gateway reaches the broker.", fabric.transport.connected
         )
         yield GaugeMetricFamily(
             "reach_history_current", "Whether history follows the stream.", self._history.follower.current

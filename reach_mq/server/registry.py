@@ -12,6 +12,7 @@ from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from pydantic_core import to_json
 
+from reach_mq.agents.agent import Agent
 from reach_mq.background import Background
 from reach_mq.manifest.build import http_agent
 from reach_mq.manifest.document import Document
@@ -22,8 +23,7 @@ from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.names import POOL_PART, digest
 from reach_mq.server.outbound import AllowList, Outbound
 from reach_mq.store.base import Store
-from reach_mq.worker.agent import Agent
-from reach_mq.worker.worker import Worker
+from reach_mq.worker.runtime import WorkerRuntime
 
 log = get_logger("reach_mq.gateway")
 
@@ -57,7 +57,7 @@ class Registry:
         store: Store,
         allowed: AllowList,
         outbound: Outbound,
-        new_worker: Callable[[Agent], Worker],
+        new_worker: Callable[[Agent], WorkerRuntime],
         silence: float,
     ) -> None:
         self._store, self._allowed, self._outbound, self._new_worker = store, allowed, outbound, new_worker

@@ -12,7 +12,7 @@ from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Update
 from reach_mq.store import retention, rules, steps
-from reach_mq.store.records import Again, Bid, End, Key, Ledger, Query, Record, Verdict, readable
+from reach_mq.store.records import Again, ClaimRequest, End, Key, Query, Record, readable
 
 T = TypeVar("T")
 Change = tuple[Callable[..., Any], tuple[Any, ...]]  # a rule, and its arguments after the ledger
@@ -50,51 +50,53 @@ class Store(ABC):
 
     async def enqueue(self, request: Request, submitted: str | None = None) -> Record:
         """Gives the record that stands, which for an id that is used again is the earlier one."""
-        return await self._change(rules.enqueue, request, submitted)
+        return await self.change(rules.enqueue, request, submitted)
 
     async def reject(self, reply: Reply) -> None:
-        await self._change(rules.reject, reply.task_id, reply)
+        await self.change(rules.reject, reply.task_id, reply)
 
     async def give_up(self, request: Request, error: ErrorInfo) -> Record:
-        return await self._change(rules.give_up, request, error)
+        return await self.change(rules.give_up, request, error)
 
     async def key_for(self, step: Request) -> str:
-        return await self._change(steps.key_for, step)
+        return await self.change(steps.key_for, step)
 
-    async def claim(self, request: Request, bid: Bid) -> Verdict:
-        return await self._change(rules.claim, request, bid, durable=not (bid.repeatable or bid.too_late))
+    async def claim(self, request: Request, asked: ClaimRequest) -> Record | End | Again:
+        """Gives the record if the claim is granted."""
+        may_start_an_unrepeatable_run = not asked.repeatable and not asked.too_late
+        return await self.change(rules.claim, request, asked, durable=may_start_an_unrepeatable_run)
 
     async def release(
         self, claimed: Record, decision: End | Again, *, lingering: bool = False
     ) -> Record | None:
-        return await self._change(rules.release, claimed, decision, lingering, durable=not claimed.repeatable)
+        return await self.change(rules.release, claimed, decision, lingering, durable=not claimed.repeatable)
 
     async def add_updates(self, task_id: str, updates: Sequence[Update], token: str | None = None) -> bool:
         """False, and nothing is written, if the run with this token has lost its claim."""
         encoded = [(update.seq, encode(update)) for update in updates]
-        return await self._change(rules.add_updates, task_id, token, encoded)
+        return await self.change(rules.add_updates, task_id, token, encoded)
 
     async def message_settled(self, task_id: str) -> None:
-        await self._change(retention.message_settled, task_id)
+        await self.change(retention.message_settled, task_id)
 
     async def keep_for_parent(self, children: Iterable[Key], parent: Key) -> None:
-        await asyncio.gather(*(self._change(retention.keep_for_parent, child, parent) for child in children))
+        await asyncio.gather(*(self.change(retention.keep_for_parent, child, parent) for child in children))
 
     async def cancel(self, task_id: str, request: Request | None = None) -> Record | None:
         """With the request, a task that has no record yet is cancelled too."""
-        return await self._change(rules.cancel, task_id, request)
+        return await self.change(rules.cancel, task_id, request)
 
     async def review(self, task_id: str, request: Request | None = None) -> Record | None:
-        return await self._change(rules.review, task_id, request)
+        return await self.change(rules.review, task_id, request)
 
     async def in_doubt(self, capability: str, key: str, *, forgive: bool = False) -> bool:
-        return await self._change(rules.in_doubt, capability, key, forgive)
+        return await self.change(rules.in_doubt, capability, key, forgive)
 
     async def take_turns(self, name: str, interval: float, wanted: int = 1) -> tuple[int, float]:
-        return await self._change(rules.take_turns, name, interval, wanted)
+        return await self.change(rules.take_turns, name, interval, wanted)
 
     async def return_turns(self, name: str, seconds: float) -> None:
-        await self._change(rules.return_turns, name, seconds)
+        await self.change(rules.return_turns, name, seconds)
 
     async def record(self, task_id: str) -> Record | None:
         """Raises `UnreadableRecord`."""
@@ -108,13 +110,16 @@ class Store(ABC):
     async def prune(self) -> None:
         """Remove what has expired."""
         while due := await self._reminders_due(MAX_BATCH):
-            await asyncio.gather(*(self._change(retention.reconsider, task_id) for task_id in due))
+            await asyncio.gather(*(self.change(retention.reconsider, task_id) for task_id in due))
             if len(due) < MAX_BATCH:
                 break
         await self._remove_expired()
 
-    def _change(self, rule: Callable[..., T], *arguments: Any, durable: bool = False) -> asyncio.Future[T]:
-        """Changes that are ready together share a commit. None waits for company."""
+    def change(self, rule: Callable[..., T], *arguments: Any, durable: bool = False) -> asyncio.Future[T]:
+        """Apply a rule in a transaction.
+
+        Changes that are ready at the same moment share one commit. A lone change is committed at once.
+        """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._pending.append(((rule, arguments), durable, future))
         if self._committer is None:
@@ -147,13 +152,12 @@ class Store(ABC):
                 if not future.done():
                     future.set_result(result)
 
-    @staticmethod
-    def _apply(ledger: Ledger, changes: Sequence[Change]) -> list[Any]:
-        return [rule(ledger, *arguments) for rule, arguments in changes]
-
     @abstractmethod
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
-        """`_apply` the changes as one transaction. With `durable`, it must outlast a power cut."""
+        """Apply the rules to one ledger, as one transaction, and give their results.
+
+        With `durable`, it must outlast a power cut.
+        """
 
     @abstractmethod
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal, NamedTuple, Protocol
+from typing import Annotated, Any, Protocol
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from pydantic_core import from_json, to_json
@@ -30,7 +30,7 @@ class UnreadableRecord(ReachError):
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(slots=True)
 class Record:
-    """One task. Times are seconds since 1970. No pydantic model, whose fields cost too much to set."""
+    """One task. Times are seconds since 1970. It is no pydantic model, because those are slow to change."""
 
     task_id: str
     capability: str
@@ -52,7 +52,7 @@ class Record:
     crashes: int = 0
     last_error: ErrorInfo | None = None
 
-    # The claim. The task that last ran under a key holds it, and speaks for the key.
+    # The claim. The task that last ran under a key is its holder: later tasks with that key get its result.
     owner: str | None = None  # the lease of the worker in which the handler runs now
     token: str | None = None  # the fence: only the run that has it may write
     agent: str | None = None
@@ -88,6 +88,10 @@ class Record:
     @property
     def success(self) -> Reply | None:
         return self.reply if self.reply and self.reply.ok else self.late
+
+    @property
+    def end(self) -> End | None:
+        return End(self.reply, self.dead, self.doubt, self.awaits_message) if self.reply else None
 
     def brief(self) -> Record:
         for reply in filter(None, (self.reply, self.late)):
@@ -150,44 +154,47 @@ def readable(stored: Iterable[bytes | None]) -> Iterator[Record]:
 
 
 @dataclass(slots=True)
-class Bid:
-    """A worker's offer to run a task."""
+class ClaimRequest:
+    """A worker asks for the sole right to run a task."""
 
-    owner: str
-    token: str
+    owner: str  # the worker's lease
+    token: str  # new for each claim, so that the store can refuse the writes of an earlier one
     agent: str
     instance: str
     repeatable: bool = True
     refusal: ErrorInfo | None = None  # reject the task for this, unless it has ended or runs elsewhere
-    isolated: bool = False  # no other suspect runs in this worker
+    isolated: bool = False  # the worker runs no `Suspect` of another trace
     may_take_over: bool = True  # false while a lapsed lease may be a live worker's, as after an outage
     too_late: bool = False  # others wait, and this task is not expected to finish by its deadline
 
 
-class Verdict(NamedTuple):
-    """The answer to a bid. With `isolate`, bid again once no other suspect runs."""
-
-    kind: Literal["run", "ended", "wait", "isolate"]
-    record: Record
-    wait: float = 0
+# Whichever step decides what becomes of a task says so with an `End` or an `Again`.
 
 
 @dataclass(slots=True)
 class End:
-    """The task is over."""
+    """The task is over, and its message is answered with `reply`."""
 
     reply: Reply
-    dead: bool = False
-    doubt: bool = False
+    dead: bool = False  # it needs a person, so it gets a dead letter
+    doubt: bool = False  # an unrepeatable effect may have happened
+    awaits_message: bool = False  # its record is kept until the store hears that the message was answered
 
 
 @dataclass(slots=True)
 class Again:
-    """The task is to run again. Without an error it is handed back, which spends no retry."""
+    """The task is not over, so its message must come again. A bare `Again()` hands it back to its queue."""
 
     delay: float = 0
-    error: ErrorInfo | None = None
+    error: ErrorInfo | None = None  # why the attempt failed; without an error, no retry is spent
     starts_over: bool = False  # readers of its updates must see a new attempt
+    # A copy goes to the lane of the first of these pools that has room. None stands for the shared queue.
+    pools: Sequence[str | None] = ()
+    ahead: bool = False  # the copy passes any backlog, because the task has already had its turn
+
+
+class Suspect(Again):
+    """Workers have died while they ran this task, so the store grants only an `isolated` claim."""
 
 
 @dataclass(slots=True)

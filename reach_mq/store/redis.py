@@ -159,7 +159,7 @@ class RedisStore(Store):
         now = 0.0
         while True:
             ledger = RedisLedger(self._prefix, seen, now, self.ttl)
-            results = self._apply(ledger, changes)
+            results = [rule(ledger, *arguments) for rule, arguments in changes]
             if not ledger.missed:
                 return ledger, seen, results
             keys = [*seen, *ledger.missed]

@@ -19,7 +19,7 @@ def save(ledger: Ledger, record: Record) -> Record:
 
 
 def rewrite(ledger: Ledger, record: Record) -> None:
-    """Save it, with its expiry, as a change that is no news about the task."""
+    """Save the record with its expiry, and leave `updated_at` as it is."""
     due = max(ledger.now, record.not_before or 0, record.last_due or 0)
     if record.status is Status.QUEUED:
         # Its producer may have died before publishing. If the message does come later, so does a new record.
@@ -53,10 +53,10 @@ def message_settled(ledger: Ledger, task_id: str) -> None:
         rewrite(ledger, record)
 
 
-def note_parent(ledger: Ledger, child: Record, parent_id: str | None) -> None:
+def note_parent(ledger: Ledger, child: Record, parent_id: str) -> None:
     """Mark a child that is about to take its key. The caller saves it."""
     with suppress(UnreadableRecord):
-        if child.idempotency_key and parent_id and (parent := ledger.record(parent_id)):
+        if child.idempotency_key and (parent := ledger.record(parent_id)):
             _add_parent(child, (parent.capability, parent.key))
 
 
@@ -94,7 +94,7 @@ def reconsider(ledger: Ledger, task_id: str) -> None:
 
 def _parents_that_need(ledger: Ledger, child: Record) -> list[Key]:
     if ledger.holder(child.capability, child.key) not in (None, child.task_id):
-        return []  # a later task speaks for its key
+        return []  # a later task holds its key
     # By key and not by id, because a replay of the parent derives the same keys for its children.
     return [key for key in child.kept_for or () if (parent := holder_of(ledger, key)) and not parent.success]
 

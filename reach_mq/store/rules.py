@@ -11,7 +11,7 @@ from dataclasses import replace
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.names import digest
 from reach_mq.store import steps
-from reach_mq.store.records import Again, Bid, End, Ledger, Record, UnreadableRecord, Verdict
+from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Record, Suspect, UnreadableRecord
 from reach_mq.store.retention import expect_message, holder_of, note_parent, save
 
 MAX_CRASHES = 3
@@ -37,57 +37,65 @@ def review(ledger: Ledger, task_id: str, request: Request | None = None) -> Reco
     return record
 
 
-def claim(ledger: Ledger, request: Request, bid: Bid) -> Verdict:
+def claim(ledger: Ledger, request: Request, asked: ClaimRequest) -> Record | End | Again:
+    """Gives the record if the claim is granted. Otherwise the task has ended, or must wait."""
     record = ledger.record(request.task_id) or Record.of(request, ledger.now)
-    if record.token == bid.token and record.owner:  # this very bid was granted before
+    if record.token == asked.token and record.owner:
+        # This very claim was granted before, and the answer was lost.
         if not record.reply:
-            return Verdict("run", record)
+            return record
         record.owner = None
         save(ledger, record)
-    if record.reply:
-        return Verdict("ended", record)
-    verdict = _judge(ledger, record, request, bid)
-    if record.reply and record.awaits_message:  # it ended just now, with its message in hand
-        record.awaits_message = False
-        save(ledger, record)
-    return verdict
-
-
-def _judge(ledger: Ledger, record: Record, request: Request, bid: Bid) -> Verdict:
-    """What becomes of a bid for a task that has not ended."""
-    record.capability = request.capability  # the producer may have used an alias
-    if _running(ledger, record, bid.may_take_over):
-        return _wait_for(ledger, record, record)
     if not record.reply:
-        _end_if_unwanted(ledger, record, request, bid)
+        wait = _claim_open_task(ledger, record, request, asked)
+        if wait:
+            return wait
+        if record.reply and record.awaits_message:
+            record.awaits_message = False  # it has ended just now, and the worker has its message
+            save(ledger, record)
+    return record.end or record
+
+
+def _claim_open_task(ledger: Ledger, record: Record, request: Request, asked: ClaimRequest) -> Again | None:
+    """End the task, or grant the claim. If neither is possible yet, say how long to wait."""
+    record.capability = request.capability  # the producer may have used an alias
+    if _running(ledger, record, asked.may_take_over):
+        return Again(_pause_for(ledger, running=record), ahead=record.status is Status.RUNNING)
+    if not record.reply:
+        _end_if_unwanted(ledger, record, request, asked)
     if record.reply:
-        return Verdict("ended", record)
+        return None
     if record.not_before and record.not_before > ledger.now + 0.01:
-        return Verdict("wait", save(ledger, record), record.not_before - ledger.now)
+        save(ledger, record)
+        return Again(record.not_before - ledger.now)
 
     params_digest = digest(request.params) if request.idempotency_key and not request.step else None
     if holder := holder_of(ledger, (record.capability, record.key), besides=record.task_id):
-        running = _running(ledger, holder, bid.may_take_over)
+        holder_runs = _running(ledger, holder, asked.may_take_over)
         _end_if_answered(ledger, record, holder, params_digest)
         if record.reply:
-            return Verdict("ended", record)
-        if running:
-            return _wait_for(ledger, save(ledger, record), holder)
-    if bid.too_late:
+            return None
+        if holder_runs:
+            save(ledger, record)
+            return Again(_pause_for(ledger, running=holder))
+    if asked.too_late:
         _end_as_too_late(ledger, record)
-        return Verdict("ended", record)
-    if record.crashes >= SUSPECT_CRASHES and not bid.isolated:
-        return Verdict("isolate", record)
+        return None
+    if record.crashes >= SUSPECT_CRASHES and not asked.isolated:
+        return Suspect(0.25, ahead=True)
 
-    record.status, record.repeatable, record.awaits_message = Status.RUNNING, bid.repeatable, False
+    record.status, record.repeatable, record.awaits_message = Status.RUNNING, asked.repeatable, False
+    record.owner, record.token = asked.owner, asked.token
+    record.agent, record.instance = asked.agent, asked.instance
     record.params_digest = params_digest
     if request.step:
         steps.take_over(record, request, holder)
-    record.owner, record.token, record.agent, record.instance = bid.owner, bid.token, bid.agent, bid.instance
-    note_parent(ledger, record, request.parent_id)
+    if request.parent_id:
+        note_parent(ledger, record, request.parent_id)
     if holder or record.idempotency_key:
         ledger.hold(record)
-    return Verdict("run", save(ledger, record))
+    save(ledger, record)
+    return None
 
 
 def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: bool) -> Record | None:
@@ -193,7 +201,7 @@ def _running(ledger: Ledger, record: Record, may_take_over: bool = True) -> bool
         return False
     record.crashes += 1
     if not record.repeatable:
-        # The token stays, for a late success.
+        # The token stays, so that the run can still record a late success.
         _end_in_doubt(ledger, record, f"Its worker {record.instance} died")
         return False
     record.token = None
@@ -208,17 +216,20 @@ def _running(ledger: Ledger, record: Record, may_take_over: bool = True) -> bool
     return False
 
 
-def _wait_for(ledger: Ledger, record: Record, running: Record) -> Verdict:
-    # Look again soon after a short run, and seldom during a long one.
+def _pause_for(ledger: Ledger, running: Record) -> float:
+    """A copy that waits for a run looks again soon while that run is young, and seldom once it is old."""
     age = ledger.now - running.updated_at
-    return Verdict("wait", record, 0.125 if age < 1 else 0.5 if age < 5 else 1 if age < 60 else 2)
+    for younger_than, pause in ((1, 0.125), (5, 0.5), (60, 1)):
+        if age < younger_than:
+            return pause
+    return 2
 
 
-def _end_if_unwanted(ledger: Ledger, record: Record, request: Request, bid: Bid) -> None:
+def _end_if_unwanted(ledger: Ledger, record: Record, request: Request, asked: ClaimRequest) -> None:
     if request.attached and request.parent_id:
         _end_if_orphaned(ledger, record, request.parent_id, recorded=bool(request.parent_recorded))
-    if bid.refusal and not record.reply:
-        _end(ledger, record, Status.REJECTED, bid.refusal.code, bid.refusal.message)
+    if asked.refusal and not record.reply:
+        _end(ledger, record, Status.REJECTED, asked.refusal.code, asked.refusal.message)
     _end_if_overdue(ledger, record)
 
 

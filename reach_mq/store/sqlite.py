@@ -1,7 +1,7 @@
 """The store for one machine.
 
 Statements run on the event loop: they take microseconds, less than the hop to a thread would.
-None ever waits there for another process's lock.
+A statement that meets another process's lock fails at once, and is tried again after a pause.
 """
 
 from __future__ import annotations
@@ -251,7 +251,10 @@ class SqliteStore(Store):
         return None
 
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
-        return await self._use(lambda tables: self._apply(tables, changes), write=True, durable=durable)
+        def apply(tables: _Tables) -> list[Any]:
+            return [rule(tables, *arguments) for rule, arguments in changes]
+
+        return await self._use(apply, write=True, durable=durable)
 
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
         return await self._use(lambda tables: [tables.stored(task_id) for task_id in task_ids])

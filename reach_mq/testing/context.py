@@ -9,20 +9,28 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
+from reach_mq.agents.context import Context, SyncContext
+from reach_mq.agents.handler import Handler
+from reach_mq.agents.policy import Policy
 from reach_mq.client.requests import build_request
 from reach_mq.client.sync import Bridge
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
-from reach_mq.protocol.errors import ConfigError, ReachError, TaskError
-from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply
-from reach_mq.protocol.names import new_task_id, new_trace_id
+from reach_mq.execution.decide import Outcome, decide
+from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.messages import (
+    Reply,
+    Request,
+    Status,
+    TaskError,
+    Update,
+    error_reply,
+    new_task_id,
+    new_trace_id,
+)
 from reach_mq.settings import Settings
 from reach_mq.store.records import End, Record
 from reach_mq.testing.fabric import as_function
-from reach_mq.worker.context import Context, SyncContext
-from reach_mq.worker.decide import Outcome, decide
-from reach_mq.worker.handler import Handler
-from reach_mq.worker.policy import Policy
 
 T = TypeVar("T")
 
@@ -47,7 +55,7 @@ class _FakeScope:
     def emit(self, chunk: Any) -> None:
         self.chunks.append(chunk)
 
-    async def breathe(self) -> None:
+    async def let_updates_leave(self) -> None:
         """Nothing is on its way."""
 
     async def call(self, capability: str, params: Any, **_: Any) -> Reply:
@@ -77,9 +85,7 @@ async def _run_once(handler: Handler, scope: _FakeScope, limit: int) -> Reply:
     except ReachError as error:
         return error_reply(scope.request, Status.REJECTED, error.code, error.message)
     try:
-        outcome = Outcome(
-            "returned", await handler.invoke(arguments, Context(scope), asyncio.to_thread, limit)
-        )
+        outcome = Outcome("returned", await handler.invoke(arguments, scope, asyncio.to_thread, limit))
     except Exception as error:
         outcome = Outcome("raised", error=error)
     decision = decide(outcome, handler.policy, Record.of(scope.request, now=0), now=0, jitter=0)

@@ -8,27 +8,29 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self, get_args
 
+from reach_mq.agents.agent import Agent, BuiltinAgent, handlers
+from reach_mq.agents.handler import BadResult, Handler
 from reach_mq.client.backend import Backend
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import Client
+from reach_mq.execution.admission import Admitted
+from reach_mq.execution.attempt import Attempt
+from reach_mq.execution.decide import Outcome
+from reach_mq.execution.executor import Executor
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
-from reach_mq.protocol.messages import ErrorInfo
+from reach_mq.protocol.messages import ErrorInfo, Request
+from reach_mq.settings import Settings
 from reach_mq.store.records import Again, End
 from reach_mq.store.sqlite import DATABASES
 from reach_mq.topology import Topology
+from reach_mq.transport.base import Delivery
 from reach_mq.transport.memory import BROKERS, Broker
-from reach_mq.worker.agent import Agent, BuiltinAgent, handlers
-from reach_mq.worker.breaker import Breaker
-from reach_mq.worker.decide import Outcome
-from reach_mq.worker.executor import Executor
-from reach_mq.worker.handler import BadResult, Handler
-from reach_mq.worker.job import HandBack, Job, Next
-from reach_mq.worker.outbox import Outbox
-from reach_mq.worker.station import Station
-from reach_mq.worker.worker import Worker
+from reach_mq.worker.lease import Lease
+from reach_mq.worker.runtime import WorkerRuntime
 
 Fault = Literal["silent", "slow", "garbled", "crash"]
 
@@ -40,7 +42,7 @@ class HastyClient(Client):
     def _backend(self) -> Backend:
         backend = super()._backend
         assert isinstance(backend, BrokerBackend)
-        backend.link.pace = 0
+        backend.fabric.pace = 0
         return backend
 
 
@@ -53,11 +55,13 @@ class Fabric:
         self._where = {"url": url, "store": url, "namespace": "reach"}
         self.client: Client = HastyClient(**self._where)
         self._agents = list(agents)
-        self._stubs: dict[str, Handler] = {}
-        self._calls: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
-        self._faults: defaultdict[str, deque[Fault]] = defaultdict(deque)
+        self._script = _Script()
         self._stack: AsyncExitStack | None = None
         self._starting: list[asyncio.Task[None]] = []
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings.load(url=self._where["url"], store_url=self._where["store"], namespace="reach")
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as self._stack:
@@ -79,12 +83,12 @@ class Fabric:
         """Answer `capability` with a fixed result, an exception, or a handler."""
         agent = BuiltinAgent(f"stub-{len(self._agents)}", calls=["*"])
         agent.capability(self._resolve(capability), breaker=None)(as_function(result_or_function))
-        self._stubs |= handlers(agent)
+        self._script.stubs |= handlers(agent)
         if not any(self._resolve(capability) in handlers(known) for known in self._agents):
             self._agents.append(agent)
             if self._stack:
                 # The queue is there at once, so a call can wait in it while the worker starts.
-                topology = Topology("reach", self.client._settings.queue_type)
+                topology = Topology("reach", self._settings.queue_type)
                 BROKERS.setdefault(self._name, Broker()).declare(
                     topology.base() + topology.capability(capability)
                 )
@@ -92,7 +96,7 @@ class Fabric:
 
     def calls(self, capability: str) -> list[dict[str, Any]]:
         """The params of each attempt so far, in order."""
-        return list(self._calls[self._known(capability)])
+        return list(self._script.calls[self._known(capability)])
 
     def fault(self, capability: str, kind: Fault, times: int = 1) -> None:
         """Spoil the next `times` attempts.
@@ -102,7 +106,7 @@ class Fabric:
         """
         if kind not in get_args(Fault):
             raise ConfigError(f"There is no fault `{kind}`. Use one of: {', '.join(get_args(Fault))}.")
-        self._faults[self._known(capability)].extend([kind] * times)
+        self._script.faults[self._known(capability)].extend([kind] * times)
 
     def _known(self, name: str) -> str:
         names = [known for agent in self._agents for known in handlers(agent)]
@@ -116,55 +120,70 @@ class Fabric:
 
     async def _start(self, *agents: Agent) -> None:
         assert self._stack is not None
-        worker = Worker(*agents, **self._where, grace=0.5)
-        worker._executor = partial(_Rigged, self)
+        rigged = partial(_RiggedExecutor, self._script)
+        worker = WorkerRuntime(agents, self._settings, grace=0.5, new_executor=rigged)
         await self._stack.enter_async_context(worker)
 
 
-class _Rigged(Executor):
-    def __init__(self, fabric: Fabric, station: Station, outbox: Outbox) -> None:
-        super().__init__(station, outbox)
-        self.link.pace = 0
-        self._fabric, self._faults = fabric, fabric._faults[station.name]
-        self._real = None if station.agent.name.startswith("stub-") else station.handler
-        self._spoiled: dict[Job, Fault] = {}
+@dataclass
+class _Script:
+    """What a test has arranged, and what has happened, by capability."""
 
-    async def admit(self, job: Job) -> Next | None:
-        if stub := self._fabric._stubs.get(self.station.name):
-            self.station.handler, self.station.breaker = stub, Breaker(None)
-        step = await super().admit(job)
-        try:
-            if stub and self._real:
+    stubs: dict[str, Handler] = field(default_factory=dict)
+    faults: defaultdict[str, deque[Fault]] = field(default_factory=lambda: defaultdict(deque))
+    calls: defaultdict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+
+
+class _RiggedExecutor(Executor):
+    """The real executor, with the script's stubs and faults between its steps."""
+
+    lease: Lease
+
+    def __init__(self, script: _Script, **parts: Any) -> None:
+        super().__init__(**parts)
+        self.fabric.pace = 0
+        self._script, self._name = script, self.capability.name
+        self._real = None if self.capability.agent.name.startswith("stub-") else self.capability.handler
+        self._spoiled: dict[Attempt, tuple[Fault, Delivery]] = {}
+
+    async def admit(
+        self, delivery: Delivery, request: Request, free_slot: Callable[[], None]
+    ) -> Admitted | End | Again:
+        if stub := self._script.stubs.get(self._name):
+            self.capability.handler = stub
+            self.health.remove_breaker()
+        answer = await super().admit(delivery, request, free_slot)
+        if stub and self._real and isinstance(answer, Admitted):
+            try:
                 # A stub accepts nothing that the real handler would refuse.
-                self._real.bind(job.request.params)
-        except ReachError as error:
-            job.refusal = ErrorInfo(code=error.code, message=error.message)
-        return step
+                self._real.bind(request.params)
+            except ReachError as error:
+                answer.refusal = ErrorInfo(code=error.code, message=error.message)
+        return answer
 
-    async def run(self, job: Job) -> Outcome:
-        self._fabric._calls[self.station.name].append(copy.deepcopy(job.request.params))
-        if not self._faults:
-            return await super().run(job)
-        fault = self._spoiled[job] = self._faults.popleft()
+    async def run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
+        self._script.calls[self._name].append(copy.deepcopy(attempt.request.params))
+        if not (faults := self._script.faults[self._name]):
+            return await super().run(delivery, attempt)
+        fault = faults.popleft()
+        self._spoiled[attempt] = fault, delivery
         if fault == "crash":
-            return await super().run(job)
+            return replace(await super().run(delivery, attempt), lingering=False)
         if fault == "garbled":
-            return Outcome(
-                "raised", error=BadResult("invalid_result", "The result is garbled (an injected fault).")
-            )
+            error = BadResult("invalid_result", "The result is garbled (an injected fault).")
+            return Outcome("raised", error=error)
         return Outcome("timeout")
 
-    async def record(self, job: Job, outcome: Outcome, decision: End | Again) -> Next:
-        fault = self._spoiled.pop(job, None)
-        if fault == "silent":
-            job.delivery.ack()
-        elif fault == "crash":
-            self.site.lease.takes_over_from = 0  # a store in memory has had no outage
-            await self.store._change(_orphan, job.request.task_id)
-        else:
-            return await super().record(job, outcome, decision)
-        job.released = True
-        return HandBack()
+    async def record(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> End | Again:
+        match self._spoiled.pop(attempt, None):
+            case "silent", delivery:
+                delivery.ack()
+            case "crash", _:
+                self.lease.takes_over_from = 0  # a store in memory has had no outage
+                await self.store.change(_orphan, attempt.request.task_id)
+            case _:
+                return await super().record(attempt, outcome, decision)
+        return Again()
 
 
 def _orphan(ledger: Any, task_id: str) -> None:

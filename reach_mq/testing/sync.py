@@ -7,9 +7,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from typing import Any, Self
 
+from reach_mq.agents.agent import Agent
 from reach_mq.client.sync import SyncClient, _Runtime
 from reach_mq.testing.fabric import Fabric, Fault, HastyClient
-from reach_mq.worker.agent import Agent
 
 
 class SyncFabric:

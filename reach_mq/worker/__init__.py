@@ -1,1 +1,1 @@
-"""The worker's side: agents, and the life of a task."""
+"""The running of a worker process: its start and stop, its lease, its heartbeats and its consumers."""

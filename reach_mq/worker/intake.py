@@ -10,10 +10,13 @@ import random
 from functools import partial
 
 from reach_mq.background import wait
+from reach_mq.execution.backlog import Backlog
+from reach_mq.execution.executor import Executor
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.log import get_logger
-from reach_mq.transport.base import Consumer, Delivery, Subscription
-from reach_mq.worker.executor import Executor
+from reach_mq.store.base import Store
+from reach_mq.transport.base import Consumer, Delivery, Subscription, Transport
+from reach_mq.worker.availability import Availability
 
 log = get_logger("reach_mq.worker")
 IDLE_POLL = 0.1
@@ -28,16 +31,26 @@ class Intake:
     """The broker pushes messages. Under a rate they are pulled one by one instead,
     so that what must wait does so in the queue, in order of priority."""
 
-    def __init__(self, executor: Executor) -> None:
-        self.executor, self.station = executor, executor.station
-        self.jobs: dict[asyncio.Task[bool], Delivery] = {}
-        self._prefetch = self.station.policy.concurrency
-        self._link = executor.link
+    def __init__(
+        self,
+        executor: Executor,
+        availability: Availability,
+        backlog: Backlog,
+        transport: Transport,
+        store: Store,
+    ) -> None:
+        self.capability, self.health, self.availability = executor.capability, executor.health, availability
+        self._executor, self._backlog, self._transport, self._store = executor, backlog, transport, store
+        self._policy = self.capability.policy
+        #: The asyncio task in which each delivery is being executed.
+        self.executions: dict[asyncio.Task[bool], Delivery] = {}
+        self.slots_taken: set[Delivery] = set()
+        self._prefetch = self._policy.concurrency
         self._subscriptions: dict[str, Subscription] = {}
-        # The shared queue and the lane each push a full load, and they share the slots.
+        # The shared queue and the lane each push as many messages as there are slots, so some must wait here.
+        # This is a heap, by priority and then by arrival.
         self._waiting: list[tuple[int, int, Delivery]] = []
-        self.station.backlog.waiting_here = self._waiting
-        self._slots: set[Delivery] = set()
+        backlog.waiting_here = self._waiting
         self._arrivals = itertools.count()
         self._wave = max(WAVE, self._prefetch // 4)
         self._in_wave = 0
@@ -60,27 +73,28 @@ class Intake:
                 await self.adjust()
                 pause = await self._pull()
             except ReachError as error:
-                log.debug("cannot take tasks", capability=self.station.name, reason=error.message)
+                log.debug("cannot take tasks", capability=self.capability.name, reason=error.message)
                 pause = 0.5
             await wait(self._poked, RECHECK if pause is None else pause)
 
     async def adjust(self) -> None:
-        """Consume from exactly the queues that the station's state calls for."""
+        """Consume from exactly the queues that the capability's state calls for."""
         async with self._adjusting:
-            station = self.station
             before, self._prefetch = self._prefetch, self._fitting_prefetch()
             resized = before != self._prefetch
-            wanted = {} if station.halted or station.policy.rate or not self._prefetch else station.queues()
+            pushed = self._prefetch and not self._policy.rate and not self.availability.halted()
+            wanted = self.availability.queues() if pushed else {}
             for queue in [queue for queue in self._subscriptions if resized or queue not in wanted]:
                 await self._subscriptions.pop(queue).cancel()
-            # Only now, or the broker would push them straight back.
+            # These go back only after the consumers are gone, or the broker would push them to us again.
             while self._waiting and not self._subscriptions:
-                self._waiting.pop()[2].requeue()
-            arguments = {"x-priority": 10} if station.policy.preferred else None
+                *_, delivery = self._waiting.pop()
+                delivery.requeue()
+            arguments = {"x-priority": 10} if self._policy.preferred else None
             for queue, layout in wanted.items():
                 if queue not in self._subscriptions:
                     consumer = Consumer(layout, self._accept, self._prefetch, arguments)
-                    self._subscriptions[queue] = await self._link.transport.subscribe(consumer)
+                    self._subscriptions[queue] = await self._transport.subscribe(consumer)
             self._fill_slots()
 
     def _fitting_prefetch(self) -> int:
@@ -89,27 +103,31 @@ class Intake:
         So does one whose consumer the broker has cancelled, as RabbitMQ 4.3 does at the consumer timeout.
         A full prefetch would then hold tasks here while other workers are idle.
         """
-        slots = self.station.policy.concurrency
-        if self.station.backlog.shedding:
+        slots = self._policy.concurrency
+        if self._backlog.shedding:
             # Most messages now end unstarted. With some in hand, a slot need not wait for the next that can run.
             return slots * SHEDDING_PREFETCH
         if not self._waiting and self._prefetch == slots:
             return slots
-        room = slots - sum(not (delivery.in_prefetch or job.done()) for job, delivery in self.jobs.items())
-        crowded, ample = self._waiting and room < self._prefetch, room >= min(slots, 2 * self._prefetch)
-        return room if crowded or ample else self._prefetch
+        uncounted = sum(not (held.in_prefetch or task.done()) for task, held in self.executions.items())
+        room = slots - uncounted
+        # A change of prefetch restarts the consumers, so it is made only when it matters.
+        holds_too_many = self._waiting and room < self._prefetch
+        has_much_more_room = room >= min(slots, 2 * self._prefetch)
+        return room if holds_too_many or has_much_more_room else self._prefetch
 
     def _accept(self, delivery: Delivery) -> None:
         heapq.heappush(self._waiting, (-(delivery.message.priority or 0), next(self._arrivals), delivery))
         self._fill_slots()
 
     def _fill_slots(self) -> None:
-        station = self.station
-        while self._waiting and station.busy < station.policy.concurrency and self._in_wave < self._wave:
-            if station.halted:
+        slots = self._policy.concurrency
+        while self._waiting and len(self.slots_taken) < slots and self._in_wave < self._wave:
+            if self.availability.halted():
                 self.poke()
                 return
-            if (delivery := heapq.heappop(self._waiting)[2]).held:
+            _, _, delivery = heapq.heappop(self._waiting)
+            if delivery.held:
                 self._start(delivery)
                 self._in_wave += 1
                 if self._in_wave == self._wave:
@@ -123,49 +141,53 @@ class Intake:
             self._fill_slots()
 
     def _start(self, delivery: Delivery) -> None:
-        self.station.busy += 1
-        self._slots.add(delivery)
-        execution = self.executor.execute(delivery, needs_no_slot=partial(self._free_slot, delivery))
-        job = asyncio.create_task(execution, context=self._context.copy())
-        self.jobs[job] = delivery
-        if (breaker := self.station.breaker).open:
-            # Its one trial. Until that has ended the station is halted again.
-            breaker.trying = True
-            job.add_done_callback(lambda _: setattr(breaker, "trying", False))
-            self.station.on_change()
-        job.add_done_callback(self._ended)
+        self.slots_taken.add(delivery)
+        work = self._executor.execute(delivery, free_slot=partial(self._free_slot, delivery))
+        execution = asyncio.create_task(work, context=self._context.copy())
+        self.executions[execution] = delivery
+        if self.health.breaker_open:
+            # This task is the breaker's trial. No other is started until it has ended.
+            execution.add_done_callback(lambda _: self.health.end_trial())
+            self.health.begin_trial()
+        execution.add_done_callback(self._ended)
 
-    def _ended(self, job: asyncio.Task[bool]) -> None:
-        if self.station.policy.rate and not job.cancelled() and not job.exception() and not job.result():
+    def _ended(self, execution: asyncio.Task[bool]) -> None:
+        delivery = self.executions.pop(execution)
+        if execution.cancelled():
+            delivery.requeue()  # the worker stops, and had no time left to settle it
+        elif error := execution.exception():
+            log.error("a task's execution failed", exc_info=error)
+            delivery.requeue()
+        elif self._policy.rate and not execution.result():
             self._unused_turns += 1
-        self._free_slot(self.jobs.pop(job))
+        self._free_slot(delivery)
         if not self._subscriptions:
             self.poke()
 
     def _free_slot(self, delivery: Delivery) -> None:
-        if delivery in self._slots:
-            self._slots.remove(delivery)
-            self.station.busy -= 1
+        if delivery in self.slots_taken:
+            self.slots_taken.remove(delivery)
             self._fill_slots()
 
     async def _pull(self) -> float | None:
         """Pull what may start now. Gives the time until the next look, or None if nothing is due."""
-        station, transport = self.station, self._link.transport
-        free = station.policy.concurrency - station.busy
-        if station.halted or not (interval := station.policy.interval) or free <= 0:
+        free, rate = self._policy.concurrency - len(self.slots_taken), f"rate:{self.capability.name}"
+        if self.availability.halted() or not (interval := self._policy.interval) or free <= 0:
             return None
-        # The rate is one of runs. Otherwise a backlog of overdue tasks would take every turn.
+        # The rate limits runs, so a task that ended unstarted gives its turn back.
+        # Otherwise a backlog of overdue tasks would take every turn.
         if unused := self._unused_turns:
             self._unused_turns = 0
-            await station.site.store.return_turns(f"rate:{station.name}", interval * unused)
-        depths = {queue: depth.ready for queue in station.queues() if (depth := await transport.depth(queue))}
+            await self._store.return_turns(rate, interval * unused)
+        queues = self.availability.queues()
+        depths = {queue: depth.ready for queue in queues if (depth := await self._transport.depth(queue))}
         if not (count := min(free, sum(depths.values()))):
             return IDLE_POLL
-        count, pause = await station.site.store.take_turns(f"rate:{station.name}", interval, count)
-        # In proportion to their depths, so that neither the lane nor the shared queue starves.
+        count, pause = await self._store.take_turns(rate, interval, count)
+        # The queues are drawn in proportion to their depths, so that neither of them starves.
         for queue in random.sample(list(depths), count, counts=list(depths.values())):
-            if delivery := await transport.pull(queue):
-                if station.halted:
+            if delivery := await self._transport.pull(queue):
+                if self.availability.halted():
                     delivery.requeue()
                 else:
                     self._start(delivery)

@@ -10,21 +10,22 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
-from reach_mq.background import Background, persist
+from reach_mq.background import Background, Clock, retry_while_unavailable
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.log import get_logger
 from reach_mq.store.base import Store
 from reach_mq.topology import Binding
 from reach_mq.transport.base import Delivery
-from reach_mq.worker.station import Site, Station
 
 log = get_logger("reach_mq.worker")
 
 ROUND = 1.0
-# Longer than any client can go on choosing the lane of a pool that has fallen silent.
+# This is longer than any client can go on choosing the lane of a pool that has fallen silent.
 LINGER = 20.0
 BATCH = 100
 MARK_PATIENCE = 10.0
@@ -33,7 +34,11 @@ DRAINING = "draining"
 
 @asynccontextmanager
 async def kept_away(store: Store, lanes: Sequence[str]) -> AsyncIterator[None]:
-    """Declare lanes within this. It marks before it looks at the janitor's turn, and the janitor does the reverse."""
+    """Declare lanes within this, so that no janitor deletes them meanwhile.
+
+    It changes their marks and then waits for any janitor whose turn has begun. A janitor takes its turn and then
+    reads the mark. So one of the two always sees the other.
+    """
     await mark(store, lanes)
     turns = await asyncio.gather(*(store.take_turns(f"lane:{lane}", ROUND, wanted=0) for lane in lanes))
     await asyncio.sleep(max(seconds_left for _, seconds_left in turns))
@@ -51,60 +56,62 @@ class _Unused:
     """A lane that is empty and has no pool."""
 
     mark: object
-    since: float = field(default_factory=time.monotonic)
+    deletable_from: float
     next_look: float = 0
-
-    @property
-    def for_long(self) -> bool:
-        # If the worker that drained it has vanished, the broker takes a while to get its messages back.
-        return time.monotonic() - self.since >= LINGER * (3 if str(self.mark).startswith(DRAINING) else 1)
 
 
 class Janitor:
-    def __init__(self, site: Site, stations: Sequence[Station]) -> None:
-        self._site, self._stations = site, stations
-        self._transport, self._topology = site.link.transport, site.link.topology
+    def __init__(
+        self,
+        fabric: FabricConnection,
+        store: Store,
+        serves: Callable[[str], bool],
+        clock: Clock = time.monotonic,
+    ) -> None:
+        """`serves` says whether this worker reads a capability's shared queue now."""
+        self._transport, self._topology = fabric.transport, fabric.topology
+        self._directory, self._publisher = fabric.directory, fabric.publisher
+        self._store, self._serves, self._clock = store, serves, clock
         self._unused: dict[str, _Unused] = {}
 
     async def sweep(self) -> None:
-        if not self._site.link.directory.warm:
+        if not self._directory.warm:
             self._unused.clear()
             return
-        marks = await self._site.store.entries("lanes")
+        marks = await self._store.entries("lanes")
         self._unused = {lane: each for lane, each in self._unused.items() if marks.get(lane) == each.mark}
         for lane, its_mark in marks.items():
-            if lane in self._unused and time.monotonic() < self._unused[lane].next_look:
+            if lane in self._unused and self._clock() < self._unused[lane].next_look:
                 continue
-            if not await self._tend(lane):
+            if not await self._drain_if_unread(lane):
                 self._unused.pop(lane, None)
-            elif self._unused.setdefault(lane, _Unused(its_mark)).for_long and await self._our_turn(lane):
-                await self._delete(lane, self._unused[lane])
+                continue
+            # If the worker that drained it has vanished, the broker takes a while to get its messages back.
+            linger = 3 * LINGER if str(its_mark).startswith(DRAINING) else LINGER
+            unused = self._unused.setdefault(lane, _Unused(its_mark, self._clock() + linger))
+            if self._clock() >= unused.deletable_from and await self._our_turn(lane):
+                await self._delete(lane, unused)
 
-    async def _tend(self, lane: str) -> bool:
-        """Whether the lane is unused."""
+    async def _drain_if_unread(self, lane: str) -> bool:
+        """Gives whether the lane is unused: its pool is gone, and it had no messages and no consumers."""
         capability, _, pool_name = lane.partition("@")
-        providers = self._site.link.directory.providers.get(capability)
+        providers = self._directory.providers.get(capability)
         pool = providers.pools.get(pool_name) if providers else None
-        served = any(s.name == capability and s.state == "serving" for s in self._stations)
+        served = self._serves(capability)
         if pool and (pool.reads_lane or not served):
             return False
         queue = self._topology.lane_queue(capability, pool_name)
-        depth = await self._transport.depth(queue)
-        if (
-            depth
-            and depth.ready
-            and served
-            and not await self._transport.blocked()
-            and await self._our_turn(lane)
-        ):
+        ready, consumers = await self._transport.depth(queue) or (0, 0)
+        if ready and served and not await self._transport.blocked() and await self._our_turn(lane):
             await self._drain(lane, queue, capability)
-        return not pool and not (depth and any(depth))
+        return not pool and not ready and not consumers
 
     async def _our_turn(self, lane: str) -> bool:
-        return bool((await self._site.store.take_turns(f"lane:{lane}", ROUND))[0])
+        taken, _ = await self._store.take_turns(f"lane:{lane}", ROUND)
+        return bool(taken)
 
     async def _delete(self, lane: str, unused: _Unused) -> None:
-        store, (capability, _, pool) = self._site.store, lane.partition("@")
+        store, (capability, _, pool) = self._store, lane.partition("@")
         queue = self._topology.lane_queue(capability, pool)
         if (await store.entries("lanes")).get(lane) != unused.mark:
             return
@@ -114,7 +121,7 @@ class Janitor:
                 if isinstance(part, Binding):
                     await self._transport.unbind(part)
             if self._topology.queue_type == "quorum":
-                unused.next_look = time.monotonic() + LINGER
+                unused.next_look = self._clock() + LINGER
                 return
             if not await self._transport.delete_if_idle(queue):
                 return
@@ -129,14 +136,14 @@ class Janitor:
 
         So it is given up only if the lane cannot be marked, since it might then be deleted with what we hold.
         """
-        store, background = self._site.store, Background()
+        store, background = self._store, Background()
         await mark(store, [lane], DRAINING)
         moving = background.spawn(self._move_for_a_round(queue, capability))
         try:
             await asyncio.wait([moving], timeout=ROUND)
             while not moving.done():
                 async with asyncio.timeout(MARK_PATIENCE):
-                    await persist(lambda: mark(store, [lane], DRAINING))
+                    await retry_while_unavailable(lambda: mark(store, [lane], DRAINING))
                 await asyncio.wait([moving], timeout=ROUND)
         except TimeoutError:
             log.warning("stopped emptying a lane, because the store is away", queue=queue)
@@ -144,9 +151,12 @@ class Janitor:
             await background.close()
 
     async def _move_for_a_round(self, queue: str, capability: str) -> None:
-        """Other lanes wait, and the pool may come back. One task goes ahead, to see whether there is room."""
-        stop_at, size = time.monotonic() + ROUND, 1
-        while await self._move_batch(queue, capability, size) and time.monotonic() < stop_at:
+        """It stops after a round, because other lanes wait and the pool may come back.
+
+        The first batch is a single task, which shows whether the shared queue has room.
+        """
+        stop_at, size = self._clock() + ROUND, 1
+        while await self._move_batch(queue, capability, size) and self._clock() < stop_at:
             size = BATCH
 
     async def _move_batch(self, queue: str, capability: str, size: int) -> bool:
@@ -167,12 +177,12 @@ class Janitor:
         return len(held) == size and all(moves)
 
     async def _move(self, delivery: Delivery, capability: str) -> bool:
-        """To the shared queue, whose readers run what they may and pass on what is directed elsewhere.
+        """Move it to the shared queue, whose readers run what they may and pass on what is directed elsewhere.
 
-        If that is full, to the ladder. Handed back to the lane, it would count against a delivery limit.
+        If that is full it goes to the ladder. Handed back to the lane, it would count against a delivery limit.
         """
-        post = self._site.link.post
-        moved = post.envelope_from(delivery.message, capability)
-        had_room = await persist(lambda: post.hand_on(moved, pools=[None]), lambda: delivery.held)
+        copy = self._publisher.copy_of(delivery.message, capability)
+        forward = partial(self._publisher.forward, copy, pools=[None])
+        had_room = await retry_while_unavailable(forward, as_long_as=lambda: delivery.held)
         delivery.ack()
         return had_room

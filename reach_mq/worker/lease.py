@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from reach_mq.background import Clock
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.store.base import Store
@@ -16,11 +17,18 @@ log = get_logger("reach_mq.worker")
 
 
 class Lease:
-    def __init__(self, store: Store, owner: str, seconds: float, watch: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        owner: str,
+        seconds: float,
+        watch: Callable[[], None],
+        clock: Clock = time.monotonic,
+    ) -> None:
         """`watch` is called from the thread, twice a second or more."""
         self.owner = owner
-        self._store, self._seconds, self._watch = store, seconds, watch
-        self._period = seconds / 5
+        self._store, self._seconds, self._watch, self._clock = store, seconds, watch, clock
+        self._period = seconds / 5  # between two renewals
         self._expires = self._trusted_from = 0.0
         self.takes_over_from = 0.0
         self._failing = False
@@ -31,16 +39,16 @@ class Lease:
     @property
     def held(self) -> bool:
         """Whether the worker may take new claims."""
-        return not self._failing and self._trusted_from <= time.monotonic() < self._expires - self._period
+        return not self._failing and self._trusted_from <= self._clock() < self._expires - self._period
 
     @property
     def may_take_over(self) -> bool:
         """A worker that has just started cannot know whether an outage has just ended, so it waits as after one."""
-        return time.monotonic() >= self.takes_over_from
+        return self._clock() >= self.takes_over_from
 
     async def take(self) -> None:
         await asyncio.to_thread(self._renew)
-        self.takes_over_from = time.monotonic() + self._period
+        self.takes_over_from = self._clock() + self._period
         self._thread.start()
 
     async def give_up(self, still_needed: Callable[[], bool]) -> None:
@@ -55,21 +63,23 @@ class Lease:
             self._store.renew(self.owner, seconds)
 
     def _renew(self) -> None:
-        began = time.monotonic()
+        began = self._clock()
         self._store.renew(self.owner, self._seconds)
-        if self._failing or 0 < self._expires < time.monotonic():
+        had_lapsed = 0 < self._expires < self._clock()
+        if self._failing or had_lapsed:
             # After an outage any lease may have lapsed. The others get time to renew before we take theirs over.
-            self._trusted_from = time.monotonic() + self._period
+            self._trusted_from = self._clock() + self._period
         self._expires = began + self._seconds
 
     def _keep(self) -> None:
         tick = min(0.5, self._period)
         while not self._stop.wait(tick) or self._still_needed():
             if self._stop.is_set():
-                time.sleep(tick)
+                time.sleep(tick)  # the wait above returns at once from now on
             else:
                 self._watch()
-            if self._failing or time.monotonic() >= self._expires - self._seconds + self._period:
+            renewed_at = self._expires - self._seconds
+            if self._failing or self._clock() >= renewed_at + self._period:
                 self._try_to_renew()
         self.end_in(0)
 

@@ -1,4 +1,4 @@
-"""What a worker tells the fabric of its instances, and the operator's settings that it follows."""
+"""What a worker tells the fabric of its instances: their names, their queues and their heartbeats."""
 
 from __future__ import annotations
 
@@ -7,44 +7,56 @@ import time
 from collections.abc import Sequence
 
 from reach_mq.background import wait
-from reach_mq.protocol.control import FEATURES, HEARTBEAT_INTERVAL, Heartbeat
+from reach_mq.directory.directory import Directory
+from reach_mq.protocol.control import FEATURES, HEARTBEAT_INTERVAL, Heartbeat, Offer
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import utc_now
+from reach_mq.store.base import Store
+from reach_mq.transport.base import Transport
 from reach_mq.worker import janitor
-from reach_mq.worker.station import Site, Station
+from reach_mq.worker.availability import OperatorSettings
+from reach_mq.worker.intake import Intake
+from reach_mq.worker.lease import Lease
 
-# Beats fall on these marks of the clock. Waking a client costs more than a heartbeat, so they should come together.
+# Waking a client costs more than reading a heartbeat. So all workers send theirs on these marks of the clock.
 BEAT_GRID = 0.5
 
 
 class Presence:
-    def __init__(self, site: Site, stations: Sequence[Station]) -> None:
-        self._site, self._stations, self._directory = site, stations, site.link.directory
-        self._instances: dict[str, list[Station]] = {}
-        for station in stations:
-            self._instances.setdefault(station.instance, []).append(station)
+    def __init__(
+        self,
+        intakes: Sequence[Intake],
+        directory: Directory,
+        transport: Transport,
+        store: Store,
+        lease: Lease,
+        operator: OperatorSettings,
+    ) -> None:
+        self._intakes, self._directory, self._transport = intakes, directory, transport
+        self._store, self._lease, self._operator = store, lease, operator
+        self._by_instance: dict[str, list[Intake]] = {}
+        for intake in intakes:
+            self._by_instance.setdefault(intake.capability.instance, []).append(intake)
+        #: Set it to have the next heartbeat sent at once.
         self.news = asyncio.Event()
 
     async def register(self) -> None:
         """Put the names in the store and the queues on the broker. Repeated, since an operator can remove both."""
-        store = self._site.store
-        names = [(name, s.name) for s in self._stations for name in (s.name, *s.handler.aliases)]
+        store, capabilities = self._store, [intake.capability for intake in self._intakes]
+        names = [(name, each.name) for each in capabilities for name in (each.name, *each.handler.aliases)]
+        # All names are checked before any is taken, so that a worker that is refused leaves none behind.
         holders = await store.entries("names")
-        for name, capability in names:  # all before any is taken, so that a refused worker leaves none behind
+        for name, capability in names:
             _check_holder(name, capability, holders.setdefault(name, capability))
         for name, capability in names:
             _check_holder(name, capability, await store.put_new("names", name, capability))
-        for station in self._stations:
-            await store.put("capabilities", station.name, station.description.model_dump(mode="json"))
-        await self.read_settings()
-        async with janitor.kept_away(store, [station.lane for station in self._stations]):
-            for station in self._stations:
-                await self._site.link.transport.declare(station.shared_layout() + station.lane_layout())
-
-    async def read_settings(self) -> None:
-        site, store = self._site, self._site.store
-        site.weights, site.paused = await store.entries("weights"), await store.entries("paused")
-        site.names = await store.entries("names")
+        for each in capabilities:
+            await store.put("capabilities", each.name, each.description.model_dump(mode="json"))
+        await self._operator.read(store)
+        async with janitor.kept_away(store, [each.lane for each in capabilities]):
+            for intake in self._intakes:
+                availability = intake.availability
+                await self._transport.declare(availability.shared_layout() + availability.lane_layout())
 
     async def keep(self) -> None:
         """Beat every few seconds, and at once when there is news."""
@@ -58,26 +70,40 @@ class Presence:
                 await asyncio.sleep(0.5)
 
     async def beat(self, to: str = "heartbeat", *, leaving: bool = False) -> None:
-        for instance, stations in self._instances.items():
-            first = stations[0]
+        for instance, intakes in self._by_instance.items():
+            first = intakes[0]
             heartbeat = Heartbeat(
                 instance=instance,
-                agent=first.pool,
-                capabilities={station.name: station.offer() for station in stations},
-                healthy=self._site.lease.held and not any(station.stuck for station in stations),
+                agent=first.capability.pool,
+                capabilities={intake.capability.name: _offer(intake) for intake in intakes},
+                healthy=self._lease.held and not any(intake.health.stuck for intake in intakes),
                 leaving=leaving,
-                standby=first.agent.standby,
-                weight=first.weight,
-                calls=first.agent.calls,
-                store=self._site.store.id,
+                standby=first.capability.agent.standby,
+                weight=first.availability.weight,
+                calls=first.capability.agent.calls,
+                store=self._store.id,
                 features=sorted(FEATURES),
                 sent_at=utc_now(),
             )
             await self._directory.announce(heartbeat, to)
 
     async def describe(self, instance: str, to: str) -> None:
-        for station in self._instances.get(instance, ()):
-            await self._directory.announce(station.description, to)
+        for intake in self._by_instance.get(instance, ()):
+            await self._directory.announce(intake.capability.description, to)
+
+
+def _offer(intake: Intake) -> Offer:
+    health = intake.health
+    return Offer(
+        digest=intake.capability.description.digest,
+        aliases=intake.availability.aliases,
+        state=intake.availability.state,
+        running=len(intake.slots_taken),
+        concurrency=intake.capability.policy.concurrency,
+        completed=health.completed,
+        latency_ms=None if health.latency_ms is None else round(health.latency_ms, 2),
+        error_rate=health.error_rate(),
+    )
 
 
 def _check_holder(name: str, capability: str, holder: str) -> None:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import asyncio
 from functools import partial
 
-from reach_mq.background import persist
-from reach_mq.client.link import Link
+from reach_mq.background import retry_while_unavailable
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.transport.base import Consumer, Delivery, Subscription
 
@@ -22,8 +22,9 @@ ADJUST_INTERVAL = 0.25
 
 
 class Relay:
-    def __init__(self, link: Link) -> None:
-        self._link, self._topology = link, link.topology
+    def __init__(self, fabric: FabricConnection) -> None:
+        self._transport, self._topology, self._publisher = fabric.transport, fabric.topology, fabric.publisher
+        self._directory, self._background = fabric.directory, fabric.background
         self._capabilities: set[str] = set()
         self._subscriptions: dict[str, Subscription] = {}
         self._moves: dict[asyncio.Task[None], Delivery] = {}
@@ -42,7 +43,7 @@ class Relay:
     async def adjust(self) -> None:
         """Take due tasks only while we can move them. Under an alarm the broker still can, and we cannot."""
         async with self._adjusting:
-            blocked = await self._link.transport.blocked()
+            blocked = await self._transport.blocked()
             wanted = set() if blocked or self._held_bytes > HELD_BYTES else set(self._capabilities)
             for capability in self._subscriptions.keys() - wanted:
                 await self._subscriptions.pop(capability).cancel()
@@ -61,18 +62,18 @@ class Relay:
             PREFETCH,
         )
         try:
-            self._subscriptions[capability] = await self._link.transport.subscribe(consumer)
+            self._subscriptions[capability] = await self._transport.subscribe(consumer)
         except ConfigError:
-            self._capabilities.discard(capability)  # or every adjustment would fail
+            self._capabilities.discard(capability)  # otherwise every later adjustment would fail too
             raise
 
     def _accept(self, capability: str, delivery: Delivery) -> None:
-        move = self._link.background.spawn(self._move(capability, delivery))
+        move = self._background.spawn(self._move(capability, delivery))
         self._moves[move] = delivery
         move.add_done_callback(self._ended)
         before, self._held_bytes = self._held_bytes, self._held_bytes + len(delivery.message.body)
         if before <= HELD_BYTES < self._held_bytes:
-            self._link.background.spawn(self.adjust())
+            self._background.spawn(self.adjust())
 
     def _ended(self, move: asyncio.Task[None]) -> None:
         delivery = self._moves.pop(move)
@@ -81,16 +82,17 @@ class Relay:
 
     async def _move(self, capability: str, delivery: Delivery) -> None:
         due = delivery.message
-        message = self._link.post.envelope_from(due, capability)
+        message = self._publisher.copy_of(due, capability)
         async with self._moving:
             if delivery.held:
                 pool = self._topology.pool_in(due.headers or {})
                 pools = [pool if pool and self._lane_is_in_use(capability, pool) else None]
-                await persist(lambda: self._link.post.hand_on(message, pools=pools), lambda: delivery.held)
+                forward = partial(self._publisher.forward, message, pools=pools)
+                await retry_while_unavailable(forward, as_long_as=lambda: delivery.held)
                 delivery.ack()
 
     def _lane_is_in_use(self, capability: str, pool: str) -> bool:
-        directory = self._link.directory
+        directory = self._directory
         pools = providers.pools if (providers := directory.providers.get(capability)) else {}
         if pool not in pools:
             return not directory.warm

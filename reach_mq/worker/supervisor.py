@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Iterable
 
+from reach_mq.execution.attempt import Attempt
+from reach_mq.fabric.publisher import Publisher
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Request
 from reach_mq.protocol.names import digest
+from reach_mq.store.base import Store
 from reach_mq.transport.base import Message
-from reach_mq.worker.attempt import Attempt
-from reach_mq.worker.station import Site
 
 log = get_logger("reach_mq.worker")
 
 AUDIT_INTERVAL = 1.0
+AUDIT_BATCH = 200
 BLOCKED_AFTER = 2.0
 
 
@@ -42,35 +45,36 @@ class LoopWatch:
                 log.warning("a handler has blocked the event loop; make it a plain `def`, or await", **about)
 
 
-async def obey(site: Site, cancel: Cancel, offered: set[str]) -> None:
-    for attempt in list(site.attempts.values()):
+def interrupt_cancelled(attempts: Iterable[Attempt], task_id: str) -> None:
+    """Stop the task's handler, and those of the children that it waits for."""
+    for attempt in list(attempts):
         request = attempt.request
-        if cancel.task_id == request.task_id or (request.attached and cancel.task_id == request.parent_id):
+        if task_id == request.task_id or (request.attached and task_id == request.parent_id):
             attempt.interrupt("cancelled")
-    if (capability := site.names.get(cancel.capability, cancel.capability)) in offered:
-        # From a client without a store, which relies on us to record it.
-        trace_id = cancel.trace_id or digest(cancel.task_id)
-        request = Request(task_id=cancel.task_id, capability=capability, trace_id=trace_id)
-        record = await site.store.cancel(cancel.task_id, request)
-        if record and record.reply and cancel.reply_to:
-            await site.link.post.publish(Message("", cancel.reply_to, encode(record.reply)))
 
 
-async def audit(site: Site) -> None:
+async def record_cancel(cancel: Cancel, capability: str, store: Store, publisher: Publisher) -> None:
+    """A client without a store relies on a worker to record its cancel, and to answer."""
+    trace_id = cancel.trace_id or digest(cancel.task_id)
+    request = Request(task_id=cancel.task_id, capability=capability, trace_id=trace_id)
+    record = await store.cancel(cancel.task_id, request)
+    if record and record.reply and cancel.reply_to:
+        await publisher.publish(Message("", cancel.reply_to, encode(record.reply)))
+
+
+async def audit(attempts: Iterable[Attempt], store: Store) -> None:
     """A broadcast can be missed, and nobody announces a takeover. The store knows of both."""
     horizon = time.monotonic() - AUDIT_INTERVAL
-    attempts = [
-        a for a in site.attempts.values() if a.began < horizon and not a.own_outcome and not a.interruption
-    ]
-    for start in range(0, len(attempts), 200):
-        some = attempts[start : start + 200]
+    running = [a for a in attempts if a.began < horizon and not a.own_outcome and not a.interruption]
+    for start in range(0, len(running), AUDIT_BATCH):
+        some = running[start : start + AUDIT_BATCH]
         parents = {a.request.parent_id for a in some if a.request.attached and a.request.parent_id}
-        records = await site.store.records([*(a.request.task_id for a in some), *parents])
+        records = await store.records([*(a.request.task_id for a in some), *parents])
         for attempt in some:
             request = attempt.request
             record = records.get(request.task_id)
             parent = records.get(request.parent_id or "") if request.attached else None
-            if record and (record.token != attempt.record.token or not record.owner):
+            if record and (record.token != attempt.token or not record.owner):
                 attempt.interrupt("fenced")
             elif (record and record.cancelled) or (parent and parent.cancelled):
                 attempt.interrupt("cancelled")

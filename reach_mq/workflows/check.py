@@ -8,12 +8,12 @@ from difflib import get_close_matches
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
+from reach_mq.agents.agent import Agent, handlers
 from reach_mq.client.client import Client
 from reach_mq.manifest.build import outline_agent
 from reach_mq.manifest.document import MAX_PROBLEMS, Document, Finding, InvalidFile, Problem
 from reach_mq.protocol.errors import did_you_mean
 from reach_mq.protocol.names import is_pattern, matches
-from reach_mq.worker.agent import Agent, handlers
 from reach_mq.workflows import structure
 from reach_mq.workflows.files import read_definition
 from reach_mq.workflows.fit import Fit, Signature

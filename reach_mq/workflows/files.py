@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from reach_mq.agents.agent import Agent
 from reach_mq.manifest.build import file_agent
 from reach_mq.manifest.document import Document, Finding
 from reach_mq.manifest.model import Manifest
-from reach_mq.worker.agent import Agent
 from reach_mq.workflows import structure
 from reach_mq.workflows.model import Workflow
 from reach_mq.workflows.run import workflow_agent

@@ -12,11 +12,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
+from reach_mq.agents.agent import Agent, handlers
+from reach_mq.agents.context import Context
 from reach_mq.manifest.schemas import with_defaults
 from reach_mq.protocol.errors import Fail
 from reach_mq.protocol.names import digest
-from reach_mq.worker.agent import Agent, handlers
-from reach_mq.worker.context import Context
 from reach_mq.workflows import plan
 from reach_mq.workflows.model import Node, Workflow
 

@@ -2,15 +2,15 @@
 
 import asyncio
 import time
+from collections import Counter
 from datetime import timedelta
 
 import pytest
 
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, Update, utc_now
-from reach_mq.protocol.names import new_task_id
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, Update, new_task_id, utc_now
 from reach_mq.store import store_for
-from reach_mq.store.records import Again, Bid, End, Query
+from reach_mq.store.records import Again, ClaimRequest, End, Query, Record, Suspect
 from tests.support import eventually
 
 
@@ -41,8 +41,9 @@ def task(task_id, key=None, capability="pay", **fields):
     return Request(task_id=task_id, capability=capability, idempotency_key=key, **fields)
 
 
-def bid(owner="a", **fields):
-    return Bid(owner, new_task_id(), "agent@1", f"instance-{owner}", **fields)
+def by(owner="a", **fields):
+    """A request for a claim, as a worker with this lease makes it."""
+    return ClaimRequest(owner, new_task_id(), "agent@1", f"instance-{owner}", **fields)
 
 
 def success(result="done"):
@@ -59,99 +60,97 @@ async def die(store, owner):
     await eventually(later)
 
 
-async def test_of_many_bids_from_two_connections_one_wins(connect):
+async def test_of_many_claims_from_two_connections_one_wins(connect):
     stores = [await connect(), await connect()]
-    verdicts = await asyncio.gather(*(stores[n % 2].claim(task(f"t{n % 10}", "k"), bid()) for n in range(40)))
-    assert sorted(verdict.kind for verdict in verdicts) == ["run"] + ["wait"] * 39
+    answers = await asyncio.gather(*(stores[n % 2].claim(task(f"t{n % 10}", "k"), by()) for n in range(40)))
+    assert Counter(map(type, answers)) == {Record: 1, Again: 39}
 
 
 async def test_a_write_whose_answer_was_lost_can_be_repeated(store):
-    mine = bid()
+    mine = by()
     await store.claim(task("t"), mine)
-    verdict = await store.claim(task("t"), mine)
-    assert verdict.kind == "run"
+    claimed = await store.claim(task("t"), mine)
+    assert type(claimed) is Record
     for _ in range(2):
-        record = await store.release(verdict.record, Again(0, ErrorInfo(code="x")))
+        record = await store.release(claimed, Again(0, ErrorInfo(code="x")))
     assert (record.status, record.attempt, record.retries) == (Status.RETRYING, 2, 1)
 
 
 async def test_the_first_ending_stands(store):
-    claimed = (await store.claim(task("t"), bid())).record
+    claimed = await store.claim(task("t"), by())
     await store.cancel("t")
-    assert (await store.claim(task("u", "t"), bid("b"))).kind == "wait"  # the handler has not stopped yet
+    assert type(await store.claim(task("u", "t"), by("b"))) is Again  # the handler has not stopped yet
     assert (await store.release(claimed, success())).status is Status.CANCELLED
-    assert (await store.claim(task("t"), bid())).record.reply.error.code == "cancelled"
+    assert (await store.claim(task("t"), by())).reply.error.code == "cancelled"
 
 
 async def test_a_takeover_counts_a_crash_and_fences_the_old_run_out(store):
-    old = (await store.claim(task("t"), bid("a"))).record
+    old = await store.claim(task("t"), by("a"))
     await die(store, "a")
-    new = (await store.claim(task("t"), bid("b"))).record
+    new = await store.claim(task("t"), by("b"))
     assert (new.crashes, new.attempt, new.retries, new.owner) == (1, 2, 0, "b")
     assert await store.release(old, success("stale")) is None
     assert (await store.release(new, success("fresh"))).reply.result == "fresh"
 
 
 async def test_the_second_crash_isolates_a_task_and_the_third_ends_it(store):
-    kinds = []
+    answers = []
     for isolated in (False, False, False, True, True):
-        kinds.append((verdict := await store.claim(task("t"), bid("a", isolated=isolated))).kind)
-        if verdict.kind == "run":
+        answers.append(await store.claim(task("t"), by("a", isolated=isolated)))
+        if type(answers[-1]) is Record:
             await die(store, "a")
-    assert kinds == ["run", "run", "isolate", "run", "ended"]
-    assert (verdict.record.reply.error.code, verdict.record.dead) == ("crashed", True)
+    assert list(map(type, answers)) == [Record, Record, Suspect, Record, End]
+    assert (answers[-1].reply.error.code, answers[-1].dead) == ("crashed", True)
 
 
 async def test_a_hand_back_costs_nothing_even_if_the_handler_lingers_until_its_worker_is_gone(store):
-    claimed = (await store.claim(task("t"), bid("a"))).record
+    claimed = await store.claim(task("t"), by("a"))
     await store.release(claimed, Again(), lingering=True)
-    assert (await store.claim(task("t"), bid("b"))).kind == "wait"
+    assert type(await store.claim(task("t"), by("b"))) is Again
     await die(store, "a")
-    record = (await store.claim(task("t"), bid("b"))).record
+    record = await store.claim(task("t"), by("b"))
     assert (record.owner, record.attempt, record.crashes) == ("b", 1, 0)
 
 
 @pytest.mark.parametrize("settled_by", ["late success", "force"])
 async def test_an_unrepeatable_crash_bars_the_key_until_it_is_settled(store, settled_by):
-    claimed = (await store.claim(task("t", "k"), bid("a", repeatable=False))).record
+    claimed = await store.claim(task("t", "k"), by("a", repeatable=False))
     await die(store, "a")
     for task_id in ("u", "t"):
-        assert (await store.claim(task(task_id, "k"), bid("b"))).record.reply.error.code == "outcome_unknown"
+        assert (await store.claim(task(task_id, "k"), by("b"))).reply.error.code == "outcome_unknown"
     if settled_by == "force":
         assert await store.in_doubt("pay", "k", forgive=True)
-        assert (await store.claim(task("v", "k"), bid("b"))).kind == "run"
+        assert type(await store.claim(task("v", "k"), by("b"))) is Record
     else:
         assert (await store.release(claimed, success())).status is Status.FAILED
-        assert (await store.claim(task("v", "k"), bid("b"))).record.reply.result == "done"
+        assert (await store.claim(task("v", "k"), by("b"))).reply.result == "done"
 
 
 async def test_a_key_belongs_to_one_capability_and_defaults_to_the_task_id(store):
-    await store.release((await store.claim(task("t"), bid())).record, success())
-    reply = (await store.claim(task("u", "t", trace_id="own"), bid())).record.reply
+    await store.release(await store.claim(task("t"), by()), success())
+    reply = (await store.claim(task("u", "t", trace_id="own"), by())).reply
     assert (reply.task_id, reply.trace_id, reply.replayed, reply.result) == ("u", "own", True, "done")
-    assert (await store.claim(task("v", "t", capability="ship"), bid())).kind == "run"
+    assert type(await store.claim(task("v", "t", capability="ship"), by())) is Record
 
 
 async def test_params_conflict_whatever_their_order_but_not_under_a_step(store):
-    await store.release((await store.claim(task("t", "k", params={"a": 1, "b": 2}), bid())).record, success())
+    await store.release(await store.claim(task("t", "k", params={"a": 1, "b": 2}), by()), success())
     later = [task("u", "k", params={"b": 2, "a": 1}), task("v", "k"), task("w", "k", step="s")]
-    statuses = [(await store.claim(request, bid())).record.status for request in later]
+    statuses = [(await store.claim(request, by())).reply.status for request in later]
     assert statuses == [Status.SUCCEEDED, Status.REJECTED, Status.SUCCEEDED]
 
 
 async def test_an_early_copy_waits_and_an_overdue_one_ends(store):
-    early = await store.claim(task("t", not_before=utc_now() + timedelta(seconds=100)), bid())
-    assert (early.kind, 60 < early.wait <= 100) == ("wait", True)
+    early = await store.claim(task("t", not_before=utc_now() + timedelta(seconds=100)), by())
+    assert (type(early), 60 < early.delay <= 100) == (Again, True)
     await store.enqueue(task("u", deadline=utc_now() - timedelta(seconds=1)))
     assert (await store.review("u")).status is Status.TIMEOUT
 
 
 async def test_an_attached_child_of_a_cancelled_parent_does_not_start(store):
     await store.cancel("parent", task("parent"))
-    assert (
-        await store.claim(task("c", parent_id="parent", attached=True), bid())
-    ).record.status == "cancelled"
-    assert (await store.claim(task("d", parent_id="parent"), bid())).kind == "run"
+    assert (await store.claim(task("c", parent_id="parent", attached=True), by())).reply.status == "cancelled"
+    assert type(await store.claim(task("d", parent_id="parent"), by())) is Record
 
 
 async def test_find_filters_and_lists_the_newest_first(store):
@@ -180,7 +179,7 @@ async def test_updates_keep_their_order_and_ignore_repeats(store):
 async def test_an_ended_task_expires_with_its_key_and_updates_and_a_queued_one_does_not(connect):
     store = await connect(ttl=0.3)
     await store.enqueue(task("queued"))
-    claimed = (await store.claim(task("t", "k", updates=True), bid())).record
+    claimed = await store.claim(task("t", "k", updates=True), by())
     await store.add_updates("t", [Update(seq=1, attempt=1, kind="chunk")], claimed.token)
     assert await store.updates("t")
     await store.release(claimed, success())
@@ -191,7 +190,7 @@ async def test_an_ended_task_expires_with_its_key_and_updates_and_a_queued_one_d
 
     await eventually(gone)
     assert [record.task_id for record in await store.find(Query())] == ["queued"]
-    assert (await store.claim(task("u", "k"), bid())).kind == "run"
+    assert type(await store.claim(task("u", "k"), by())) is Record
 
 
 async def expired(store, *task_ids):
@@ -205,10 +204,10 @@ async def expired(store, *task_ids):
 async def test_an_unknown_outcome_stays_listed_for_as_long_as_it_bars_its_key(connect):
     store = await connect(ttl=0.2)
     await store.put("names", "pay", "pay")
-    await store.claim(task("t", "k"), bid("a", repeatable=False))
+    await store.claim(task("t", "k"), by("a", repeatable=False))
     await die(store, "a")
     for task_id in ("t", "u"):
-        await store.claim(task(task_id, "k"), bid("b"))
+        await store.claim(task(task_id, "k"), by("b"))
 
     await expired(store, "u")
     await store.prune()
@@ -221,10 +220,10 @@ async def test_an_unknown_outcome_stays_listed_for_as_long_as_it_bars_its_key(co
 
 async def test_nothing_is_left_of_tasks_that_have_expired(connect, request, namespace):
     store = await connect(ttl=0.2)
-    while (await store.claim(task("crashed", "k"), bid("a", isolated=True))).kind == "run":
+    while type(await store.claim(task("crashed", "k"), by("a", isolated=True))) is Record:
         await die(store, "a")
-    parent = (await store.claim(task("parent"), bid("b"))).record
-    child = (await store.claim(task("child", "c", parent_id="parent"), bid("b"))).record
+    parent = await store.claim(task("parent"), by("b"))
+    child = await store.claim(task("child", "c", parent_id="parent"), by("b"))
     for claimed in (child, parent):
         await store.release(claimed, success())
     await store.cancel("cancelled", task("cancelled"))
@@ -247,36 +246,36 @@ async def test_nothing_is_left_of_tasks_that_have_expired(connect, request, name
 
 async def test_a_retrying_parent_keeps_a_child_that_knew_nothing_of_it(connect):
     store = await connect(ttl=1)
-    await store.claim(task("parent", capability="order"), bid())
-    await store.release((await store.claim(task("child", "k"), bid())).record, success())
+    await store.claim(task("parent", capability="order"), by())
+    await store.release(await store.claim(task("child", "k"), by()), success())
     await store.keep_for_parent([("pay", "k")], ("order", "parent"))
-    await store.release((await store.claim(task("clock"), bid())).record, success())
+    await store.release(await store.claim(task("clock"), by()), success())
     await expired(store, "clock")
-    assert (await store.claim(task("again", "k"), bid())).record.reply.replayed
+    assert (await store.claim(task("again", "k"), by())).reply.replayed
 
 
 async def test_one_change_fails_alone(store):
     def broken(_ledger):
         raise KeyError
 
-    claims = [store.claim(task(f"t{n}"), bid()) for n in range(9)]
+    claims = [store.claim(task(f"t{n}"), by()) for n in range(9)]
 
     async def change():
-        await store._change(broken)
+        await store.change(broken)
 
     results = await asyncio.gather(*claims[:4], change(), *claims[4:], return_exceptions=True)
     assert isinstance(results.pop(4), KeyError)
-    assert [verdict.kind for verdict in results] == ["run"] * 9
+    assert list(map(type, results)) == [Record] * 9
 
 
 async def test_updates_are_fenced(store):
     def chunk(seq, text):
         return [Update(seq=seq, attempt=1, kind="chunk", data=text)]
 
-    old = (await store.claim(task("t", updates=True), bid("a"))).record
+    old = await store.claim(task("t", updates=True), by("a"))
     assert await store.add_updates("t", chunk(1, "old"), old.token)
     await die(store, "a")
-    new = (await store.claim(task("t", updates=True), bid("b"))).record
+    new = await store.claim(task("t", updates=True), by("b"))
     assert not await store.add_updates("t", chunk(2, "stale"), old.token)
     assert await store.add_updates("t", chunk(2, "new"), new.token)
     assert [update.data for update in await store.updates("t")] == ["old", "new"]
@@ -305,7 +304,7 @@ async def test_a_newer_schema_is_refused(connect):
 
 
 async def test_a_list_leaves_the_results_out(store):
-    await store.release((await store.claim(task("t", "k"), bid())).record, success("large"))
+    await store.release(await store.claim(task("t", "k"), by()), success("large"))
     listed = [*await store.find(Query()), *await store.find(Query(key="k"))]
     assert [record.reply.result for record in listed] == [None, None]
     assert (await store.records(["t"]))["t"].reply.result == "large"

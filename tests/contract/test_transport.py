@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 import pytest
 
-from reach_mq.client.post import Post
+from reach_mq.fabric.publisher import Publisher
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Binding, Queue, Topology
 from reach_mq.transport import transport_for
@@ -159,9 +159,9 @@ async def test_a_preferred_consumer_is_served_until_it_is_full(wire):
 
 
 async def test_the_ladder_delays_once_and_keeps_the_properties(wire):
-    post, began = Post(wire.transport, wire.topology), time.monotonic()
-    await post.send(wire.message(b"late"), delay=3600)
-    await post.send(wire.message(b"soon", priority=8, reply_to="r"), delay=0.6)
+    publisher, began = Publisher(wire.transport, wire.topology), time.monotonic()
+    await publisher.send(wire.message(b"late"), delay=3600)
+    await publisher.send(wire.message(b"soon", priority=8, reply_to="r"), delay=0.6)
     message = (await eventually(lambda: wire.transport.pull(wire.queue))).message
     assert time.monotonic() - began >= 0.6
     assert (message.body, message.priority, message.reply_to) == (b"soon", 8, "r")
@@ -169,11 +169,11 @@ async def test_the_ladder_delays_once_and_keeps_the_properties(wire):
 
 
 async def test_what_leaves_the_ladder_tries_its_lane_then_the_shared_queue_and_is_else_parked(wire):
-    post, topology = Post(wire.transport, wire.topology), wire.topology
+    publisher, topology = Publisher(wire.transport, wire.topology), wire.topology
     await wire.transport.declare(topology.lane("work", "a@1"))
-    await post.send(wire.message(b"lane"), pool="a@1", delay=0.1)
-    await post.send(wire.message(b"shared"), pool="gone@1", delay=0.1)
-    await post.send(Message(topology.tasks, "gone", b"parked"), delay=0.1)
+    await publisher.send(wire.message(b"lane"), pool="a@1", delay=0.1)
+    await publisher.send(wire.message(b"shared"), pool="gone@1", delay=0.1)
+    await publisher.send(Message(topology.tasks, "gone", b"parked"), delay=0.1)
     places = {topology.lane_queue("work", "a@1"): b"lane", wire.queue: b"shared", topology.parked: b"parked"}
     for queue, body in places.items():
         assert (await eventually(lambda queue=queue: wire.transport.pull(queue))).message.body == body

@@ -5,9 +5,8 @@ import asyncio
 import pytest
 
 from reach_mq import Agent, Context, Reply, Retry, Status
-from reach_mq.protocol.messages import Request
-from reach_mq.protocol.names import new_task_id
-from reach_mq.store.records import Bid, End, Query
+from reach_mq.protocol.messages import Request, new_task_id
+from reach_mq.store.records import ClaimRequest, End, Query
 from tests.support import eventually
 from tests.support.fleet import echo_agent
 
@@ -30,14 +29,14 @@ async def gone(store, *task_ids):
 async def outlive_the_ttl(store):
     """Until a task that ends now has expired."""
     request = Request(task_id=new_task_id(), capability="clock")
-    claimed = (await store.claim(request, Bid("clock", "token", "clock@1", "clock"))).record
+    claimed = await store.claim(request, ClaimRequest("clock", "token", "clock@1", "clock"))
     await store.release(claimed, End(Reply(status=Status.SUCCEEDED)))
     await gone(store, request.task_id)
 
 
 @pytest.mark.parametrize("waits_in", ["the ladder", "its queue"])
 async def test_a_cancelled_payment_stays_cancelled_until_its_message_has_come(fleet, waits_in):
-    agent, store = await fleet.start(echo_agent()), await fleet.link.store()
+    agent, store = await fleet.start(echo_agent()), await fleet.fabric.store()
     await fleet.pause("echo")
     task = await fleet.client.submit("echo", delay=2 if waits_in == "the ladder" else None)
     assert await task.cancel() is Status.CANCELLED
@@ -51,7 +50,7 @@ async def test_a_cancelled_payment_stays_cancelled_until_its_message_has_come(fl
 
 
 async def test_a_cancel_outlasts_the_last_message_of_an_id_that_was_submitted_twice(fleet):
-    agent, store = await fleet.start(echo_agent()), await fleet.link.store()
+    agent, store = await fleet.start(echo_agent()), await fleet.fabric.store()
     for delay in (1, 4):
         task = await fleet.client.submit("echo", task_id="twice", delay=delay)
     assert await task.cancel() is Status.CANCELLED
@@ -67,7 +66,7 @@ async def test_the_child_of_a_cancelled_parent_does_not_start_once_that_is_forgo
     async def order(ctx: Context):
         await ctx.call("echo", timeout=None)
 
-    child, store = await fleet.start(echo_agent(), parent), await fleet.link.store()
+    child, store = await fleet.start(echo_agent(), parent), await fleet.fabric.store()
     await fleet.pause("echo")
     task = await fleet.client.submit("order")
     await eventually(lambda: fleet.depth("cap.echo"))
@@ -91,7 +90,7 @@ async def test_a_paid_child_is_remembered_for_as_long_as_its_parent_may_ask_agai
         await go_on.wait()
         raise Retry(0.1)
 
-    child, store = await fleet.start(echo_agent(), parent), await fleet.link.store()
+    child, store = await fleet.start(echo_agent(), parent), await fleet.fabric.store()
     task = await fleet.client.submit("order")
     (payment,) = await eventually(lambda: store.find(Query(status=Status.SUCCEEDED, capability="echo")))
     if waits == "for its retry":

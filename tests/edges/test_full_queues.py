@@ -7,8 +7,8 @@ import pytest
 
 from reach_mq import ReachError
 from reach_mq.admin import dead
+from reach_mq.execution.executor import Executor
 from reach_mq.transport.base import Refused
-from reach_mq.worker.outbox import Outbox
 from tests.support import eventually
 from tests.support.fleet import echo_agent
 
@@ -29,14 +29,14 @@ async def fill(fleet, capability="echo"):
 
 @pytest.mark.parametrize("limited", ["cap.echo$", "cap."], ids=["the shared queue", "its lane too"])
 async def test_a_full_queue_of_requests_without_ids_drains(fleet, policy, monkeypatch, limited):
-    forward, refilled, held = Outbox.forward, asyncio.Event(), []
+    forward, refilled, held = Executor.send_again, asyncio.Event(), []
 
     async def once_the_queue_is_full_again(*args, **options):
         held.append(args)
         await refilled.wait()
         await forward(*args, **options)
 
-    monkeypatch.setattr(Outbox, "forward", once_the_queue_is_full_again)
+    monkeypatch.setattr(Executor, "send_again", once_the_queue_is_full_again)
     policy(limited, limit(3))
     agent = await fleet.start(echo_agent(concurrency=8))
     accepted = 0
@@ -63,7 +63,8 @@ async def test_a_caller_is_told_which_queue_is_full_and_can_submit_again(fleet, 
     assert refusal.value.code == "unconfirmed"
     for message in (refusal.value.message, reply.error.message):
         assert (
-            f"`{fleet.link.topology.shared_queue('echo')}` refused it" in message and "add workers" in message
+            f"`{fleet.fabric.topology.shared_queue('echo')}` refused it" in message
+            and "add workers" in message
         )
     await fleet.resume()
     assert (await (await fleet.client.submit("echo", task_id=refusal.value.task_id)).result(30)).ok
@@ -87,7 +88,7 @@ async def test_delayed_tasks_at_a_full_queue_hold_up_no_other_capability(fleet, 
     if its_worker == "gone":
         await fleet.stop(crowded)
         with trying_again_soon(broker):
-            await fleet.link.transport.declare(fleet.link.topology.due("echo"))
+            await fleet.fabric.transport.declare(fleet.fabric.topology.due("echo"))
     policy("cap.echo$", limit(5))
     await fill(fleet)
     delayed = [await fleet.client.submit("echo", delay=1) for _ in range(40)]
@@ -111,7 +112,7 @@ async def test_a_full_dead_queue_or_callback_queue_stops_no_task(fleet, policy):
     tasks = [await fleet.client.submit("echo", callback_url="https://example.com/hook") for _ in range(4)]
 
     async def settled():
-        return {letter.task_id for letter in await dead.letters(fleet.link)} == {task.id for task in tasks}
+        return {letter.task_id for letter in await dead.letters(fleet.fabric)} == {task.id for task in tasks}
 
     for task in tasks:
         await task.result(30)

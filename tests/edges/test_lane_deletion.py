@@ -56,7 +56,7 @@ async def test_a_deletion_that_comes_late_loses_nothing(fleet, monkeypatch, lane
     finish.set()
     await fleet.resume()
     assert (await (task or await fleet.client.submit("echo", agent="echo")).result(30)).ok
-    assert "echo@echo@1" in await (await fleet.link.store()).entries("lanes")
+    assert "echo@echo@1" in await (await fleet.fabric.store()).entries("lanes")
 
 
 async def test_a_worker_that_starts_slowly_finds_its_lane_deleted_and_goes_on(fleet, monkeypatch):
@@ -75,7 +75,7 @@ async def test_a_worker_that_starts_slowly_finds_its_lane_deleted_and_goes_on(fl
     monkeypatch.setattr(AmqpTransport, "subscribe", slowly)
     await fleet.start(echo_agent(concurrency=3))
     assert (await fleet.client.call("echo", agent="echo", timeout=30)).ok
-    assert "echo@echo@1" in await (await fleet.link.store()).entries("lanes")
+    assert "echo@echo@1" in await (await fleet.fabric.store()).entries("lanes")
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ async def test_a_quorum_lane_is_kept_and_what_comes_late_still_runs(quorum, flee
     await fleet.stop(await fleet.start(echo_agent(version="1")))
     await unbinding.done.wait()
 
-    lane = fleet.link.topology.lane_queue("echo", "echo@1")
-    assert await fleet.link.transport.publish(Message("", lane, b'{"params": {"n": 7}}'))
+    lane = fleet.fabric.topology.lane_queue("echo", "echo@1")
+    assert await fleet.fabric.transport.publish(Message("", lane, b'{"params": {"n": 7}}'))
     await eventually(lambda: staying.ran == [7])
     assert await fleet.depth("cap.echo@echo@1") == 0

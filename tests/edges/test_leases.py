@@ -6,7 +6,7 @@ import pytest
 
 from reach_mq import Agent, Context, Status, Worker
 from reach_mq.protocol.messages import Request
-from reach_mq.store.records import Bid, End
+from reach_mq.store.records import ClaimRequest, End
 from reach_mq.worker import supervisor
 from tests.support import eventually
 from tests.support.fleet import echo_agent
@@ -38,24 +38,26 @@ async def test_a_run_that_was_taken_over_adds_nothing_to_the_stored_stream(where
             record.owner = "a lease that has lapsed"
             ledger.save(record)
 
-    link = client._backend.link
+    fabric = client._backend.fabric
     async with Worker(agent, **where):
-        task, store = await client.submit("tell", updates=True), await link.store()
+        task, store = await client.submit("tell", updates=True), await fabric.store()
         await eventually(lambda: store.updates(task.id))
-        await store._change(lapse, task.id)
-        await link.post.send(link.post.envelope(Request(task_id=task.id, capability="tell", updates=True)))
+        await store.change(lapse, task.id)
+        await fabric.publisher.send(
+            fabric.publisher.message_for(Request(task_id=task.id, capability="tell", updates=True))
+        )
         assert (await task.result(30)).attempts == 2
     assert [update.data for update in await store.updates(task.id)] == ["old-1", "new-1", "new-2"]
 
 
 async def test_a_worker_that_has_just_started_gives_lapsed_leases_time_to_be_renewed(fleet, monkeypatch):
     monkeypatch.setenv("REACH_LEASE", "300")
-    store, request = await fleet.link.store(), Request(task_id="t", capability="echo")
+    store, request = await fleet.fabric.store(), Request(task_id="t", capability="echo")
     # As after an outage: the claim's worker lives, but has not yet renewed its lease.
-    claimed = (await store.claim(request, Bid("old", "token", "echo@1", "old", repeatable=False))).record
+    claimed = await store.claim(request, ClaimRequest("old", "token", "echo@1", "old", repeatable=False))
     agent = await fleet.start(echo_agent(repeatable=False, concurrency=1))
 
-    await fleet.link.post.send(fleet.link.post.envelope(request))
+    await fleet.fabric.publisher.send(fleet.fabric.publisher.message_for(request))
     assert (await fleet.client.call("echo", {"n": 1}, priority=0)).ok  # new tasks do not wait
 
     assert (await store.record("t")).status is Status.RUNNING

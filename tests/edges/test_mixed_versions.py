@@ -54,7 +54,7 @@ async def test_a_task_goes_to_the_release_that_accepts_it(fleet, version, option
     await fleet.start(summarizer(Old, "1"), summarizer(New, version, **options))
     for params in (New(text="hi"), {"text": "too long for the old one"}):
         assert Counter(reply.result for reply in await answers(fleet, params)) == {"New": 12}
-    assert not await dead.letters(fleet.link)
+    assert not await dead.letters(fleet.fabric)
 
 
 async def test_what_no_release_may_take_is_rejected(fleet):
@@ -73,7 +73,7 @@ async def test_a_task_that_has_run_fails_and_is_not_rejected(fleet):
     task = await fleet.client.submit("summarize", New(text="hi"))
 
     async def has_run():
-        return (await (await fleet.link.store()).record(task.id)).instance
+        return (await (await fleet.fabric.store()).record(task.id)).instance
 
     await eventually(has_run)
     await fleet.stop(new)
@@ -81,7 +81,7 @@ async def test_a_task_that_has_run_fails_and_is_not_rejected(fleet):
 
     reply = await task.result(30)
     assert (reply.status, reply.error.code) == (Status.FAILED, "invalid_params")
-    await eventually(lambda: dead.letters(fleet.link))
+    await eventually(lambda: dead.letters(fleet.fabric))
 
 
 async def test_unknown_fields_of_a_request_and_a_record_outlast_a_retry_and_a_replay(each_store, fleet):
@@ -89,7 +89,7 @@ async def test_unknown_fields_of_a_request_and_a_record_outlast_a_retry_and_a_re
         raise ConnectionError
 
     await fleet.start(echo_agent(work=fail, retries=1, backoff=0))
-    store, later = await fleet.link.store(), {"group": {"name": "a", "place": None}}
+    store, later = await fleet.fabric.store(), {"group": {"name": "a", "place": None}}
 
     def write_as_a_later_version(ledger):
         if record := ledger.record("t"):
@@ -97,16 +97,16 @@ async def test_unknown_fields_of_a_request_and_a_record_outlast_a_retry_and_a_re
             ledger.save(record)
 
     await store.enqueue(Request(task_id="t", capability="echo"))
-    await store._change(write_as_a_later_version)
+    await store.change(write_as_a_later_version)
     await fleet.publish(task_id="t", **later)
 
-    (letter,) = await eventually(lambda: dead.letters(fleet.link, bodies=True))
+    (letter,) = await eventually(lambda: dead.letters(fleet.fabric, bodies=True))
     (stored,) = await store._read(["t"])
     assert (json.loads(letter.body)["attempt"], json.loads(stored)["status"]) == (2, "failed")
     assert json.loads(letter.body)["group"] == json.loads(stored)["group"] == later["group"]
 
-    await dead.replay(fleet.link, ["t"])
-    (again,) = await eventually(lambda: dead.letters(fleet.link, bodies=True))
+    await dead.replay(fleet.fabric, ["t"])
+    (again,) = await eventually(lambda: dead.letters(fleet.fabric, bodies=True))
     assert (json.loads(again.body)["replay_of"], json.loads(again.body)["group"]) == ("t", later["group"])
 
 
@@ -114,7 +114,7 @@ async def test_a_request_waits_for_a_worker_that_has_what_it_requires(fleet):
     agent = await fleet.start(echo_agent(concurrency=1))
     await fleet.publish(task_id="later", requires=["teleport"], params={"n": 1})
     await fleet.publish(task_id="brief", requires=["teleport"], timeout_ms=100, params={"n": 2})
-    store = await fleet.link.store()
+    store = await fleet.fabric.store()
 
     brief = await eventually(lambda: store.record("brief"))
     assert (brief.status, await store.record("later"), agent.ran) == (Status.TIMEOUT, None, [])

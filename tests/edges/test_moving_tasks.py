@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from reach_mq.client.post import Post
+from reach_mq.fabric.publisher import Publisher
 from reach_mq.transport.amqp.transport import AmqpTransport
 from reach_mq.transport.base import Message, Refused
 from reach_mq.worker import janitor, relay
@@ -36,31 +36,31 @@ def publishes(monkeypatch):
 
 async def strand(fleet, numbers):
     """In the lane of `echo@1`. They have no ids, so each copy of one would run."""
-    lane = fleet.link.topology.lane_queue("echo", "echo@1")
+    lane = fleet.fabric.topology.lane_queue("echo", "echo@1")
     for n in numbers:
-        assert await fleet.link.transport.publish(
+        assert await fleet.fabric.transport.publish(
             Message("", lane, json.dumps({"params": {"n": n}}).encode())
         )
 
 
 def hold_up_moves(monkeypatch):
     """No task is handed on until the event that this returns is set."""
-    go, hand_on = asyncio.Event(), Post.hand_on
+    go, forward = asyncio.Event(), Publisher.forward
 
-    async def hand_on_later(*args, **options):
+    async def forward_later(*args, **options):
         await go.wait()
-        return await hand_on(*args, **options)
+        return await forward(*args, **options)
 
-    monkeypatch.setattr(Post, "hand_on", hand_on_later)
+    monkeypatch.setattr(Publisher, "forward", forward_later)
     return go
 
 
 def relay_of(fleet, agent):
-    return fleet._workers[agent]._relay
+    return fleet._workers[agent]._runtime.relay
 
 
 async def relaying(fleet):
-    depth = await fleet.link.transport.depth(fleet.link.topology.due_queue("echo"))
+    depth = await fleet.fabric.transport.depth(fleet.fabric.topology.due_queue("echo"))
     return bool(depth and depth.consumers)
 
 
@@ -96,7 +96,7 @@ async def test_an_alarm_does_not_multiply_the_tasks_of_a_lane(fleet, broker, pub
     monkeypatch.setattr(janitor, "MARK_PATIENCE", 1)
     await fleet.stop(await fleet.start(echo_agent(version="1")))
     await strand(fleet, range(20))
-    go, pull, store, marks = asyncio.Event(), AmqpTransport.pull, await fleet.link.store(), set()
+    go, pull, store, marks = asyncio.Event(), AmqpTransport.pull, await fleet.fabric.store(), set()
 
     async def pull_later(*args):
         pulling.set()
@@ -177,8 +177,8 @@ async def test_a_due_task_passes_by_a_lane_whose_pool_is_gone(fleet, monkeypatch
     monkeypatch.setattr(janitor.Janitor, "sweep", never)
     await fleet.stop(await fleet.start(echo_agent(version="1")))
     staying = await start_relaying(fleet, echo_agent(version="2"))
-    await relay_of(fleet, staying)._link.directory.warmed()
+    await fleet._workers[staying]._runtime.fabric.directory.warmed()
 
-    message = Message(fleet.link.topology.tasks, "echo", b'{"params": {"n": 7}}')
-    assert await fleet.link.post.send(message, pool="echo@1", delay=0.1)
+    message = Message(fleet.fabric.topology.tasks, "echo", b'{"params": {"n": 7}}')
+    assert await fleet.fabric.publisher.send(message, pool="echo@1", delay=0.1)
     await eventually(lambda: staying.ran == [7])

@@ -8,11 +8,11 @@ import pytest
 
 from reach_mq import Fail, ReachError, Retry, Status
 from reach_mq.admin import dead
+from reach_mq.execution import admission, attempt, executor, replies
+from reach_mq.execution.health import Health
 from reach_mq.protocol.messages import Request
 from reach_mq.store import rules
 from reach_mq.store.records import Query, Record
-from reach_mq.worker import admission, executor, outbox
-from reach_mq.worker.station import Station
 from tests.support import eventually
 from tests.support.fleet import echo_agent
 
@@ -78,7 +78,7 @@ async def test_an_exception_that_never_called_our_init_ends_its_task(fleet, erro
     [
         (admission.Admission, "admit", False, "internal_error", 0),
         (rules, "claim", False, "internal_error", 0),
-        (executor, "Attempt", False, "internal_error", 0),
+        (attempt.Attempt, "run", False, "internal_error", 0),
         (executor, "decide", True, "internal_error", 1),
         (executor, "decide", False, "outcome_unknown", 1),
         (rules, "release", False, "outcome_unknown", 1),
@@ -93,11 +93,11 @@ async def test_a_bug_at_any_step_ends_the_task_as_a_dead_letter(
     reply = await fleet.client.call("echo", timeout=30)
 
     assert (reply.status, reply.error.code, len(agent.ran)) == (Status.FAILED, code, runs)
-    assert [letter.task_id for letter in await dead.letters(fleet.link)] == [reply.task_id]
+    assert [letter.task_id for letter in await dead.letters(fleet.fabric)] == [reply.task_id]
     assert await drained(fleet, agent)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Station, "observe"), (outbox, "callback_id")])
+@pytest.mark.parametrize(("owner", "name"), [(Health, "observe"), (replies, "callback_id")])
 async def test_a_bug_beside_a_success_leaves_it_a_success(fleet, monkeypatch, owner, name):
     agent = await fleet.start(echo_agent(repeatable=False))
     monkeypatch.setattr(owner, name, broken)
@@ -107,9 +107,9 @@ async def test_a_bug_beside_a_success_leaves_it_a_success(fleet, monkeypatch, ow
 
 async def test_a_dead_letter_that_cannot_be_wrapped_is_kept_bare(fleet, monkeypatch):
     agent = await fleet.start(echo_agent(work=broken))
-    monkeypatch.setattr(outbox, "dead_letter", broken)
+    monkeypatch.setattr(replies, "dead_letter", broken)
     reply = await fleet.client.call("echo", timeout=30)
-    (letter,) = await dead.letters(fleet.link)
+    (letter,) = await dead.letters(fleet.fabric)
     assert (letter.task_id, letter.error.code) == (reply.task_id, "handler_error")
     assert await drained(fleet, agent)
 
@@ -120,14 +120,16 @@ class FromTheFuture(Record):
 
 
 async def test_a_record_that_cannot_be_read_fails_alone(each_store, fleet):
-    agent, store = await fleet.start(echo_agent(repeatable=False, concurrency=64)), await fleet.link.store()
+    agent, store = await fleet.start(echo_agent(repeatable=False, concurrency=64)), await fleet.fabric.store()
     odd = [f"odd-{n}" for n in range(5)]
     for task_id in odd:
-        await store._change(lambda ledger, task_id=task_id: ledger.save(FromTheFuture(task_id, "echo")))
+        await store.change(lambda ledger, task_id=task_id: ledger.save(FromTheFuture(task_id, "echo")))
     await fleet.pause()
     calls = asyncio.gather(*(fleet.client.call("echo", {"n": n}, timeout=60) for n in range(60)))
     for task_id in odd:
-        await fleet.link.post.send(fleet.link.post.envelope(Request(task_id=task_id, capability="echo")))
+        await fleet.fabric.publisher.send(
+            fleet.fabric.publisher.message_for(Request(task_id=task_id, capability="echo"))
+        )
 
     async def all_wait():
         return await fleet.depth("cap.echo") == 65
@@ -137,7 +139,7 @@ async def test_a_record_that_cannot_be_read_fails_alone(each_store, fleet):
 
     assert [reply.result for reply in await calls] == sorted(agent.ran) == list(range(60))
     assert await drained(fleet, agent)
-    letters = await dead.letters(fleet.link)
+    letters = await dead.letters(fleet.fabric)
     assert {letter.task_id: letter.error.code for letter in letters} == dict.fromkeys(
         odd, "unreadable_record"
     )

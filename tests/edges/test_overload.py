@@ -1,22 +1,20 @@
 """More tasks with deadlines than the workers can serve. `benchmarks/overload.py` measures the shares."""
 
 import asyncio
-import time
 from collections import Counter
 from datetime import timedelta
-from types import SimpleNamespace
 
 import pytest
 
 from reach_mq import Status
+from reach_mq.agents.policy import Policy
 from reach_mq.background import Background
+from reach_mq.execution.backlog import Backlog
+from reach_mq.execution.decide import Outcome
 from reach_mq.protocol.messages import Request, utc_now
 from reach_mq.transport.base import Depth
-from reach_mq.worker import run_times
-from reach_mq.worker.backlog import Backlog
-from reach_mq.worker.decide import Outcome
-from reach_mq.worker.policy import Policy
 from tests.support import eventually
+from tests.support.clock import ManualClock
 from tests.support.fleet import echo_agent
 
 
@@ -87,11 +85,12 @@ async def test_slow_bulk_work_says_nothing_of_urgent_calls(background):
     assert [await backlog.leaves_no_time_for(request(100, 30, priority=p)) for p in (0, 9)] == [True, False]
 
 
-async def test_old_runs_are_forgotten(background, monkeypatch):
-    backlog = Backlog(Policy(repeatable=False), Queue(5000), lambda: ["queue"], background)
-    with monkeypatch.context() as patch:
-        patch.setattr(run_times, "time", SimpleNamespace(monotonic=lambda: time.monotonic() - 3600))
-        backlog.observe(Request(), Outcome("returned", runtime_ms=60_000))
+async def test_old_runs_are_forgotten(background):
+    clock = ManualClock()
+    backlog = Backlog(Policy(repeatable=False), Queue(5000), lambda: ["queue"], background, clock)
+    backlog.observe(Request(), Outcome("returned", runtime_ms=60_000))
+    assert await backlog.leaves_no_time_for(request(100, 30))
+    clock.now += 3600
     assert not await backlog.leaves_no_time_for(request(100, 30))
 
 

@@ -8,8 +8,8 @@ import os
 from functools import wraps
 
 from reach_mq import Agent, Context, Retry
-from reach_mq.worker.executor import Executor
-from reach_mq.worker.outbox import Outbox
+from reach_mq.execution.executor import Executor
+from reach_mq.execution.replies import ReplySender
 from tests.faults.journal import Journal
 
 EXIT_CODE = 77
@@ -18,8 +18,8 @@ STEPS = {
     "run": (Executor, "run"),
     "decide": (Executor, "decide"),
     "record": (Executor, "record"),
-    "dead_letter": (Outbox, "_bury"),
-    "topic": (Outbox, "_tell"),  # the first of its two calls
+    "dead_letter": (ReplySender, "_dead_letter"),
+    "topic": (ReplySender, "_publish_to_reader"),  # the first of its two calls
     "publish": (Executor, "publish"),
 }
 

@@ -163,7 +163,7 @@ async def test_a_task_taken_as_redis_is_lost_goes_to_another_worker(
 
     with Proxy(redis.url) as path:
         async with Client(**where) as client, Worker(agent("cut"), **where | {"store": path.url}) as cut:
-            store, link = cut._site.store, cut._site.link
+            store, fabric = cut._runtime.store, cut._runtime.fabric
             ask = getattr(store, step)
 
             async def lose_redis_and_ask(*args):
@@ -173,8 +173,8 @@ async def test_a_task_taken_as_redis_is_lost_goes_to_another_worker(
 
             monkeypatch.setattr(store, step, lose_redis_and_ask)
             # Straight to the shared queue, where a directed task also lands once its lane is gone.
-            await link.post.send(
-                link.post.envelope(Request(task_id="t", capability="charge", agent=directed))
+            await fabric.publisher.send(
+                fabric.publisher.message_for(Request(task_id="t", capability="charge", agent=directed))
             )
             await eventually(lambda: not cut.ready)
 
@@ -182,7 +182,7 @@ async def test_a_task_taken_as_redis_is_lost_goes_to_another_worker(
                 await eventually(lambda: runs)
                 assert (await client.task("t").result(30)).ok
             path.resume()
-            await eventually(lambda: cut.ready and not cut._stations[0].busy)
+            await eventually(lambda: cut.ready and not cut._runtime.intakes[0].slots_taken)
     assert runs == ["healthy"]
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from reach_mq.admin.doctor import examine
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.settings import Settings
 
 
@@ -28,13 +28,15 @@ def restricted(broker, where):
     broker.api(f"users/{name}", "DELETE")
 
 
-def link_to(where):
-    return Link(Settings.load(url=where["url"], store_url=where["store"], namespace=where["namespace"]))
+def connection_to(where):
+    return FabricConnection(
+        Settings.load(url=where["url"], store_url=where["store"], namespace=where["namespace"])
+    )
 
 
 async def errors(where):
-    async with link_to(where) as link:
-        return [finding for finding in await examine(link) if finding.level == "error"]
+    async with connection_to(where) as fabric:
+        return [finding for finding in await examine(fabric) if finding.level == "error"]
 
 
 def all_but(name):

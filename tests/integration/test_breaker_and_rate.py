@@ -6,7 +6,7 @@ import time
 import pytest
 
 from reach_mq import Fail, Retry
-from reach_mq.worker import breaker
+from reach_mq.execution import health
 from tests.support import eventually
 from tests.support.fleet import by_pool, echo_agent
 
@@ -23,13 +23,13 @@ def sick_agent(**options):
 
 @pytest.fixture
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(breaker, "FIRST_PAUSE", 0.5)
-    monkeypatch.setattr(breaker, "LONGEST_PAUSE", 0.5)
+    monkeypatch.setattr(health, "FIRST_PAUSE", 0.5)
+    monkeypatch.setattr(health, "LONGEST_PAUSE", 0.5)
 
 
 @pytest.fixture
 def no_trials(monkeypatch):
-    monkeypatch.setattr(breaker, "FIRST_PAUSE", 600)
+    monkeypatch.setattr(health, "FIRST_PAUSE", 600)
 
 
 async def test_one_failing_instance_of_three_fails_few_tasks_and_works_again_once_healed(fleet, caplog):

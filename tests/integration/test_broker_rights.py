@@ -9,9 +9,9 @@ import pytest
 
 from reach_mq import Worker
 from reach_mq.admin.doctor import examine
-from reach_mq.client import preflight
+from reach_mq.fabric import preflight
 from reach_mq.protocol.errors import ConfigError
-from tests.integration.rights import all_but, errors, link_to
+from tests.integration.rights import all_but, connection_to, errors
 from tests.support.fleet import echo_agent
 
 
@@ -85,10 +85,10 @@ async def test_a_refusal_is_understood_however_soon_it_comes(restricted, monkeyp
         stall(turns)
 
     monkeypatch.setattr(aiormq.Channel, "basic_publish", publish_and_stall)
-    async with link_to(restricted(write=all_but("amq.default"))) as link:
+    async with connection_to(restricted(write=all_but("amq.default"))) as fabric:
         for turns in range(10):  # noqa: B007
             with pytest.raises(ConfigError, match=r"amq\.default"):
-                await link.transport.try_publishing("")
+                await fabric.transport.try_publishing("")
 
 
 async def test_the_trials_reach_nobody_and_leave_nothing(where, broker):
@@ -97,14 +97,14 @@ async def test_the_trials_reach_nobody_and_leave_nothing(where, broker):
     def names():
         return broker.names("queues", name), broker.names("exchanges", name)
 
-    async with link_to(where) as link:
+    async with connection_to(where) as fabric:
         with pika.BlockingConnection(pika.URLParameters(where["url"])) as connection:
             channel = connection.channel()
             everything = channel.queue_declare("", exclusive=True).method.queue
-            for exchange in (link.topology.tasks, link.topology.results, link.topology.parked):
+            for exchange in (fabric.topology.tasks, fabric.topology.results, fabric.topology.parked):
                 channel.queue_bind(everything, exchange, "#")
             before = await asyncio.to_thread(names)
-            await preflight.check(link)
-            assert {finding.level for finding in await examine(link)} == {"ok"}
+            await preflight.check(fabric)
+            assert {finding.level for finding in await examine(fabric)} == {"ok"}
             assert await asyncio.to_thread(names) == before
             assert channel.basic_get(everything) == (None, None, None)

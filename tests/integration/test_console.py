@@ -190,7 +190,7 @@ async def test_the_token_signs_in_and_other_sites_cannot_post(where):
             {"Origin": "http://127.0.0.1:1"},
         ):
             assert (await person.post("/console/weight", data=weight, headers=headers)).status_code == 403
-        store = await g.app.state.link.store()
+        store = await g.app.state.fabric.store()
         assert await store.entries("weights") == {}
         await person.post("/console/weight", data=weight, headers={"Origin": g.url})
         assert await store.entries("weights") == {"shop@1": 5}
@@ -260,10 +260,10 @@ async def test_alerts_are_an_event_a_log_line_and_a_metric(where, caplog):
         await client.submit("report")
         for number in range(50):  # an hour ago it was quick
             ago, ms = (3600, 20) if number >= 10 else (0, 900)
-            g.app.state.link.events.emit(
+            g.app.state.fabric.events.emit(
                 "finished", task_id=str(number), capability="idle", status="succeeded", runtime_ms=ms
             )
-            g.app.state.link.events._buffer[-1]["at"] -= ago
+            g.app.state.fabric.events._buffer[-1]["at"] -= ago
         wanted = {("breaker_open", "charge"), ("no_consumer", "report"), ("slow", "idle")}
         await shows(g, "/metrics", *(f'reach_alerts{{alert="{a}",capability="{c}"}} 1.0' for a, c in wanted))
         await shows(g, "/metrics", 'reach_tasks_total{capability="charge",status="failed"} 3.0')

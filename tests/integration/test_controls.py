@@ -25,7 +25,7 @@ async def test_a_weight_can_be_set_before_its_pool_exists_and_outlasts_restarts(
         ["echo", "echo@2", "25", "20.0%"],
     ]
     await fleet.reach("weight", "echo@2", "--clear")
-    await eventually(lambda: [each.share for each in controls.shares(fleet.link)] == [0.25, 0.75])
+    await eventually(lambda: [each.share for each in controls.shares(fleet.fabric)] == [0.25, 0.75])
 
 
 async def test_a_weight_for_a_pool_that_is_not_live_names_those_that_are(fleet):
@@ -43,7 +43,7 @@ async def test_without_a_number_weight_lists_the_shares_and_all_that_is_saved(fl
     await fleet.start(echo_agent(version="1"), echo_agent(version="2"))
     saved = {"echo@2": 25, "gone@1": 0}
     for pool, weight in saved.items():
-        await controls.set_weight(fleet.link, pool, weight)
+        await controls.set_weight(fleet.fabric, pool, weight)
     for arguments in ([], ["echo@2"]):
         done = await fleet.reach("weight", *arguments)
         assert [line.split() for line in done.stdout.splitlines()[1:]] == [
@@ -58,16 +58,16 @@ async def test_without_a_number_weight_lists_the_shares_and_all_that_is_saved(fl
     assert absent == {"capability": None, "pool": "gone@1", "weight": 0, "share": None, "saved": 0}
     for arguments in ([], ["echo@2", "5"]):
         assert "takes a pool" in (await fleet.reach("weight", *arguments, "--clear", exit_code=2)).stderr
-    assert await (await fleet.link.store()).entries("weights") == saved
+    assert await (await fleet.fabric.store()).entries("weights") == saved
 
 
 async def test_a_change_is_pushed_to_workers_and_does_not_wait_for_their_next_look(fleet, monkeypatch):
     every = Background.every
     monkeypatch.setattr(Background, "every", lambda self, _seconds, chore: every(self, 600, chore))
     await fleet.start(echo_agent())
-    await controls.set_weight(fleet.link, "echo@1", 0)
+    await controls.set_weight(fleet.fabric, "echo@1", 0)
     await eventually(lambda: fleet.states() == {"echo@1": "directed"})
-    await controls.set_paused(fleet.link, "echo", True)
+    await controls.set_paused(fleet.fabric, "echo", True)
     await eventually(lambda: fleet.states() == {"echo@1": "paused"})
 
 
@@ -82,8 +82,8 @@ async def test_a_change_is_pushed_to_workers_and_does_not_wait_for_their_next_lo
 )
 async def test_a_wrong_weight_is_refused(fleet, pool, weight, complaint):
     with pytest.raises(ReachError, match=complaint):
-        await controls.set_weight(fleet.link, pool, weight)
-    assert await (await fleet.link.store()).entries("weights") == {}
+        await controls.set_weight(fleet.fabric, pool, weight)
+    assert await (await fleet.fabric.store()).entries("weights") == {}
 
 
 async def test_pause_lets_running_tasks_finish_and_outlasts_restarts(fleet):
@@ -114,14 +114,14 @@ async def test_an_alias_works_at_once_outlasts_restarts_and_can_be_freed(fleet):
 
     await fleet.stop(first)
     queued = await fleet.client.submit("say", {"n": 1})
-    await fleet.link.transport.unbind(fleet.link.topology.name_binding("say", "echo"))
+    await fleet.fabric.transport.unbind(fleet.fabric.topology.name_binding("say", "echo"))
     second = await fleet.start(echo_agent())
     assert (await queued.result(30)).capability == "echo"
     assert (await fleet.client.call("say", {"n": 2}, agent="echo")).ok
     assert second.ran == [1, 2]
 
     await fleet.reach("alias", "say", "--clear")
-    await eventually(lambda: fleet.link.directory.aliases("echo") == [])
+    await eventually(lambda: fleet.fabric.directory.aliases("echo") == [])
     assert (await fleet.client.call("say")).error.code == "capability_not_found"
 
 
@@ -135,14 +135,14 @@ async def test_a_name_that_is_taken_is_refused(fleet, monkeypatch):
         ("new", "ecko", "Did you mean"),
     ):
         with pytest.raises(ReachError, match=complaint):
-            await controls.set_alias(fleet.link, name, capability)
+            await controls.set_alias(fleet.fabric, name, capability)
     for agent in (echo_agent(capability="say"), echo_agent(capability="third", aliases=["other"])):
         with pytest.raises(ReachError, match="is already"):
             await Worker(agent, **fleet.where).__aenter__()
     monkeypatch.setattr(controls, "PATIENCE", 0.5)
     with pytest.raises(ReachError, match="A running agent declares"):
-        await controls.clear_name(fleet.link, "say")
-    assert await (await fleet.link.store()).entries("names") == {
+        await controls.clear_name(fleet.fabric, "say")
+    assert await (await fleet.fabric.store()).entries("names") == {
         "echo": "echo",
         "say": "echo",
         "other": "other",
@@ -151,20 +151,20 @@ async def test_a_name_that_is_taken_is_refused(fleet, monkeypatch):
 
 async def test_a_capability_is_retired_only_when_empty_and_leaves_nothing(fleet, broker, namespace):
     agent = await fleet.start(echo_agent(aliases=["say"]))
-    await controls.set_paused(fleet.link, "echo", True)
+    await controls.set_paused(fleet.fabric, "echo", True)
     await eventually(lambda: fleet.states() == {"echo@1": "paused"})
     in_a_lane = await fleet.client.submit("echo", agent="echo")
     await fleet.stop(agent)
     with pytest.raises(ReachError, match="queued tasks"):
-        await controls.clear_name(fleet.link, "echo")
+        await controls.clear_name(fleet.fabric, "echo")
 
-    await controls.set_paused(fleet.link, "echo", False)
+    await controls.set_paused(fleet.fabric, "echo", False)
     agent = await fleet.start(echo_agent())
     assert (await in_a_lane.result(30)).ok
     with pytest.raises(ReachError, match="still has workers"):
-        await controls.clear_name(fleet.link, "echo")
+        await controls.clear_name(fleet.fabric, "echo")
     await fleet.stop(agent)
-    await controls.clear_name(fleet.link, "echo")
+    await controls.clear_name(fleet.fabric, "echo")
     assert [
         name for name in await asyncio.to_thread(broker.names, "queues", namespace) if "echo" in name
     ] == []
@@ -178,8 +178,8 @@ async def test_callbacks_cannot_be_given_an_alias(fleet):
     await (await fleet.client.submit("echo", callback_url="http://127.0.0.1/never-called")).result(30)
 
     async def registered():
-        return "reach.callback" in await (await fleet.link.store()).entries("names")
+        return "reach.callback" in await (await fleet.fabric.store()).entries("names")
 
     await eventually(registered)
     with pytest.raises(ReachError, match="cannot have an alias"):
-        await controls.set_alias(fleet.link, "hook", "reach.callback")
+        await controls.set_alias(fleet.fabric, "hook", "reach.callback")

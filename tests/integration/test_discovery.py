@@ -18,7 +18,7 @@ async def test_discover_follows_instances_as_they_come_and_go(fleet):
     await fleet.start(old, new, echo_agent("b", capability="image.echo"))
 
     async with Client(**fleet.where) as newcomer:
-        await eventually(lambda: len(newcomer._backend.link.directory.heard) == 3)
+        await eventually(lambda: len(newcomer._backend.fabric.directory.heard) == 3)
         assert [each.name for each in await newcomer.discover()] == ["image.echo", "text.echo"]
     [found] = await fleet.client.discover("text.")
     assert (found.description, found.aliases) == ("New.", ["say"])
@@ -191,7 +191,7 @@ async def test_a_worker_that_listens_again_answers_the_probes_that_it_missed(whe
     with Proxy(where["url"]) as proxy:
         async with Worker(echo_agent("a"), **where | {"url": proxy.url}), Client(**where) as client:
             await client.discover()
-            directory = client._backend.link.directory
+            directory = client._backend.fabric.directory
             await eventually(lambda: directory.heard)
             with monkeypatch.context() as patch:  # as in a long outage
                 patch.setattr("reach_mq.directory.roster.SILENCE", -1)

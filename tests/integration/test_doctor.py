@@ -7,17 +7,16 @@ from datetime import timedelta
 from reach_mq import Agent
 from reach_mq.admin.controls import set_paused
 from reach_mq.admin.doctor import examine
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.control import Heartbeat
 from reach_mq.protocol.messages import utc_now
 from reach_mq.settings import Settings
-from reach_mq.worker import breaker
 from tests.support import Redis, eventually
 from tests.support.fleet import echo_agent
 
 
-async def complaints(link, check):
-    found = [each for each in await examine(link) if each.check == check and each.level != "ok"]
+async def complaints(fabric, check):
+    found = [each for each in await examine(fabric) if each.check == check and each.level != "ok"]
     assert all(each.fix for each in found)
     return [f"{each.level}: {each.message} {each.fix}" for each in found]
 
@@ -36,24 +35,24 @@ def test_no_broker(offline_reach):
 
 
 async def test_an_unsupported_broker(fleet, monkeypatch):
-    monkeypatch.setattr(fleet.link.transport, "about", lambda: {"product": "RabbitMQ", "version": "3.9.29"})
-    assert await complaints(fleet.link, "broker") == [
+    monkeypatch.setattr(fleet.fabric.transport, "about", lambda: {"product": "RabbitMQ", "version": "3.9.29"})
+    assert await complaints(fleet.fabric, "broker") == [
         "warning: RabbitMQ 3.9.29 is not supported. Use RabbitMQ 3.13 to 4.3."
     ]
 
 
 async def test_no_store(where, monkeypatch):
     monkeypatch.setattr("reach_mq.settings.LOOPBACK", set())  # as if the broker were on another machine
-    async with Link(Settings.load(url=where["url"], namespace=where["namespace"])) as link:
-        [found] = await complaints(link, "store")
+    async with FabricConnection(Settings.load(url=where["url"], namespace=where["namespace"])) as fabric:
+        [found] = await complaints(fabric, "store")
     assert found.startswith("error") and "REACH_STORE_URL" in found
 
 
 async def test_a_redis_that_can_lose_records(where, tmp_path):
     with Redis(tmp_path / "redis", ["--appendonly", "no", "--maxmemory-policy", "allkeys-lru"]) as redis:
         settings = Settings.load(url=where["url"], store_url=redis.url, namespace=where["namespace"])
-        async with Link(settings) as link:
-            forgets, evicts = await complaints(link, "store")
+        async with FabricConnection(settings) as fabric:
+            forgets, evicts = await complaints(fabric, "store")
     assert "appendonly yes" in forgets and "noeviction" in evicts
 
 
@@ -68,11 +67,11 @@ async def test_clocks_that_are_off(fleet, monkeypatch):
     async def an_hour_behind():
         return time.time() - 3600
 
-    monkeypatch.setattr(await fleet.link.store(), "now", an_hour_behind)
+    monkeypatch.setattr(await fleet.fabric.store(), "now", an_hour_behind)
     ahead = Heartbeat(instance="far-away", agent="a@1", sent_at=utc_now() + timedelta(seconds=90))
-    await fleet.link.directory.announce(ahead, "heartbeat")
-    await eventually(lambda: fleet.link.directory.heard)
-    store, instance = await complaints(fleet.link, "clock")
+    await fleet.fabric.directory.announce(ahead, "heartbeat")
+    await eventually(lambda: fleet.fabric.directory.heard)
+    store, instance = await complaints(fleet.fabric, "clock")
     assert "The store's clock is -3" in store and "The clock of far-away is +" in instance
 
 
@@ -80,33 +79,36 @@ async def test_an_unhealthy_instance_and_dead_letters(fleet, monkeypatch):
     async def fail(_):
         raise RuntimeError("broken")
 
-    monkeypatch.setattr(breaker, "FIRST_PAUSE", 600)
+    monkeypatch.setattr("reach_mq.execution.health.FIRST_PAUSE", 600)
     await fleet.start(echo_agent(work=fail, breaker=2))
     await fleet.calls(2)
     await eventually(lambda: fleet.states() == {"echo@1": "open"})
-    [health], [dead] = await complaints(fleet.link, "health"), await complaints(fleet.link, "dead letters")
+    [health], [dead] = (
+        await complaints(fleet.fabric, "health"),
+        await complaints(fleet.fabric, "dead letters"),
+    )
     assert "not healthy (state: open)" in health
     assert "dead.echo holds 2" in dead and "reach dead list" in dead
 
 
 async def test_a_capability_that_nothing_serves(fleet):
     agent = await fleet.start(echo_agent())
-    await set_paused(fleet.link, "echo", True)
+    await set_paused(fleet.fabric, "echo", True)
     await eventually(lambda: fleet.states() == {"echo@1": "paused"})
-    [idle] = await complaints(fleet.link, "consumers")
+    [idle] = await complaints(fleet.fabric, "consumers")
     assert idle.startswith("warning") and "Its instances are paused" in idle
 
     await fleet.client.submit("echo")
     await fleet.client.submit("echo", agent="echo")
     await fleet.stop(agent)
-    [waiting] = await complaints(fleet.link, "consumers")
+    [waiting] = await complaints(fleet.fabric, "consumers")
     assert waiting.startswith("error") and "2 task(s) wait. Start a worker for `echo`" in waiting
 
 
 async def test_callbacks_that_wait_for_a_gateway(fleet):
     await fleet.start(echo_agent())
     await (await fleet.client.submit("echo", callback_url="http://127.0.0.1/never-called")).result(30)
-    [found] = await eventually(lambda: complaints(fleet.link, "consumers"))
+    [found] = await eventually(lambda: complaints(fleet.fabric, "consumers"))
     assert "reach serve" in found
 
 
@@ -122,7 +124,7 @@ async def test_pools_with_incompatible_schemas(fleet):
         return n
 
     await fleet.start(echo_agent(), compatible)
-    assert await complaints(fleet.link, "schemas") == []
+    assert await complaints(fleet.fabric, "schemas") == []
     await fleet.start(incompatible)
-    [found] = await complaints(fleet.link, "schemas")
+    [found] = await complaints(fleet.fabric, "schemas")
     assert "echo@2 and echo@10 offer `echo` with incompatible schemas: only one takes `params.loud`" in found

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reach_mq import Agent, Client, Context, Fail, Retry, SyncContext, Worker
 from reach_mq.admin import dead
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.settings import Settings
 from tests.support import eventually
 
@@ -32,11 +32,11 @@ def running(where):
 
 
 @pytest.fixture
-async def link(where):
-    async with Link(
+async def fabric(where):
+    async with FabricConnection(
         Settings.load(url=where["url"], store_url=where["store"], namespace=where["namespace"])
-    ) as link:
-        yield link
+    ) as fabric:
+        yield fabric
 
 
 class Booking(BaseModel):
@@ -100,7 +100,7 @@ async def test_lifespan_surrounds_the_work(running):
     ],
 )
 async def test_what_is_raised_decides_retries_and_dead_letters(
-    agent, running, link, error, options, attempts, code, is_dead
+    agent, running, fabric, error, options, attempts, code, is_dead
 ):
     seen = []
 
@@ -113,7 +113,7 @@ async def test_what_is_raised_decides_retries_and_dead_letters(
         reply = await client.call("work")
     assert (reply.status, reply.error.code, reply.attempts) == ("failed", code, attempts)
     assert seen == [(attempt + 1, reply.task_id) for attempt in range(attempts)]
-    assert [letter.task_id for letter in await dead.letters(link)] == [reply.task_id] * is_dead
+    assert [letter.task_id for letter in await dead.letters(fabric)] == [reply.task_id] * is_dead
 
 
 async def test_a_retry_waits_its_delay_and_frees_its_slot(agent, running):
@@ -220,7 +220,7 @@ async def test_an_unrepeatable_task_is_unknown_until_its_late_success_settles_th
     assert charges == [1]
 
 
-async def test_only_a_forced_replay_runs_an_unknown_outcome_again(agent, running, link):
+async def test_only_a_forced_replay_runs_an_unknown_outcome_again(agent, running, fabric):
     keys = []
 
     @agent.capability("charge", repeatable=False)
@@ -230,11 +230,11 @@ async def test_only_a_forced_replay_runs_an_unknown_outcome_again(agent, running
 
     async with running(agent) as client:
         first = await client.call("charge")
-        assert [handled.outcome for handled in await dead.replay(link, [first.task_id])] == ["kept"]
-        (handled,) = await dead.replay(link, [first.task_id], force=True)
+        assert [handled.outcome for handled in await dead.replay(fabric, [first.task_id])] == ["kept"]
+        (handled,) = await dead.replay(fabric, [first.task_id], force=True)
         reply = await client.task(handled.new_task_id).result(30)
     assert (reply.result, reply.trace_id, keys) == (1, first.trace_id, [first.task_id] * 2)
-    assert await dead.letters(link) == []
+    assert await dead.letters(fabric) == []
 
 
 async def test_a_result_must_fit_its_annotation(agent, running):
@@ -265,12 +265,12 @@ async def test_a_cancel_while_no_worker_is_up_holds(agent, running, where):
 
 
 async def test_a_worker_removes_expired_records_and_the_key_protects_no_longer(
-    agent, running, link, monkeypatch
+    agent, running, fabric, monkeypatch
 ):
     monkeypatch.setenv("REACH_RESULT_TTL", "0.5")
     agent.capability("work")(lambda: None)
     async with running(agent) as client:
-        reply, store = await client.call("work", idempotency_key="k"), await link.store()
+        reply, store = await client.call("work", idempotency_key="k"), await fabric.store()
 
         async def removed():
             return not await store._use(lambda tables: tables.value('SELECT count(*) FROM "$.tasks"'))
@@ -279,7 +279,7 @@ async def test_a_worker_removes_expired_records_and_the_key_protects_no_longer(
         assert (reply.ok, (await client.call("work", idempotency_key="k")).replayed) == (True, False)
 
 
-async def test_a_caller_gets_a_reply_that_was_lost_with_its_queue(agent, running, link):
+async def test_a_caller_gets_a_reply_that_was_lost_with_its_queue(agent, running, fabric):
     gate, started = asyncio.Event(), asyncio.Event()
 
     @agent.capability("work")
@@ -291,6 +291,6 @@ async def test_a_caller_gets_a_reply_that_was_lost_with_its_queue(agent, running
     async with running(agent) as client:
         call = asyncio.create_task(client.call("work", timeout=None))
         await started.wait()
-        await link.transport.delete(client._backend._inbox.queue)
+        await fabric.transport.delete(client._backend._inbox.queue)
         gate.set()
         assert (await asyncio.wait_for(call, 30)).result == "kept"

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from reach_mq import Agent, Client, Context, Worker
 from reach_mq.admin.traces import History
 from reach_mq.cli import health
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import index
 from reach_mq.history.search import Search
 from reach_mq.settings import Settings
@@ -37,16 +37,16 @@ async def charge(card: str) -> None:
     raise ConnectionError(f"the bank hung up on {card}\x1b[2J")
 
 
-def linked(where, url=None):
-    return Link(
+def connected(where, url=None):
+    return FabricConnection(
         Settings.load(url=url or where["url"], store_url=where["store"], namespace=where["namespace"])
     )
 
 
-async def announce(link, *ids):
+async def announce(fabric, *ids):
     for task_id in ids:
-        link.events.emit("created", task_id=task_id, trace_id=task_id, capability="a")
-        await link.events.flush()
+        fabric.events.emit("created", task_id=task_id, trace_id=task_id, capability="a")
+        await fabric.events.flush()
 
 
 async def listed(history):
@@ -81,9 +81,9 @@ async def test_trace_needs_no_gateway(where, reach, reach_home, closed_url):
 
 async def test_trace_shows_what_it_has_while_the_broker_is_away(where, reach):
     with Proxy(where["url"]) as proxy:
-        async with linked(where, proxy.url) as link:
-            await announce(link, "seen")
-            await History(link).follower.catch_up()
+        async with connected(where, proxy.url) as fabric:
+            await announce(fabric, "seen")
+            await History(fabric).follower.catch_up()
         proxy.refuse()
         known, unknown = (reach.run("trace", name, "--url", proxy.url) for name in ("seen", "unseen"))
     assert known.returncode == 0 and "queued" in known.stdout and "out of date" in known.stderr
@@ -94,20 +94,20 @@ async def test_trace_shows_what_it_has_while_the_broker_is_away(where, reach):
 async def test_a_new_stream_is_read_from_its_start(where, count):
     old, new = [f"old{n}" for n in range(5)], [f"new{n}" for n in range(count)]
     for ids in (old, new):
-        async with linked(where) as link:
-            await announce(link, *ids)
-            history = History(link)
+        async with connected(where) as fabric:
+            await announce(fabric, *ids)
+            history = History(fabric)
             await history.follower.catch_up()
             found = await listed(history)
-            await link.transport.delete(link.topology.events)
+            await fabric.transport.delete(fabric.topology.events)
     assert found == {*old, *new}
 
 
 async def test_following_outlasts_a_lost_connection_and_a_deleted_file(where):
     with Proxy(where["url"]) as proxy:
-        async with linked(where) as sender, linked(where, proxy.url) as link:
-            history, sent = History(link), set()
-            link.background.spawn(history.follower.follow())
+        async with connected(where) as sender, connected(where, proxy.url) as fabric:
+            history, sent = History(fabric), set()
+            fabric.background.spawn(history.follower.follow())
 
             async def has_all():
                 return await listed(history) == sent
@@ -120,19 +120,19 @@ async def test_following_outlasts_a_lost_connection_and_a_deleted_file(where):
 
 
 async def test_history_works_in_memory(namespace):
-    async with Link(Settings.load(url=f"memory://{namespace}")) as link:
-        history = History(link)
-        await announce(link, "first")
+    async with FabricConnection(Settings.load(url=f"memory://{namespace}")) as fabric:
+        history = History(fabric)
+        await announce(fabric, "first")
         await history.follower.catch_up()
         assert await listed(history) == {"first"}
 
 
 async def test_a_second_look_reads_only_what_is_new(where):
-    async with linked(where) as link:
-        history, heard = History(link), []
-        await announce(link, "first")
+    async with connected(where) as fabric:
+        history, heard = History(fabric), []
+        await announce(fabric, "first")
         await history.follower.catch_up()
-        await announce(link, "second")
+        await announce(fabric, "second")
         history.follower.listeners.append(lambda event: heard.append(event.task_id))
         await history.follower.catch_up()
         assert heard == ["second"]
@@ -140,9 +140,9 @@ async def test_a_second_look_reads_only_what_is_new(where):
 
 
 async def test_a_reader_that_another_overtakes_does_not_start_again(where):
-    async with linked(where) as link:
-        follower, other, heard = History(link).follower, History(link).follower, []
-        await announce(link, "first")
+    async with connected(where) as fabric:
+        follower, other, heard = History(fabric).follower, History(fabric).follower, []
+        await announce(fabric, "first")
         await other.catch_up()
         find_end = follower._end
 

@@ -10,7 +10,7 @@ from reach_mq.admin import recorded
 from reach_mq.admin.traces import History
 from reach_mq.history.search import Search
 from reach_mq.protocol.errors import ConfigError, ReachError
-from tests.integration.rights import all_but, link_to
+from tests.integration.rights import all_but, connection_to
 from tests.support.gateway import gateway
 
 NO_STREAM = all_but("reach.events")
@@ -43,9 +43,9 @@ async def test_a_refused_stream_names_the_setting(no_streams, reach):
 
 
 async def test_a_stream_that_cannot_be_read_names_the_setting(restricted):
-    async with link_to(restricted(read=NO_STREAM)) as link:
+    async with connection_to(restricted(read=NO_STREAM)) as fabric:
         with pytest.raises(ConfigError, match="REACH_HISTORY=false"):
-            await History(link).follower.catch_up()
+            await History(fabric).follower.catch_up()
 
 
 async def test_another_refusal_does_not_blame_the_stream(restricted):
@@ -57,7 +57,7 @@ async def test_another_refusal_does_not_blame_the_stream(restricted):
 async def test_tasks_run_and_are_traced_from_the_store(no_streams, reach, broker, monkeypatch):
     monkeypatch.setenv("REACH_HISTORY", "false")
     worker, heard = Worker(shop(), **no_streams), []
-    worker._listeners.append(heard.append)
+    worker._runtime.event_listeners.append(heard.append)
     async with worker, Client(**no_streams) as client:
         reply = await client.call("order")
         await client.call("stock")
@@ -72,13 +72,13 @@ async def test_tasks_run_and_are_traced_from_the_store(no_streams, reach, broker
 async def test_a_stream_that_others_keep_is_neither_written_nor_read(where, monkeypatch):
     async with Worker(shop(), **where), Client(**where) as client:
         await client.call("stock")
-    async with link_to(where) as keeping:
+    async with connection_to(where) as keeping:
         kept = History(keeping)
         with monkeypatch.context() as patch:
             patch.setenv("REACH_HISTORY", "false")
             async with Worker(shop(), **where), Client(**where) as client:
                 await client.call("order")
-            without = link_to(where)
+            without = connection_to(where)
         await kept.follower.catch_up()
         [earlier] = await kept.find(Search())
         assert earlier.capability == "stock"
@@ -92,10 +92,10 @@ async def test_a_stream_that_others_keep_is_neither_written_nor_read(where, monk
 async def test_an_old_task_has_its_ancestors_and_a_search_has_pages(where, monkeypatch):
     monkeypatch.setenv("REACH_HISTORY", "false")
     monkeypatch.setattr(recorded, "SCANNED", 1)
-    async with Worker(shop(), **where), Client(**where) as client, link_to(where) as link:
+    async with Worker(shop(), **where), Client(**where) as client, connection_to(where) as fabric:
         order = await client.call("order")
         await client.call("stock", idempotency_key="later")
-        history = History(link)
+        history = History(fabric)
         [later], before = await history.page(Search(capability="stock", limit=1))
         [child], _ = await history.page(Search(capability="stock", before=before))
         assert later.idempotency_key == "later"

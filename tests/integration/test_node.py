@@ -48,9 +48,9 @@ async def test_python_calls_the_node_agent_and_shares_its_queue(node, where, mon
         assert (reply.result, reply.agent) == ({"slug": "creme-brulee-你好"}, "slugs@1.0.0")
         assert (await client.call("text.slug", {"text": 1}, timeout=60)).error.code == "invalid_params"
 
-        link = client._backend.link
+        fabric = client._backend.fabric
         for garbage in (b"\xff", b"null", b"[]"):
-            await link.transport.publish(Message(link.topology.tasks, "text.slug", garbage))
+            await fabric.transport.publish(Message(fabric.topology.tasks, "text.slug", garbage))
         delayed = await client.submit("text.slug", {"text": "Later On"}, delay=0.2)
         assert (await delayed.result(60)).result == {"slug": "later-on"}
 
@@ -75,7 +75,7 @@ async def test_the_node_agent_is_listed_described_served_by_the_gateway_and_leav
         assert (await client.call("text.slug", {"text": "By HTTP"})).result == {"slug": "by-http"}
         agent.terminate()
         assert await asyncio.to_thread(agent.wait) == 0
-        await eventually(lambda: "text.slug" not in served.app.state.link.directory.providers, timeout=9)
+        await eventually(lambda: "text.slug" not in served.app.state.fabric.directory.providers, timeout=9)
 
 
 async def test_the_node_producer_calls_a_python_agent(node, where):

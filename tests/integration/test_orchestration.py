@@ -8,9 +8,9 @@ import pytest
 from pydantic import BaseModel, SecretStr, computed_field
 
 from reach_mq import Agent, Client, Context, Fail, ReachError, Retry, SyncClient, TaskError, Worker
+from reach_mq.agents.agent import BuiltinAgent
 from reach_mq.store.records import Query
 from reach_mq.testing import Fabric
-from reach_mq.worker.agent import BuiltinAgent
 from tests.support import eventually
 
 POOL = """
@@ -321,7 +321,7 @@ async def test_a_submit_that_is_abandoned_before_it_is_sent_leaves_no_waiting_re
     agent.capability("work")(lambda: None)
     async with Fabric(agent) as fabric:
         await fabric.client.submit("work")
-        store = await fabric.client._backend.link.store()
+        store = await fabric.client._backend.fabric.store()
         submitting = asyncio.create_task(fabric.client.submit("work", idempotency_key="left"))
         await asyncio.sleep(0)
         submitting.cancel()

@@ -50,7 +50,7 @@ async def test_a_new_client_follows_the_weights_from_its_first_call(fleet, monke
     await fleet.start(
         echo_agent(version="1", weight=0.001, preferred=True), echo_agent(version="2", weight=1e6)
     )
-    monkeypatch.setattr(type(fleet.link.transport), "echo_time", 15)  # so that a busy machine is in time
+    monkeypatch.setattr(type(fleet.fabric.transport), "echo_time", 15)  # so that a busy machine is in time
     async with Client(**fleet.where) as newcomer:
         assert (await newcomer.call("echo")).agent == "echo@2"
 
@@ -60,8 +60,8 @@ async def test_changing_weights_under_load_loses_and_repeats_nothing(fleet):
     await fleet.start(v1, v2)
     async with fleet.load() as replies:
         for weight, share in ((720, 0.9), (0, 0), (80, 0.5)):
-            await set_weight(fleet.link, "echo@2", weight)
-            await eventually(lambda share=share: shares(fleet.link)[1].share == share)
+            await set_weight(fleet.fabric, "echo@2", weight)
+            await eventually(lambda share=share: shares(fleet.fabric)[1].share == share)
             await more(replies, 100)
             assert by_pool(await more(replies, 300))["echo@2"] / 300 == pytest.approx(share, abs=0.15)
     assert by_pool(replies).total() == len(replies)
@@ -95,9 +95,9 @@ async def test_a_failing_pools_share_falls_by_itself(fleet):
     await fleet.start(
         echo_agent(version="1"), echo_agent(version="2", weight=100, work=mostly_fail, breaker=None)
     )
-    assert [each.share for each in shares(fleet.link)] == [0.5, 0.5]
+    assert [each.share for each in shares(fleet.fabric)] == [0.5, 0.5]
     async with fleet.load() as replies:
-        await eventually(lambda: shares(fleet.link)[1].share < 0.2)
+        await eventually(lambda: shares(fleet.fabric)[1].share < 0.2)
         await more(replies, 50)
         later = await more(replies, 400)
     assert 0 < sum(reply.agent == "echo@2" for reply in later) < 400 * 0.3
@@ -144,11 +144,11 @@ async def test_a_task_directed_at_a_pool_that_is_gone_waits_for_it(fleet, monkey
     monkeypatch.setattr(janitor, "LINGER", 1)
     other, wanted = echo_agent("other"), echo_agent("wanted")
     await fleet.start(other, wanted)
-    await (await fleet.link.store()).put("paused", "echo", True)
+    await (await fleet.fabric.store()).put("paused", "echo", True)
     await eventually(lambda: set(fleet.states().values()) == {"paused"})
     task = await fleet.client.submit("echo", agent="wanted")
     await fleet.stop(wanted)
-    await (await fleet.link.store()).put("paused", "echo", None)
+    await (await fleet.fabric.store()).put("paused", "echo", None)
 
     async def deleted():
         return await fleet.depth("cap.echo@wanted@1") is None
@@ -165,7 +165,7 @@ async def test_deploys_leave_no_lanes_behind(fleet, broker, namespace, monkeypat
     for version in range(1, 11):
         previous, current = current, await fleet.start(echo_agent(version=str(version)))
         await fleet.stop(previous)
-    store = await fleet.link.store()
+    store = await fleet.fabric.store()
 
     async def tidy():
         return list(await store.entries("lanes")) == ["echo@echo@10"]
@@ -178,7 +178,7 @@ async def test_deploys_leave_no_lanes_behind(fleet, broker, namespace, monkeypat
 async def test_a_lane_with_tasks_is_kept_while_nobody_can_run_them(fleet, monkeypatch):
     monkeypatch.setattr(janitor, "LINGER", 0)
     gone = await fleet.start(echo_agent(version="1"), echo_agent("bystander", capability="other"))
-    await (await fleet.link.store()).put("paused", "echo", True)
+    await (await fleet.fabric.store()).put("paused", "echo", True)
     await eventually(lambda: fleet.states() == {"echo@1": "paused"})
     task = await fleet.client.submit("echo", agent="echo")
     await fleet.stop(gone)
@@ -189,6 +189,6 @@ async def test_a_lane_with_tasks_is_kept_while_nobody_can_run_them(fleet, monkey
 
     await eventually(swept)
     assert await fleet.depth("cap.echo@echo@1") == 1
-    await (await fleet.link.store()).put("paused", "echo", None)
+    await (await fleet.fabric.store()).put("paused", "echo", None)
     await fleet.start(echo_agent(version="2"))
     assert (await task.result(30)).agent == "echo@2"

@@ -12,7 +12,7 @@ from reach_mq.admin import controls, dead, overview
 from reach_mq.admin.doctor import examine
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.store.records import Query
-from tests.integration.rights import errors, link_to
+from tests.integration.rights import connection_to, errors
 from tests.support import Redis, eventually, free_port, program
 from tests.support.fleet import echo_agent
 from tests.support.gateway import gateway
@@ -73,8 +73,8 @@ def busy_agent():
 async def test_everything_works_with_the_documented_rights(restricted, any_redis):
     _, configure, write, read = documented("rabbitmqctl set_permissions")
     with redis_user(any_redis, restricted(configure=configure, write=write, read=read)) as where:
-        async with Worker(busy_agent(), **where), Client(**where) as client, link_to(where) as link:
-            findings = await examine(link)
+        async with Worker(busy_agent(), **where), Client(**where) as client, connection_to(where) as fabric:
+            findings = await examine(fabric)
             [warning] = [finding for finding in findings if finding.level != "ok"]
             assert warning.level == "warning" and "INFO" in warning.message
 
@@ -86,15 +86,15 @@ async def test_everything_works_with_the_documented_rights(restricted, any_redis
             assert await (await client.submit("large", delay=600)).cancel() is Status.CANCELLED
 
             failed = await client.call("broken")
-            await eventually(lambda: dead.letters(link))
-            [replay] = await dead.replay(link, [failed.task_id])
+            await eventually(lambda: dead.letters(fabric))
+            [replay] = await dead.replay(fabric, [failed.task_id])
             assert (await client.task(replay.new_task_id).result(60)).status is Status.FAILED
 
             for paused in (True, False):
-                await controls.set_paused(link, "broken", paused)
-            assert len(await overview.tasks(link, Query(key="once"))) == 1
-            assert len(await overview.tasks(link, Query(status=Status.FAILED))) == 2
-            await (await link.store()).prune()
+                await controls.set_paused(fabric, "broken", paused)
+            assert len(await overview.tasks(fabric, Query(key="once"))) == 1
+            assert len(await overview.tasks(fabric, Query(status=Status.FAILED))) == 2
+            await (await fabric.store()).prune()
             async with gateway(where) as served:
                 for path in ("/healthz", f"/v1/traces/{task.id}"):
                     assert (await served.http.get(path)).status_code == 200
@@ -119,13 +119,13 @@ async def test_each_documented_redis_right_is_needed_and_tried_at_the_start(wher
     for right in (rule for rule in documented("redis-cli ACL SETUSER") if rule.startswith("+")):
         any_redis.command("SCRIPT", "FLUSH")
         with redis_user(any_redis, where, without=right) as lacking:
-            link = link_to(lacking)
+            fabric = connection_to(lacking)
             try:
                 with pytest.raises(ConfigError):
-                    await (await link.store()).check()
+                    await (await fabric.store()).check()
                     pytest.fail(f"{right} was not missed")
             finally:
-                await link.close()
+                await fabric.close()
 
 
 async def test_a_missing_redis_right(where, redis_server):
@@ -168,13 +168,13 @@ async def test_a_full_redis_fails_every_check_until_it_has_room(where, tmp_path,
 
 async def test_a_full_sqlite_file(where):
     async with gateway(where) as served:
-        link = served.app.state.link
-        database = (await link.store())._database
+        fabric = served.app.state.fabric
+        database = (await fabric.store())._database
         with database.lock:
             # It has no free pages then, and cannot grow.
             database.connection().executescript("VACUUM; PRAGMA max_page_count = 1")
         assert (await served.http.get("/healthz")).status_code == 503
-        [finding] = [finding for finding in await examine(link) if finding.level == "error"]
+        [finding] = [finding for finding in await examine(fabric) if finding.level == "error"]
     assert "full" in finding.message and "Free space" in finding.fix
 
 

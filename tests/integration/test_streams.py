@@ -161,7 +161,7 @@ async def test_a_stale_workers_updates_are_skipped_and_leave_no_hole_in_a_stream
         async def stored(self, task_id, after=0, limit=1000):
             return updates[after : after + limit]
 
-        monkeypatch.setattr(type(await client._backend.link.store()), "updates", stored)
+        monkeypatch.setattr(type(await client._backend.fabric.store()), "updates", stored)
         agent.gate.set()
         assert [chunk async for chunk in remote.stream("letters")] == list("abcd")
         for after, expected in enumerate(["ad", "d"]):

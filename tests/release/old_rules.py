@@ -3,14 +3,24 @@
 import json
 
 from hypothesis import Phase
+from reach_mq.worker.decide import Outcome, decide
+from reach_mq.worker.policy import Policy
 
-from reach_mq.store.records import Again
+from reach_mq.store import rules
+from reach_mq.store.records import Again, Bid
 from tests.support.life import CASTS, Life
 
 found = set()
 
 
 class Released(Life):
+    Outcome, Policy, decide = Outcome, Policy, staticmethod(decide)
+
+    def claim(self, request, owner):
+        bid = Bid(owner, owner, "a@1", owner, self.policy.repeatable, isolated=True)
+        verdict = rules.claim(self.ledger, request, bid)
+        return verdict.record if verdict.kind == "run" else None, verdict.kind == "ended"
+
     def on_our_error(self, claimed):
         return Again()  # its executor took that for a hand-back
 

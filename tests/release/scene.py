@@ -40,28 +40,30 @@ async def play(store, dump):
     agent = shop(troubled=True)
     with _tapped() as messages:
         async with Worker(agent, **where, grace=0) as worker, Client(**where) as client:
-            link = client._backend.link
+            fabric = client._backend.fabric
             await client.discover()
             await asyncio.gather(*(client.call("shop.report") for _ in range(2)))  # for a batch of replies
-            await controls.set_alias(link, "shop.cost", "shop.quote")
-            await controls.set_weight(link, "other@2", 25)
-            await controls.set_paused(link, "shop.ship", True)
-            await eventually(lambda: all(i.state == "paused" for i in link.directory.instances("shop.ship")))
-            await eventually(lambda: _unattended(link, "shop.ship"))
+            await controls.set_alias(fabric, "shop.cost", "shop.quote")
+            await controls.set_weight(fabric, "other@2", 25)
+            await controls.set_paused(fabric, "shop.ship", True)
+            await eventually(
+                lambda: all(i.state == "paused" for i in fabric.directory.instances("shop.ship"))
+            )
+            await eventually(lambda: _unattended(fabric, "shop.ship"))
             for task_id, task in TASKS.items():
                 await _submit(client, task_id, *task)
             await eventually(lambda: {("order", "slow"), ("charge", "slow")} <= set(agent.ran))
-            await asyncio.gather(link.events.flush(), worker._site.link.events.flush())
-            kept = dump(), await contents(await link.store())
+            await asyncio.gather(fabric.events.flush(), worker._runtime.fabric.events.flush())
+            kept = dump(), await contents(await fabric.store())
             # A paused capability answers nothing, and replies of these two statuses are wanted too.
-            await controls.set_paused(link, "shop.ship", False)
+            await controls.set_paused(fabric, "shop.ship", False)
             await eventually(lambda: {"timeout", "cancelled"} <= {m["body"].get("status") for m in messages})
             return *kept, list(messages)
 
 
-async def _unattended(link, capability):
-    queues = link.topology.shared_queue(capability), link.topology.lane_queue(capability, "shop@1.0.0")
-    return not any([(await link.transport.depth(queue)).consumers for queue in queues])
+async def _unattended(fabric, capability):
+    queues = fabric.topology.shared_queue(capability), fabric.topology.lane_queue(capability, "shop@1.0.0")
+    return not any([(await fabric.transport.depth(queue)).consumers for queue in queues])
 
 
 async def _submit(client, task_id, status, capability, item, options):

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from reach_mq import Fail
+from reach_mq.agents.agent import handlers
 from reach_mq.manifest.document import Document
 from reach_mq.manifest.model import Manifest
 from reach_mq.manifest.schemas import KEYWORDS
 from reach_mq.testing import Fabric
-from reach_mq.worker.agent import handlers
 from reach_mq.workflows.files import load_agent
 from reach_mq.workflows.model import Workflow
 from tests.release import pins

@@ -9,7 +9,7 @@ import pytest
 
 from reach_mq import Status, Worker
 from reach_mq.admin import dead
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import decode_request, original_body
 from reach_mq.protocol.events import Event
 from reach_mq.protocol.messages import DeadLetter, Update
@@ -61,10 +61,12 @@ async def test_a_dead_letter_is_listed(path, wrapped, namespace):
     sample = pins.read(path)
     letter = sample["body"]
     body = json.dumps(letter) if wrapped else letter["body"]  # as when it is too large to wrap
-    async with Link(Settings.load(url=f"memory://{namespace}")) as link:
-        await link.transport.declare(link.topology.dead(letter["capability"]))
-        await link.post.publish(Message("", sample["routing_key"], body.encode(), headers=sample["headers"]))
-        (found,) = await dead.letters(link, capability=letter["capability"], bodies=True)
+    async with FabricConnection(Settings.load(url=f"memory://{namespace}")) as fabric:
+        await fabric.transport.declare(fabric.topology.dead(letter["capability"]))
+        await fabric.publisher.publish(
+            Message("", sample["routing_key"], body.encode(), headers=sample["headers"])
+        )
+        (found,) = await dead.letters(fabric, capability=letter["capability"], bodies=True)
     if not wrapped:
         letter = {name: letter[name] for name in ("task_id", "capability", "status", "body")} | {
             "error": {name: letter["error"][name] for name in ("code", "message")}

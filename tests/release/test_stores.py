@@ -37,7 +37,7 @@ async def old(request, monkeypatch, tmp_path, namespace):
         dumps.load_redis(text, where["store"], namespace)
     async with Client(**where) as client:
         yield SimpleNamespace(
-            where=where, client=client, link=client._backend.link, **expected(request.param)
+            where=where, client=client, fabric=client._backend.fabric, **expected(request.param)
         )
 
 
@@ -51,8 +51,8 @@ async def ran(old):
 
 async def redeliver(old, task_id):
     request = old.queues["requests"][task_id]
-    message = Message(old.link.topology.tasks, request["capability"], json.dumps(request).encode())
-    assert await old.link.post.publish(message)
+    message = Message(old.fabric.topology.tasks, request["capability"], json.dumps(request).encode())
+    assert await old.fabric.publisher.publish(message)
     return old.client.task(task_id)
 
 
@@ -63,7 +63,7 @@ def test_the_current_schema_has_a_recorded_store(kind):
 
 
 async def test_everything_is_read_whole(old):
-    store = await old.link.store()
+    store = await old.fabric.store()
     await store.prune()
     old.contents["entries"]["meta"].pop("schema")  # a migration raises it
     found = await contents(store)
@@ -116,19 +116,19 @@ async def test_settings_hold_and_a_queued_task_runs(old, ran):
     task = await redeliver(old, "queued")
     (ship,) = await eventually(lambda: old.client.discover("shop.ship"))
     assert ([instance.state for instance in ship.instances], await task.status()) == (["paused"], "queued")
-    await controls.set_paused(old.link, "shop.ship", False)
+    await controls.set_paused(old.fabric, "shop.ship", False)
     assert (await task.result(20)).result["item"] == "tea"
 
 
 async def test_dead_letters_replay(old, ran):
     for task_id in ("buggy", "unknown"):
         letter = old.queues["dead_letters"][task_id]
-        queue = old.link.topology.dead_queue(letter["capability"])
-        await old.link.transport.declare(old.link.topology.dead(letter["capability"]))
-        await old.link.post.publish(Message("", queue, json.dumps(letter).encode()))
-    first = {each.task_id: each for each in await dead.replay(old.link, None)}
+        queue = old.fabric.topology.dead_queue(letter["capability"])
+        await old.fabric.transport.declare(old.fabric.topology.dead(letter["capability"]))
+        await old.fabric.publisher.publish(Message("", queue, json.dumps(letter).encode()))
+    first = {each.task_id: each for each in await dead.replay(old.fabric, None)}
     assert (first["buggy"].outcome, first["unknown"].outcome) == ("replayed", "kept")
-    (forced,) = await dead.replay(old.link, ["unknown"], force=True)
+    (forced,) = await dead.replay(old.fabric, ["unknown"], force=True)
     for handled in (first["buggy"], forced):
         assert (await old.client.task(handled.new_task_id).result(20)).ok
     assert sorted(ran) == [("charge", "lost"), ("quote", "bug")]

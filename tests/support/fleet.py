@@ -58,42 +58,42 @@ class Fleet:
 
     async def _settle(self):
         wanted = Counter(f"{agent.name}@{agent.version}" for agent in self._workers)
-        heard = self.link.directory.heard
+        heard = self.fabric.directory.heard
         await eventually(lambda: Counter(each.heartbeat.agent for each in heard.values()) == wanted)
 
     @property
-    def link(self):
-        return self.client._backend.link
+    def fabric(self):
+        return self.client._backend.fabric
 
     def states(self, capability="echo"):
         return {
-            f"{each.agent}@{each.version}": each.state for each in self.link.directory.instances(capability)
+            f"{each.agent}@{each.version}": each.state for each in self.fabric.directory.instances(capability)
         }
 
     async def depth(self, queue):
         """The ready messages of `cap.echo`, say, or None if there is no such queue."""
-        depth = await self.link.transport.depth(f"{self.where['namespace']}.{queue}")
+        depth = await self.fabric.transport.depth(f"{self.where['namespace']}.{queue}")
         return depth and depth.ready
 
     async def pause(self, capability="echo"):
         """Returns when no worker reads its queue."""
-        await controls.set_paused(self.link, capability, True)
-        queue = self.link.topology.shared_queue(capability)
+        await controls.set_paused(self.fabric, capability, True)
+        queue = self.fabric.topology.shared_queue(capability)
 
         async def unread():
-            return not (await self.link.transport.depth(queue)).consumers
+            return not (await self.fabric.transport.depth(queue)).consumers
 
         await eventually(unread)
 
     async def resume(self, capability="echo"):
-        await controls.set_paused(self.link, capability, False)
+        await controls.set_paused(self.fabric, capability, False)
 
     async def publish(self, capability="echo", reply_to=None, **fields):
         """As a producer in another language does."""
         message = Message(
-            self.link.topology.tasks, capability, json.dumps(fields).encode(), reply_to=reply_to
+            self.fabric.topology.tasks, capability, json.dumps(fields).encode(), reply_to=reply_to
         )
-        assert await self.link.transport.publish(message)
+        assert await self.fabric.transport.publish(message)
 
     async def calls(self, count, capability="echo", **options):
         items = ({"n": n} for n in range(count))

@@ -1,7 +1,7 @@
 """A model of tasks' lives, for hypothesis to drive through the store's rules and `decide`.
 
 It has duplicates, crashes, retries, cancels, lost answers, deadlines, parents, errors of our own, and records
-that expire. It imports only what 0.1.0 had too, so that the same model can be run against that release.
+that expire. It imports only what 0.1.0 had in the same place, so that the same model can be run against that release.
 """
 
 import itertools
@@ -22,22 +22,20 @@ from hypothesis.stateful import (
 from reach_mq import Fail, Retry, Status
 from reach_mq.protocol.messages import Request
 from reach_mq.store import rules
-from reach_mq.store.records import Again, Bid, Record
-from reach_mq.worker.decide import Outcome, decide
-from reach_mq.worker.policy import Policy
+from reach_mq.store.records import Again, Record
 
 START, TTL = 1e9, 100
 CHILD_KEY = "the child's key"
 ENDINGS = {
-    "return": lambda: Outcome("returned", "paid"),
-    "fail": lambda: Outcome("raised", error=Fail("NO")),
-    "retry": lambda: Outcome("raised", error=Retry()),
-    "transient": lambda: Outcome("raised", error=ConnectionError()),
-    "bug": lambda: Outcome("raised", error=KeyError()),
-    "timeout": lambda: Outcome("timeout"),
-    "stuck": lambda: Outcome("timeout", lingering=True),
-    "shutdown": lambda: Outcome("shutdown"),
-    "stuck at shutdown": lambda: Outcome("shutdown", lingering=True),
+    "return": {"kind": "returned", "result": "paid"},
+    "fail": {"kind": "raised", "error": Fail("NO")},
+    "retry": {"kind": "raised", "error": Retry()},
+    "transient": {"kind": "raised", "error": ConnectionError()},
+    "bug": {"kind": "raised", "error": KeyError()},
+    "timeout": {"kind": "timeout"},
+    "stuck": {"kind": "timeout", "lingering": True},
+    "shutdown": {"kind": "shutdown"},
+    "stuck at shutdown": {"kind": "shutdown", "lingering": True},
 }
 any_of_them = st.integers(0, 9)
 
@@ -97,7 +95,10 @@ def pick(items, which):
 
 
 class Life(RuleBasedStateMachine):
-    """A subclass says what a worker of its version does in `on_our_error`, `on_ack` and `prune`."""
+    """A subclass says what a worker of its version does in `claim`, `on_our_error`, `on_ack` and `prune`.
+
+    It also names that version's `Outcome`, `Policy` and `decide`.
+    """
 
     def __init__(self, cast):
         super().__init__()
@@ -114,14 +115,14 @@ class Life(RuleBasedStateMachine):
 
     @initialize(repeatable=st.booleans())
     def start(self, repeatable):
-        self.policy = Policy(retries=2, timeout=1, repeatable=repeatable)
+        self.policy = self.Policy(retries=2, timeout=1, repeatable=repeatable)
         self.ledger, self.ids = Ledger(), itertools.count()
         self.messages = {request.task_id: request for request in self.cast}
         self.runs, self.endings, self.may_have_paid = [], {}, set()
         self.succeeded_at = {}  # by key
         self.copies_until = {}  # by task id. The message of a task that is not listed can come at any time.
         if "parent" in self.messages:
-            self.bid(self.messages["parent"])
+            self.receive(self.messages["parent"])
 
     def can_come(self):
         return [r for r in self.messages.values() if self.ledger.now < self.copies_until.get(r.task_id, 1e18)]
@@ -133,20 +134,18 @@ class Life(RuleBasedStateMachine):
     @precondition(can_come)
     @rule(which=any_of_them, answer_lost=st.booleans(), acked=st.booleans())
     def deliver(self, which, answer_lost, acked):
-        self.bid(pick(self.can_come(), which), answer_lost, acked)
+        self.receive(pick(self.can_come(), which), answer_lost, acked)
 
-    def bid(self, request, answer_lost=False, acked=True):
+    def receive(self, request, answer_lost=False, acked=True):
         owner, task_id = f"worker-{next(self.ids)}", request.task_id
         self.ledger.leases.add(owner)
         for _ in range(1 + answer_lost):
-            verdict = rules.claim(
-                self.ledger, request, Bid(owner, owner, "a@1", owner, self.policy.repeatable, isolated=True)
-            )
-        if verdict.kind == "run":
+            claimed, ended = self.claim(request, owner)
+        if claimed:
             self.check_that_it_may_run(request)
             self.may_have_paid.add(request.key)
-            self.runs.append(Run(verdict.record))
-        elif verdict.kind == "ended" and (acked or task_id not in self.endings):
+            self.runs.append(Run(claimed))
+        elif ended and (acked or task_id not in self.endings):
             self.answered(task_id)
             self.on_ack(task_id)
 
@@ -179,7 +178,7 @@ class Life(RuleBasedStateMachine):
         child = task(f"child-{next(self.ids)}", CHILD_KEY, created_at=moment(self.ledger.now), **about)
         self.messages[child.task_id] = child
         if served:
-            self.bid(child)
+            self.receive(child)
             if self.runs[-1].claimed.task_id == child.task_id:
                 self.finish(len(self.runs) - 1, "return")
 
@@ -188,12 +187,12 @@ class Life(RuleBasedStateMachine):
     def finish(self, which, ending, answer_lost=False):
         run = pick(self.runs, which)
         if run.lingering:
-            outcome, decision = Outcome("shutdown"), Again()
+            outcome, decision = self.Outcome("shutdown"), Again()
         elif ending == "our error":
-            outcome, decision = Outcome("returned"), self.on_our_error(run.claimed)
+            outcome, decision = self.Outcome("returned"), self.on_our_error(run.claimed)
         else:
-            outcome = ENDINGS[ending]()
-            decision = decide(outcome, self.policy, run.claimed, now=self.ledger.now, jitter=0)
+            outcome = self.Outcome(**ENDINGS[ending])
+            decision = self.decide(outcome, self.policy, run.claimed, now=self.ledger.now, jitter=0)
         knows_it = self.ledger.record(run.claimed.task_id)
         if knows_it:  # a worker that stays frozen for longer than the TTL is beyond the promise
             for _ in range(1 + answer_lost):
@@ -263,7 +262,7 @@ class Life(RuleBasedStateMachine):
                 self.the_first_ending_stands_and_budgets_hold()
             self.wait(10)
             if task_id and self.messages[task_id] in self.can_come():
-                self.bid(self.messages[task_id])
+                self.receive(self.messages[task_id])
                 self.the_first_ending_stands_and_budgets_hold()
         self.check(not self.open_tasks(), "a task never ended")
         for _ in range(3):

@@ -80,8 +80,8 @@ class Proxy:
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _cut(self):
-        for link in self._links:
-            link.cancel()
+        for fabric in self._links:
+            fabric.cancel()
         await asyncio.gather(*self._links, return_exceptions=True)
 
     async def _silence(self):
@@ -102,12 +102,12 @@ class Proxy:
             writer.transport.abort()
             return
         self.accepted += 1
-        link = asyncio.create_task(self._link(reader, writer))
-        self._links.add(link)
-        link.add_done_callback(self._links.discard)
-        link.add_done_callback(lambda _: writer.transport.abort() if link.cancelled() else writer.close())
+        fabric = asyncio.create_task(self._fabric(reader, writer))
+        self._links.add(fabric)
+        fabric.add_done_callback(self._links.discard)
+        fabric.add_done_callback(lambda _: writer.transport.abort() if fabric.cancelled() else writer.close())
 
-    async def _link(self, reader, writer):
+    async def _fabric(self, reader, writer):
         with suppress(OSError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target_port)
             try:

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from reach_mq import Agent, Client, ReachError, Reply, TaskError, Worker
+from reach_mq.agents.policy import Policy
 from reach_mq.cli.params import typed
 from reach_mq.protocol.errors import redact
 from reach_mq.protocol.schemas import schemas
 from reach_mq.settings import Settings
 from reach_mq.topology import RUNG_MS, Topology
-from reach_mq.worker.policy import Policy
 
 
 def takes_a_socket(connection: socket.socket): ...

@@ -1,22 +1,21 @@
 """The roster's bookkeeping, the breaker's pauses, and which schemas fit together."""
 
-from types import SimpleNamespace
-
 import pytest
 from pydantic import BaseModel, TypeAdapter, create_model
 
 from reach_mq.directory.compatibility import incompatibility
 from reach_mq.directory.roster import Roster
+from reach_mq.execution.decide import Outcome
+from reach_mq.execution.health import Health
 from reach_mq.protocol.control import Description, Heartbeat, Offer
-from reach_mq.worker.breaker import Breaker, Vitals
+from tests.support.clock import ManualClock
+
+FAILURE = Outcome("raised", error=KeyError())
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, time=lambda: clock.now)
-    for module in ("reach_mq.directory.roster", "reach_mq.worker.breaker"):
-        monkeypatch.setattr(f"{module}.time", clock)
-    return clock
+def clock():
+    return ManualClock()
 
 
 def beat(instance, capability="echo", **offer):
@@ -34,7 +33,7 @@ def test_a_heartbeat_whose_pool_could_name_no_lane_is_refused(pool):
 
 
 def test_fifteen_seconds_of_silence_is_gone(clock):
-    roster = Roster()
+    roster = Roster(clock)
     roster.hear(beat("talks"))
     roster.hear(beat("silent", aliases=["say"]))
     clock.now = 14
@@ -57,24 +56,24 @@ def test_a_key_keeps_its_capability_while_others_go():
 
 
 def test_the_pause_before_a_trial_doubles_from_5_to_30_seconds(clock):
-    breaker, trials = Breaker(1), []
-    breaker.failed("first")
+    health, trials = Health(1, clock), []
+    health.observe("first", FAILURE)
     for clock.now in range(100):
-        if breaker.wants_trial:
+        if health.wants_trial:
             trials.append(clock.now)
-            breaker.failed("trial")
+            health.observe("trial", FAILURE)
     assert trials == [5, 15, 35, 65, 95]
-    breaker.succeeded()
-    assert not breaker.open
+    health.observe("trial", Outcome("returned"))
+    assert not health.breaker_open
 
 
 def test_failures_are_forgotten_in_time(clock):
-    vitals = Vitals()
+    health = Health(None, clock)
     for _ in range(50):
-        vitals.observe(1, failed=True)
-    assert vitals.error_rate() > 0.95
+        health.observe("t", FAILURE)
+    assert health.error_rate() > 0.95
     clock.now = 180
-    assert vitals.error_rate() < 0.02
+    assert health.error_rate() < 0.02
 
 
 class Tree(BaseModel):

@@ -33,9 +33,9 @@ Registrations = Annotated[Registry, Depends(_registry)]
 
 
 @router.get("/agents")
-async def list_agents(link: Fabric) -> list[overview.AgentInfo]:
+async def list_agents(fabric: Fabric) -> list[overview.AgentInfo]:
     """The live instances, of workers and of HTTP agents."""
-    return await overview.agents(link)
+    return await overview.agents(fabric)
 
 
 @router.post(

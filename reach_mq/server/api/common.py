@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from pydantic_core import from_json
 
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ReachError
 from reach_mq.server.errors import documented
 
@@ -53,9 +53,9 @@ def new_router(tag: str) -> APIRouter:
     )
 
 
-async def _link(request: Request) -> Link:
-    link: Link = request.app.state.link
-    return link
+async def _fabric(request: Request) -> FabricConnection:
+    fabric: FabricConnection = request.app.state.fabric
+    return fabric
 
 
-Fabric = Annotated[Link, Depends(_link)]
+Fabric = Annotated[FabricConnection, Depends(_fabric)]

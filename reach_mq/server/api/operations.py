@@ -59,15 +59,15 @@ class Replay(Letters):
 
 
 @router.get("/capabilities")
-async def list_capabilities(link: Fabric, prefix: str = "") -> list[overview.CapabilityInfo]:
+async def list_capabilities(fabric: Fabric, prefix: str = "") -> list[overview.CapabilityInfo]:
     """With schemas and live instances. One that has had a worker stays listed without instances."""
-    return await overview.capabilities(link, prefix)
+    return await overview.capabilities(fabric, prefix)
 
 
 @router.get("/queues")
-async def list_queues(link: Fabric) -> list[overview.QueueInfo]:
+async def list_queues(fabric: Fabric) -> list[overview.QueueInfo]:
     """Depths and consumers."""
-    return await overview.queues(link)
+    return await overview.queues(fabric)
 
 
 @router.get("/traces/{id:path}", responses=documented(404))
@@ -78,54 +78,54 @@ async def get_trace(http: Request, id: str) -> Trace:
 
 
 @router.put("/weights/{pool}", responses=documented(*WITH_A_BODY, 404))
-async def set_weight(link: Fabric, pool: Pool, body: Weight) -> list[controls.Share]:
+async def set_weight(fabric: Fabric, pool: Pool, body: Weight) -> list[controls.Share]:
     """Set the weight of `name@version`. Gives the resulting shares."""
-    return await controls.set_weight(link, pool, body.weight)
+    return await controls.set_weight(fabric, pool, body.weight)
 
 
 @router.put("/aliases/{name}", status_code=204, responses=documented(*WITH_A_BODY, 404, 409))
-async def set_alias(link: Fabric, name: str, body: Alias) -> None:
+async def set_alias(fabric: Fabric, name: str, body: Alias) -> None:
     """Give a capability another name."""
-    await controls.set_alias(link, name, body.capability)
+    await controls.set_alias(fabric, name, body.capability)
 
 
 @router.delete("/aliases/{name}", status_code=204, responses=documented(404))
-async def clear_alias(link: Fabric, name: str) -> None:
+async def clear_alias(fabric: Fabric, name: str) -> None:
     """Free an alias, or the name of a retired capability."""
-    await controls.clear_name(link, name)
+    await controls.clear_name(fabric, name)
 
 
 @router.put("/capabilities/{name}/paused", responses=documented(*WITH_A_BODY, 404))
-async def set_paused(link: Fabric, name: str, body: Pause) -> Paused:
+async def set_paused(fabric: Fabric, name: str, body: Pause) -> Paused:
     """While it is paused, running tasks finish and new ones queue."""
-    return Paused(capability=await controls.set_paused(link, name, body.paused), paused=body.paused)
+    return Paused(capability=await controls.set_paused(fabric, name, body.paused), paused=body.paused)
 
 
 @router.get("/dead", responses=documented(404))
 async def list_dead_letters(
-    link: Fabric,
+    fabric: Fabric,
     capability: Annotated[str | None, Query(min_length=1)] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> list[DeadLetter]:
     """Oldest first within a capability, without their bodies."""
-    return await dead.letters(link, capability=capability, limit=limit)
+    return await dead.letters(fabric, capability=capability, limit=limit)
 
 
 @router.post("/dead/replay", responses=documented(*WITH_A_BODY, 404))
-async def replay_dead_letters(link: Fabric, body: Replay) -> list[dead.Handled]:
+async def replay_dead_letters(fabric: Fabric, body: Replay) -> list[dead.Handled]:
     """Run the tasks again, under the same key and trace."""
-    return await dead.replay(link, body.ids, capability=body.capability, force=body.force)
+    return await dead.replay(fabric, body.ids, capability=body.capability, force=body.force)
 
 
 @router.post("/dead/purge", responses=documented(*WITH_A_BODY, 404))
-async def purge_dead_letters(link: Fabric, body: Letters) -> list[dead.Handled]:
+async def purge_dead_letters(fabric: Fabric, body: Letters) -> list[dead.Handled]:
     """Delete dead letters for good."""
-    return await dead.purge(link, body.ids, capability=body.capability)
+    return await dead.purge(fabric, body.ids, capability=body.capability)
 
 
 @router.get("/dead/{id:path}", responses=documented(404))
-async def get_dead_letter(link: Fabric, id: str) -> DeadLetter:
+async def get_dead_letter(fabric: Fabric, id: str) -> DeadLetter:
     """With the original request as `body`."""
-    if not (found := await dead.letters(link, ids=[id], bodies=True)):
+    if not (found := await dead.letters(fabric, ids=[id], bodies=True)):
         raise ReachError("task_not_found", "No such dead letter. /v1/dead lists what there is.", task_id=id)
     return found[0]

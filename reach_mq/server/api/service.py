@@ -26,19 +26,19 @@ class Health(Model):
 
 
 @router.get("/v1", responses=documented(401, 403))
-async def about(link: Fabric) -> About:
+async def about(fabric: Fabric) -> About:
     """A cheap way to check a URL and a token."""
-    return About(version=VERSION, namespace=link.settings.namespace)
+    return About(version=VERSION, namespace=fabric.settings.namespace)
 
 
 @router.get("/healthz", responses=documented(503), openapi_extra={"security": []})
-async def health(link: Fabric) -> Health:
+async def health(fabric: Fabric) -> Health:
     """Whether the gateway reaches the broker, and can write to the store. It needs no token, so it names no address."""
-    if not link.transport.connected:
+    if not fabric.transport.connected:
         raise Unavailable("The broker is out of reach.")
     try:
         async with asyncio.timeout(3):
-            await (await link.store()).check()
+            await (await fabric.store()).check()
     except (ReachError, TimeoutError):
         raise Unavailable(
             "The store is out of reach, or takes no writes. `reach doctor` says which."

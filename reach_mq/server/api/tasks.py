@@ -58,7 +58,7 @@ async def submit_task(
     backend: BrokerBackend = http.app.state.backend
     # The state may come as several headers, of which the parameter has only the first.
     span = TraceContext.parse(traceparent, ",".join(http.headers.getlist("tracestate")))
-    request = _request(submission, idempotency_key, span, backend.link.settings.max_message_bytes)
+    request = _request(submission, idempotency_key, span, backend.fabric.settings.max_message_bytes)
     if request.callback_url:
         await _check_callback(http, request)
     await backend.routing.resolve(request)
@@ -78,7 +78,7 @@ async def submit_task(
 
 @router.get("/tasks")
 async def list_tasks(
-    link: Fabric,
+    fabric: Fabric,
     status: Status | None = None,
     capability: str | None = None,
     key: Annotated[str | None, Query(description="The idempotency key.")] = None,
@@ -87,14 +87,14 @@ async def list_tasks(
 ) -> list[overview.TaskInfo]:
     """Newest first."""
     before = None if older_than is None else time.time() - older_than
-    return await overview.tasks(link, records.Query(status, capability, key, before, limit))
+    return await overview.tasks(fabric, records.Query(status, capability, key, before, limit))
 
 
 # An id may hold a slash, so the longer paths come first.
 @router.get("/tasks/{id:path}/reply", responses=OUTCOMES | documented(404))
-async def await_reply(http: Request, link: Fabric, id: str, wait: Wait = 0) -> Response:
+async def await_reply(http: Request, fabric: Fabric, id: str, wait: Wait = 0) -> Response:
     """The task's reply, waiting for it if asked to."""
-    return await _outcome(http, BrokerTracker(link, id), wait)
+    return await _outcome(http, BrokerTracker(fabric, id), wait)
 
 
 @router.get(
@@ -104,12 +104,12 @@ async def await_reply(http: Request, link: Fabric, id: str, wait: Wait = 0) -> R
 )
 async def follow_task(
     http: Request,
-    link: Fabric,
+    fabric: Fabric,
     id: str,
     after: Annotated[int, Header(alias="Last-Event-ID", ge=0, le=2**53)] = 0,
 ) -> Response:
     """Server-sent events: a `progress` or `chunk` for each update, with its `seq` as id, then one `reply`."""
-    tracker = BrokerTracker(link, id)
+    tracker = BrokerTracker(fabric, id)
     await tracker.record()  # while an unknown id can still be a 404
     return StreamingResponse(
         _with_pings(_events(tracker, after), http.app.state.stopping),
@@ -119,16 +119,16 @@ async def follow_task(
 
 
 @router.get("/tasks/{id:path}", responses=documented(404))
-async def get_task(link: Fabric, id: str) -> overview.TaskInfo:
+async def get_task(fabric: Fabric, id: str) -> overview.TaskInfo:
     """The status and, once the task has ended, the fields of its reply."""
-    return await overview.task(link, id)
+    return await overview.task(fabric, id)
 
 
 @router.delete("/tasks/{id:path}", responses=documented(404))
-async def cancel_task(link: Fabric, id: str) -> overview.TaskInfo:
+async def cancel_task(fabric: Fabric, id: str) -> overview.TaskInfo:
     """Cancel the task unless it has ended."""
-    await BrokerTracker(link, id).cancel()
-    return await overview.task(link, id)
+    await BrokerTracker(fabric, id).cancel()
+    return await overview.task(fabric, id)
 
 
 def _request(

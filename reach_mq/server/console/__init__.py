@@ -28,7 +28,7 @@ def install(app: FastAPI) -> None:
 @asynccontextmanager
 async def running(app: FastAPI) -> AsyncIterator[None]:
     """Follow the stream and watch the queues."""
-    app.state.history = history = History(app.state.link)
+    app.state.history = history = History(app.state.fabric)
     app.state.watch = watch = Watch(history)
     app.state.metrics = FabricMetrics(history, watch)
     background = Background()

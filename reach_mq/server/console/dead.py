@@ -19,8 +19,8 @@ LISTED = 100
 
 @router.get("/console/dead")
 async def letters(request: Request, capability: str = "") -> Response:
-    link, _, watch = parts(request)
-    found = await dead.letters(link, capability=capability or None, limit=LISTED + 1)
+    fabric, _, watch = parts(request)
+    found = await dead.letters(fabric, capability=capability or None, limit=LISTED + 1)
     names = {queue.capability for queue in watch.queues if queue.kind == "dead" and queue.ready}
     return render(
         request,
@@ -34,8 +34,8 @@ async def letters(request: Request, capability: str = "") -> Response:
 
 @router.get("/console/letter")
 async def letter(request: Request, id: str, capability: str = "") -> Response:
-    link = parts(request)[0]
-    found = await dead.letters(link, capability=_queue_of(request, capability), ids=[id], bodies=True)
+    fabric = parts(request)[0]
+    found = await dead.letters(fabric, capability=_queue_of(request, capability), ids=[id], bodies=True)
     if not found:
         raise ReachError("not_found", f"No dead letter `{id:.200}`. It may have been replayed or purged.")
     body: Any = found[0].body
@@ -51,14 +51,14 @@ async def handle(
     id: Annotated[str, Form()] = "",
     capability: Annotated[str, Form()] = "",
 ) -> Response:
-    link = parts(request)[0]
+    fabric = parts(request)[0]
     ids, within = (
         (None, capability or None) if action.endswith("_all") else ([id], _queue_of(request, capability))
     )
     if action.startswith("purge"):
-        handled = await dead.purge(link, ids, capability=within)
+        handled = await dead.purge(fabric, ids, capability=within)
     else:
-        handled = await dead.replay(link, ids, capability=within, force=action == "force")
+        handled = await dead.replay(fabric, ids, capability=within, force=action == "force")
     if ids and handled[0].new_task_id:
         when = "Replayed" if handled[0].outcome == "replayed" else "It was already replayed"
         return done(url("task", id=handled[0].new_task_id), f"{when}. This is the new task.")

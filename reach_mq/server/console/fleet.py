@@ -30,7 +30,7 @@ Text = Annotated[str, Form()]
 
 @router.get("/")
 async def front(request: Request, window: WindowName = "15m") -> Response:
-    link, history, _ = parts(request)
+    fabric, history, _ = parts(request)
     span, now, read = WINDOWS[window], time.time(), history.index.read
     series = await read(figures.series, span, now)
     backlog = await read(figures.backlog, span, now)
@@ -46,10 +46,10 @@ async def front(request: Request, window: WindowName = "15m") -> Response:
         windows=WINDOWS,
         total=await read(figures.totals, span, now),
         charts=[*(_task_charts(series, span) if history.on else []), charts.backlog(backlog, span)],
-        instances=len(link.directory.heard),
+        instances=len(fabric.directory.heard),
         paused=[
             name
-            for name, p in link.directory.providers.items()
+            for name, p in fabric.directory.providers.items()
             if any(x.states["paused"] for x in p.pools.values())
         ],
         troubled=sorted(troubled, key=lambda task: task.created_at, reverse=True)[:6],
@@ -59,16 +59,16 @@ async def front(request: Request, window: WindowName = "15m") -> Response:
 
 @router.get("/console/agents")
 async def agents(request: Request) -> Response:
-    link = parts(request)[0]
+    fabric = parts(request)[0]
     pools: dict[str, list[AgentInfo]] = defaultdict(list)
-    for instance in await overview.agents(link):
+    for instance in await overview.agents(fabric):
         pools[f"{instance.agent}@{instance.version}"].append(instance)
-    store = await link.store()
+    store = await fabric.store()
     return render(
         request,
         "agents",
         pools=sorted(pools.items()),
-        shares={(share.pool, share.capability): share.share for share in controls.shares(link)},
+        shares={(share.pool, share.capability): share.share for share in controls.shares(fabric)},
         weights=await store.entries("weights"),
         paused=await store.entries("paused"),
     )
@@ -97,9 +97,9 @@ async def set_paused(
 
 @router.get("/console/capabilities")
 async def capabilities(request: Request, window: WindowName = "24h") -> Response:
-    link, history, _ = parts(request)
+    fabric, history, _ = parts(request)
     report = await usage.report(history, WINDOWS[window])
-    paused = await (await link.store()).entries("paused")
+    paused = await (await fabric.store()).entries("paused")
     return render(request, "capabilities", window=window, windows=WINDOWS, report=report, paused=paused)
 
 
@@ -134,10 +134,10 @@ async def calls(request: Request) -> Response:
 async def _capability_page(
     request: Request, name: str, window: str, status: int = 200, **form: str
 ) -> Response:
-    link, history, _ = parts(request)
-    found = next((each for each in await overview.capabilities(link, name) if each.name == name), None)
+    fabric, history, _ = parts(request)
+    found = next((each for each in await overview.capabilities(fabric, name) if each.name == name), None)
     if not found:
-        hint = did_you_mean(name, await overview.capability_names(link))
+        hint = did_you_mean(name, await overview.capability_names(fabric))
         raise ReachError("capability_not_found", f"No worker has offered `{name:.120}`.{hint}")
     span = WINDOWS[window]
     series = await history.index.read(figures.series, span, time.time(), name)
@@ -151,7 +151,7 @@ async def _capability_page(
         charts=_task_charts(series, span) if history.on else [],
         fields=schemas.fields,
         graph=diagrams.workflow(found.graph),
-        queue_url=_queue_url(request.app.state.settings, link.topology.shared_queue(name)),
+        queue_url=_queue_url(request.app.state.settings, fabric.topology.shared_queue(name)),
         form={"params": schemas.example(found), "key": "", "problem": None} | form,
     )
 

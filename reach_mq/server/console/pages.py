@@ -20,7 +20,7 @@ from pydantic_core import to_json
 
 from reach_mq.admin.traces import History
 from reach_mq.admin.watch import Watch
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history.traces import duration
 from reach_mq.protocol.errors import ReachError
 from reach_mq.server import guard
@@ -94,18 +94,18 @@ def signed_in(request: Request) -> bool:
     )
 
 
-def parts(request: Request) -> tuple[Link, History, Watch]:
+def parts(request: Request) -> tuple[FabricConnection, History, Watch]:
     state = request.app.state
-    return state.link, state.history, state.watch
+    return state.fabric, state.history, state.watch
 
 
 def render(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
-    link, history, watch = parts(request)
+    fabric, history, watch = parts(request)
     note = None if "reach-refresh" in request.headers else request.cookies.get(NOTE_COOKIE)
     text = _templates.get_template(f"{template}.html").render(
-        namespace=link.settings.namespace,
-        has_token=bool(link.settings.api_token),
-        connected=link.transport.connected,
+        namespace=fabric.settings.namespace,
+        has_token=bool(fabric.settings.api_token),
+        connected=fabric.transport.connected,
         has_history=history.on,
         current=history.follower.current,
         watch=watch,

@@ -29,11 +29,11 @@ async def search(
     before: float | None = None,
     before_id: str = "",
 ) -> Response:
-    link, history, watch = parts(request)
+    fabric, history, watch = parts(request)
     wanted = Search(q.strip(), status or None, capability, (before, before_id) if before else None, PAGE)
     found, last = await history.page(wanted)
     filters = {"q": wanted.text, "status": status, "capability": capability}
-    names = {capability, *link.directory.providers, *(queue.capability or "" for queue in watch.queues)}
+    names = {capability, *fabric.directory.providers, *(queue.capability or "" for queue in watch.queues)}
     return render(
         request,
         "tasks",

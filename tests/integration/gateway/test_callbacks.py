@@ -32,7 +32,7 @@ async def until_callback(served, task_id, status):
 async def test_a_callback_is_signed_and_retried_under_one_id_until_a_2xx(working):
     async with gateway(working, webhook_secret=SECRET) as served, Receiver(statuses=[404, 204]) as receiver:
         events = []
-        served.app.state.link.events.listeners.append(events.append)
+        served.app.state.fabric.events.listeners.append(events.append)
         task_id = await submit(served, receiver, a=-1)
         await until_callback(served, task_id, "succeeded")
     refused, taken = receiver.requests
@@ -95,7 +95,7 @@ async def test_a_410_ends_the_delivery_at_once(served):
     ("asked", "delay"), [("120", 120), ("a date", 600), ("999999", 3600), ("0", None), ("soon", None)]
 )
 async def test_retry_after_lengthens_the_wait_up_to_an_hour(served, asked, delay):
-    store = await served.app.state.link.store()
+    store = await served.app.state.fabric.store()
     header = formatdate(time.time() + 600, usegmt=True) if asked == "a date" else asked
     async with Receiver(statuses=[429], headers=f"Retry-After: {header}\r\n") as receiver:
         callback = callback_id(await submit(served, receiver, a=1))

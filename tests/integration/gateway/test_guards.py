@@ -110,7 +110,7 @@ async def test_the_client_gets_too_large_from_a_gateway_with_a_lower_limit(worki
 
 
 async def test_no_outside_caller_reaches_the_callback_capability(served):
-    link = served.app.state.link
+    fabric = served.app.state.fabric
     async with Receiver() as receiver:
         forged = {"params": {"url": receiver.url, "reply": {"task_id": "x", "status": "succeeded"}}}
 
@@ -122,7 +122,7 @@ async def test_no_outside_caller_reaches_the_callback_capability(served):
         alias = await served.http.put("/v1/aliases/hook", json={"capability": "reach.callback"})
         assert problem(alias) == (403, "forbidden")
         # A binding that someone has added in the broker's own UI.
-        await link.transport.declare([link.topology.name_binding("hook", "reach.callback")])
+        await fabric.transport.declare([fabric.topology.name_binding("hook", "reach.callback")])
         assert (await send("hook")).json()["error"]["code"] == "forbidden"
         assert receiver.connections == 0
 

@@ -107,7 +107,7 @@ async def test_an_agent_that_no_gateway_could_hear_rests_until_its_next_heartbea
     async with gateway(working) as served:
         agent_id = await register(served, manifest(service))
     async with Client(**working) as client:
-        store = await client._backend.link.store()
+        store = await client._backend.fabric.store()
         await store.put("http_agents", agent_id + registry.HEARD, await store.now() - 3600)
     async with gateway(working, agent_silence=600) as served:
         await instances(served, 0)
@@ -151,7 +151,7 @@ async def test_a_wrong_manifest_is_refused_with_the_cause_and_leaves_nothing(ser
     ]:
         response = await served.http.post("/v1/agents", json=manifest(service, **keys))
         assert (response.status_code, hint in response.text) == (status, True), response.text
-    assert (await (await served.app.state.link.store()).entries("http_agents"), service.connections) == (
+    assert (await (await served.app.state.fabric.store()).entries("http_agents"), service.connections) == (
         {},
         0,
     )

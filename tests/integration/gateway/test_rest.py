@@ -125,9 +125,9 @@ async def running(served):
 
 
 async def test_a_reply_is_published_under_its_topic(served):
-    link, heard = served.app.state.link, []
-    layout = [Queue("orders"), Binding(link.topology.results, "orders", "orders.#")]
-    await link.transport.subscribe(Consumer(lambda: layout, heard.append))
+    fabric, heard = served.app.state.fabric, []
+    layout = [Queue("orders"), Binding(fabric.topology.results, "orders", "orders.#")]
+    await fabric.transport.subscribe(Consumer(lambda: layout, heard.append))
     await served.http.post("/v1/tasks", json=ADD | {"topic": "orders.paid"})
     (delivery,) = await eventually(lambda: heard)
     assert json.loads(delivery.message.body)["result"] == {"total": 2}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 
-from reach_mq.client.link import Link
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ReachError
 from reach_mq.topology import Binding, Layout, Queue
 from reach_mq.transport.base import Consumer
@@ -13,43 +13,43 @@ from reach_mq.transport.base import Consumer
 PATIENCE = 3.0  # seconds for the broker's part. Under an alarm it answers no publisher.
 
 
-async def check(link: Link) -> None:
+async def check(fabric: FabricConnection) -> None:
     """Raises `ConfigError` for what can never work, and `Unavailable` for what does not work now."""
-    await (await link.store()).check()
+    await (await fabric.store()).check()
     # Not cancelled when time is up: a channel that is abandoned halfway can close its connection.
-    trial = link.background.spawn(_first_refusal(link))
+    trial = fabric.background.spawn(_first_refusal(fabric))
     await asyncio.wait([trial], timeout=PATIENCE)
     # Without an answer the worker starts, because under a memory alarm its work is needed most.
     if trial.done() and (refusal := trial.result()):
         raise refusal
 
 
-async def _first_refusal(link: Link) -> ReachError | None:
+async def _first_refusal(fabric: FabricConnection) -> ReachError | None:
     """A worker's start goes on to use its own queues, so of those only the ladder's are tried here."""
     try:
-        await try_queue(link, link.topology.rung_queue(0))
-        await try_exchanges(link)
+        await try_queue(fabric, fabric.topology.rung_queue(0))
+        await try_exchanges(fabric)
     except ReachError as error:
         return error
     return None
 
 
-async def try_exchanges(link: Link) -> None:
+async def try_exchanges(fabric: FabricConnection) -> None:
     """Try to publish to each exchange but the ladder's, which have the names of its queues and so their rights."""
-    topology = link.topology
+    topology = fabric.topology
     # The default exchange carries replies, dead letters and tasks for one pool.
     for exchange in ("", topology.tasks, topology.results, topology.control):
-        await link.transport.try_publishing(exchange)
+        await fabric.transport.try_publishing(exchange)
 
 
-async def try_queue(link: Link, like: str) -> None:
+async def try_queue(fabric: FabricConnection, like: str) -> None:
     """Declare, bind and consume a queue whose name begins with `like`, since rights go by names."""
     # It is exclusive, so the broker removes it even if this process is killed.
     name = f"{like}.check-{os.urandom(4).hex()}"
     layout: Layout = [
         Queue(name, {"x-queue-type": "classic"}, exclusive=True),
-        Binding(link.topology.control, name, name),
+        Binding(fabric.topology.control, name, name),
     ]
-    subscription = await link.transport.subscribe(Consumer(lambda: layout, lambda _: None))
+    subscription = await fabric.transport.subscribe(Consumer(lambda: layout, lambda _: None))
     await subscription.cancel()
-    await link.transport.delete(name)
+    await fabric.transport.delete(name)

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from reach_mq.background import persist
+from reach_mq.agents.agent import Agent
+from reach_mq.background import retry_while_unavailable
 from reach_mq.client.backend import Tracker
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import DEFAULT_TIMEOUT
 from reach_mq.client.requests import build_request
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
-from reach_mq.protocol.errors import TaskError
-from reach_mq.protocol.messages import Reply, Request, rejection
+from reach_mq.execution.child_keys import ChildKeys
+from reach_mq.protocol.messages import Reply, Request, TaskError, rejection
 from reach_mq.protocol.names import ROUTE, matches
 from reach_mq.store.records import Key
-from reach_mq.worker.keys import ChildKeys
 
 
 class _Submitted(Task):
@@ -38,14 +37,14 @@ class Children:
 
     def __init__(
         self,
-        parent: Request,
-        agent: str,
-        allowed: Sequence[str],
+        agent: Agent,
         backend: BrokerBackend,
         awaited: dict[str, str],
+        parent: Request,
     ) -> None:
-        self._parent, self._agent, self._allowed, self._backend = parent, agent, allowed, backend
-        self._awaited = awaited
+        """While a call waits, it is listed in `awaited`, which the worker's shutdown reads."""
+        self._parent, self._agent, self._allowed = parent, agent.name, agent.calls
+        self._backend, self._fabric, self._awaited = backend, backend.fabric, awaited
         self._keys = ChildKeys(parent)
         self.attached = False  # whether a cancel of the parent has any to reach
         self.used_keys: set[Key] = set()
@@ -71,14 +70,17 @@ class Children:
             del self._awaited[request.task_id]
         if not reply.ok:
             self._keys.give_back(request, reply)
-        elif self._ran_on_0_1(reply):
+        elif self._ran_on_an_older_worker(reply):
             # That worker has not noted the parent, and this attempt may crash or outlast the child's record.
-            store, parent = await self._backend.link.store(), (self._parent.capability, self._parent.key)
-            await persist(lambda: store.keep_for_parent([(request.capability, request.key)], parent))
+            store, parent = await self._fabric.store(), (self._parent.capability, self._parent.key)
+            await retry_while_unavailable(
+                lambda: store.keep_for_parent([(request.capability, request.key)], parent)
+            )
         return reply
 
-    def _ran_on_0_1(self, reply: Reply) -> bool:
-        heard = self._backend.link.directory.heard.get(reply.instance or "")
+    def _ran_on_an_older_worker(self, reply: Reply) -> bool:
+        """Workers of 0.1.0, and agents in other languages, announce no features."""
+        heard = self._fabric.directory.heard.get(reply.instance or "")
         return heard is not None and heard.heartbeat.features is None
 
     async def submit(
@@ -94,7 +96,7 @@ class Children:
         request = await self._request(capability, params, timeout=expires, **options)
         with self._keys.returned_on_error(request):
             # An outage is not the handler's failure. The attempt's own timeout bounds the wait.
-            tracker = await persist(
+            tracker = await retry_while_unavailable(
                 lambda: self._backend.submit(request, reply=reply, require_agent=require_agent)
             )
         return _Submitted(request, tracker, self._keys)
@@ -103,14 +105,14 @@ class Children:
         return await self._backend.discover(prefix)
 
     async def _request(self, capability: str, params: Any, **options: Any) -> Request:
-        parent, link = self._parent, self._backend.link
+        parent, fabric = self._parent, self._fabric
         for inherited in ("priority", "trace_id"):
             if options.get(inherited) is None:
                 options[inherited] = getattr(parent, inherited)
         request = build_request(
             capability,
             params,
-            limit=link.settings.max_message_bytes,
+            limit=fabric.settings.max_message_bytes,
             parent_id=parent.task_id,
             parent_recorded=True,
             path=[*parent.path, parent.capability],
@@ -123,17 +125,17 @@ class Children:
         with self._keys.returned_on_error(request):
             await self._backend.routing.resolve(request)
             if refusal := self._guard(capability, request):
-                link.events.about(request, "refused", code=refusal.code)
+                fabric.events.about(request, "refused", code=refusal.code)
                 raise refusal
             if request.step and parent.variant:
-                store = await link.store()
-                if (key := await persist(lambda: store.key_for(request))) != request.key:
+                store = await fabric.store()
+                if (key := await retry_while_unavailable(lambda: store.key_for(request))) != request.key:
                     request.first_key, request.idempotency_key = request.key, key
         self.used_keys.add((request.capability, request.key))
         return request
 
     def _guard(self, asked: str, request: Request) -> TaskError | None:
-        name, max_depth = request.capability, self._backend.link.settings.max_depth
+        name, max_depth = request.capability, self._fabric.settings.max_depth
         path = " → ".join([*request.path, name])
         if name != ROUTE and not any(matches(a, name) or matches(a, asked) for a in self._allowed):
             message = (

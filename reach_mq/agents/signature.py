@@ -1,4 +1,4 @@
-"""Reads a handler's signature: its params, its result, and where its context goes."""
+"""Reads a handler's signature, once: the model of its params, its result, and where its context goes."""
 
 from __future__ import annotations
 
@@ -6,16 +6,14 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, get_args
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, create_model
 from pydantic.errors import PydanticUserError
-from pydantic_core import to_json
 
-from reach_mq.protocol.codec import explain
-from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
-from reach_mq.worker.context import Context, SyncContext
+from reach_mq.agents.context import Context, SyncContext
+from reach_mq.protocol.errors import ConfigError, did_you_mean
 
 Parameter = inspect.Parameter
-# So that a NaN is refused, and not quietly turned into null.
+# With this a NaN is refused later, and not quietly turned into null.
 _KEEP_NAN = ConfigDict(ser_json_inf_nan="constants")
 
 
@@ -24,13 +22,13 @@ class Signature:
         self, function: Callable[..., Any], *, is_generator: bool, typed_params: bool, typed_result: bool
     ) -> None:
         """A side that is not typed has a JSON Schema of its own, and its annotations are ignored."""
-        self._typed = typed_params
+        self.typed_params = typed_params
         self._name = getattr(function, "__qualname__", repr(function))
         try:
             signature = inspect.signature(function, eval_str=True)
             parameters = list(signature.parameters.values())
             self.context = next((p for p in parameters if _is_context(p.annotation)), None)
-            self._positional = [p.name for p in parameters if p.kind is Parameter.POSITIONAL_ONLY]
+            self.positional = [p.name for p in parameters if p.kind is Parameter.POSITIONAL_ONLY]
             self._read_params([p for p in parameters if p is not self.context])
             self._read_result(signature.return_annotation if typed_result else Any, is_generator)
         except NameError as error:
@@ -49,82 +47,68 @@ class Signature:
                 raise ConfigError(
                     f"Annotate `ctx` of `{self._name}` as `Context`, or as `SyncContext` in a `def`."
                 )
-        self._whole = (
+        # If the only parameter is a pydantic model, the params are that model's fields.
+        self.model_param = (
             named[0].name if len(parameters) == len(named) == 1 and _is_model(named[0].annotation) else None
         )
         # Fields get neutral names, because a param may be called `json`, `schema` or `_id`.
-        self._fields = {f"field{index}_": p.name for index, p in enumerate(named)}
-        if self._whole:
-            self._model: type[BaseModel] = named[0].annotation
-            open_ended = self._model.model_config.get("extra") in ("allow", "ignore")
+        self.param_of_field = {f"field{index}_": p.name for index, p in enumerate(named)}
+        if self.model_param:
+            self.model: type[BaseModel] = named[0].annotation
+            open_ended = self.model.model_config.get("extra") in ("allow", "ignore")
         else:
             open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in parameters)
             fields: dict[str, Any] = {
-                field: _field(p, self._typed) for field, p in zip(self._fields, named, strict=True)
+                field: _field(p, self.typed_params)
+                for field, p in zip(self.param_of_field, named, strict=True)
             }
-            self._model = create_model(
+            self.model = create_model(
                 "Params", __config__=ConfigDict(extra="allow" if open_ended else "forbid"), **fields
             )
-        self.input_schema = self._model.model_json_schema()
-        self._known = None if open_ended else _input_names(self._model)
+        self.input_schema = self.model.model_json_schema()
+        # This is None if the handler takes any param.
+        self.known_params = None if open_ended else _input_names(self.model)
 
     def _read_result(self, annotation: Any, is_generator: bool) -> None:
         kind: Any = Any if annotation is inspect.Signature.empty else annotation
         if is_generator:
             kind = next(iter(get_args(kind)), Any)
-        # Wrapped in a list, because a bare model would not take the config.
-        self._result = None if kind is Any else TypeAdapter(list[kind], config=_KEEP_NAN)
+        # It is wrapped in a list, because a bare model would not take the config.
+        self.result = None if kind is Any else TypeAdapter(list[kind], config=_KEEP_NAN)
         self.output_schema = TypeAdapter(list[kind] if is_generator else kind).json_schema(
             mode="serialization"
         )
 
-    def bind(self, params: dict[str, Any]) -> dict[str, Any]:
-        """The handler's arguments, but for the context. Raises `ReachError`."""
-        if self._known is not None and (unknown := params.keys() - self._known):
-            name, known = min(unknown), sorted(self._known)
-            hint = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'no params'}."
-            raise ReachError("invalid_params", f"Unknown param `{name:.100}`.{hint}")
-        try:
-            # As JSON, so that strict types accept the only form in which they can travel.
-            model = self._model.model_validate_json(to_json(params))
-        except ValidationError as error:
-            raise ReachError("invalid_params", f"Wrong params: {explain(error)}.") from None
-        except Exception as error:
-            raise ReachError("invalid_params", f"A validator raised {type(error).__name__}.") from None
-        if self._whole:
-            return {self._whole: model}
-        if not self._typed:
-            return params
-        values = model.__dict__
-        return {name: values[field] for field, name in self._fields.items()} | (
-            model.__pydantic_extra__ or {}
-        )
 
-    def arrange(self, arguments: dict[str, Any], context: object) -> tuple[list[Any], dict[str, Any]]:
-        if not self.context and not self._positional:
-            return [], arguments
-        keywords, own = dict(arguments), self.context.name if self.context else None
-        if own and own not in self._positional:
-            keywords[own] = context
-        return [context if name == own else keywords.pop(name) for name in self._positional], keywords
+class GivenSchema:
+    """A JSON Schema that was given in place of annotations."""
 
-    def check_result(self, value: Any) -> Any:
-        """The result, or one chunk of a generator, as its annotation has it. Raises `ReachError`."""
-        if self._result is None:
-            return value
+    def __init__(self, schema: dict[str, Any], option: str) -> None:
+        import jsonschema  # slow to import, and few agents need it
+        from referencing import Registry
+
+        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
         try:
-            return self._result.dump_python(
-                self._result.validate_python([value]), mode="json", by_alias=True
-            )[0]
-        except ValidationError as error:
-            problems = explain(error).replace("0.", "", 1).removeprefix("0: ")
-            raise ReachError(
-                "invalid_result", f"The result does not fit its annotation: {problems}."
-            ) from None
-        except Exception as error:
-            raise ReachError(
-                "invalid_result", f"The result cannot be written as JSON: {error!s:.200}"
-            ) from None
+            kind.check_schema(schema)
+        except jsonschema.SchemaError as error:
+            raise ConfigError(f"`{option}` is not a JSON Schema: {error.message:.200}") from None
+        self._validator = kind(schema, registry=Registry())  # an empty registry fetches no remote `$ref`
+
+    def problem(self, value: Any) -> str | None:
+        try:
+            error = next(iter(self._validator.iter_errors(value)), None)
+        except Exception as broken:
+            return f"the schema cannot be applied ({broken!s:.200})"
+        if error is None:
+            return None
+        place = ".".join(map(str, error.absolute_path)) or "value"
+        if error.validator == "additionalProperties":
+            known = error.schema.get("properties", {})  # type: ignore[union-attr]
+            name = min(set(error.instance) - set(known))  # type: ignore[arg-type]
+            return f"{place:.200}: unknown `{name:.100}`.{did_you_mean(name, known)}".removesuffix(".")
+        # The library's other messages quote the value, which may be secret.
+        wanted = f"must have {error.validator} {error.validator_value!r:.200}"
+        return f"{place:.200}: {error.message if error.validator == 'required' else wanted}"
 
 
 def _is_context(annotation: Any) -> bool:

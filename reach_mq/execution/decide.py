@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from reach_mq.agents.handler import BadResult
+from reach_mq.agents.policy import Policy
 from reach_mq.protocol.codec import ENVELOPE, plain
-from reach_mq.protocol.errors import Fail, ReachError, Retry, TaskError, redact
-from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, Reply, Status
+from reach_mq.protocol.errors import Fail, ReachError, Retry, redact
+from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, Reply, Status, TaskError
 from reach_mq.store.records import Again, End, Record
 from reach_mq.store.rules import advice, needs_a_person
-from reach_mq.worker.handler import BadResult
-from reach_mq.worker.policy import Policy
 
 Interruption = Literal["timeout", "deadline", "cancelled", "shutdown", "fenced"]
 
@@ -30,19 +30,10 @@ class Outcome:
     lingering: bool = False  # it was told to stop and still runs, or has left a thread running
     leaving: bool = False  # its worker stopped before that work had had its grace period
 
-    @property
-    def verdict_on_agent(self) -> bool | None:
-        """Whether this speaks for the instance's health or against it. None if it says nothing."""
-        if self.kind == "returned" or isinstance(self.error, Fail | TaskError | BadResult):
-            return True
-        if self.kind == "timeout" or (self.kind == "raised" and not isinstance(self.error, Retry)):
-            return False
-        return None
-
 
 def ungrouped(error: BaseException, policy: Policy) -> BaseException:
     """The first error of a `TaskGroup`, if it can speak for all of them."""
-    # Where it matters, one branch's `Fail` or `Retry` cannot vouch that the cancelled others had no effect.
+    # In an unrepeatable handler, one branch's `Fail` or `Retry` cannot vouch that the others had no effect.
     if not isinstance(error, BaseExceptionGroup) or not policy.repeatable:
         return error
     errors = [ungrouped(member, policy) for member in error.exceptions]
@@ -53,6 +44,8 @@ def ungrouped(error: BaseException, policy: Policy) -> BaseException:
 def decide(
     outcome: Outcome, policy: Policy, record: Record, *, now: float, jitter: float, pace: float = 1
 ) -> End | Again:
+    if outcome.kind == "returned":
+        return End(reply_for(outcome, record, Status.SUCCEEDED))
     error = outcome.error
 
     def end(status: Status, info: ErrorInfo | None = None, *, doubt: bool = False, dead: bool = True) -> End:
@@ -68,8 +61,6 @@ def decide(
             return end(Status.TIMEOUT, ErrorInfo(code="timeout", message=message))
         return Again(delay, info)
 
-    if outcome.kind == "returned":
-        return end(Status.SUCCEEDED)
     if isinstance(error, Fail | TaskError):
         return end(Status.FAILED, _business_error(error), dead=False)
     if isinstance(error, BadResult):

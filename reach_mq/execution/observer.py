@@ -1,21 +1,22 @@
-"""Logs, events and vitals of a task's steps. It only observes: nothing here settles a message."""
+"""Logs and events of a task's steps, and the figures kept of its runs. Nothing here settles a message."""
 
 from __future__ import annotations
 
 import logging
-import math
-import time
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec
 
+from reach_mq.execution.backlog import Backlog
+from reach_mq.execution.capability import ServedCapability
+from reach_mq.execution.decide import Outcome
+from reach_mq.execution.health import Health
 from reach_mq.history import spans
-from reach_mq.protocol.errors import Fail, Retry, TaskError
+from reach_mq.history.events import EventLog
+from reach_mq.protocol.errors import Fail, Retry
 from reach_mq.protocol.log import get_logger
-from reach_mq.protocol.messages import Reply, Request
+from reach_mq.protocol.messages import Reply, Request, TaskError
 from reach_mq.store.records import Again
-from reach_mq.worker.decide import Outcome
-from reach_mq.worker.station import Station
 
 log = get_logger("reach_mq.worker")
 P = ParamSpec("P")
@@ -35,32 +36,36 @@ def _harmless(method: Callable[P, None]) -> Callable[P, None]:
 
 
 class Observer:
-    def __init__(self, station: Station) -> None:
-        self._station = station
-        self._events = station.site.link.events
-        self._warned_at = -math.inf
-
-    @_harmless
-    def unsupported(self, request: Request) -> None:
-        if time.monotonic() - self._warned_at > 60:
-            self._warned_at = time.monotonic()
-            log.warning("no live worker has what a task requires; upgrade one", requires=request.requires)
+    def __init__(
+        self, capability: ServedCapability, events: EventLog, health: Health, backlog: Backlog
+    ) -> None:
+        self._events, self._health, self._backlog = events, health, backlog
+        self._where = {"agent": capability.pool, "instance": capability.instance}
 
     @_harmless
     def started(self, request: Request) -> None:
-        station = self._station
-        self._events.about(
-            request, "started", attempt=request.attempt, agent=station.pool, instance=station.instance
-        )
+        self._events.about(request, "started", attempt=request.attempt, **self._where)
 
     @_harmless
     def ran(self, request: Request, outcome: Outcome, span: Any) -> None:
         if outcome.kind == "raised" and not isinstance(outcome.error, Fail | Retry | TaskError):
             log.error("handler raised", exc_info=outcome.error)
         if outcome.kind != "returned":
-            spans.mark(span, None, type(outcome.error).__name__ if outcome.kind == "raised" else outcome.kind)
-        self._station.observe(request.task_id, outcome)
-        self._station.backlog.observe(request, outcome)
+            spans.mark(span, type(outcome.error).__name__ if outcome.kind == "raised" else outcome.kind)
+        was_open = self._health.breaker_open
+        self._health.observe(request.task_id, outcome)
+        if self._health.breaker_open != was_open:
+            self._breaker_changed(request.capability)
+        self._backlog.observe(request, outcome)
+
+    def _breaker_changed(self, capability: str) -> None:
+        about = {"capability": capability, **self._where}
+        if self._health.breaker_open:
+            self._events.emit("breaker_opened", **about)
+            log.warning("breaker opened; taking no tasks but a trial", **about)
+        else:
+            self._events.emit("breaker_closed", **about)
+            log.warning("breaker closed", **about)
 
     @_harmless
     def postponed(self, request: Request, again: Again) -> None:

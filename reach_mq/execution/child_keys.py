@@ -14,7 +14,7 @@ class ChildKeys:
     def __init__(self, parent: Request) -> None:
         self._parent = parent
         self._occurrences: Counter[str] = Counter()
-        self._spare: defaultdict[str, list[str]] = defaultdict(list)
+        self._spare: defaultdict[str, list[str]] = defaultdict(list)  # the keys of calls that have failed
         self._steps: dict[str, str] = {}  # the digest of each step's params, unless it has failed
         self._failed_with: defaultdict[str, list[str]] = defaultdict(list)  # those of its runs that failed
         self._lent: dict[str, str] = {}  # by task id: what its key was made from
@@ -23,11 +23,12 @@ class ChildKeys:
         """Raises `TaskError` for a step that would get the result of another call of this attempt."""
         if child.step:
             return self._take_for_step(child)
-        same = self._lent[child.task_id] = digest(*self._origin(child), child.params)
-        if self._spare.get(same):
-            return self._spare[same].pop()
-        self._occurrences[same] += 1
-        return digest(same, self._occurrences[same])
+        call = self._lent[child.task_id] = digest(*self._origin(child), child.params)
+        if self._spare.get(call):
+            return self._spare[call].pop()
+        # Equal calls of one attempt are different children, so each gets its number.
+        self._occurrences[call] += 1
+        return digest(call, self._occurrences[call])
 
     def _take_for_step(self, child: Request) -> str:
         key, params = digest(*self._origin(child), child.step), digest(child.params)
@@ -41,7 +42,8 @@ class ChildKeys:
         # A step that is repeated with other params keeps its key, but its own steps may need new ones.
         # The variant is a count and no digest, because the next attempt may word the same params differently.
         failed_with = self._failed_with.get(key, [])
-        changes = len(failed_with) - (params in failed_with[-1:])
+        repeats_the_last = bool(failed_with) and failed_with[-1] == params
+        changes = len(failed_with) - 1 if repeats_the_last else len(failed_with)
         if changes or self._parent.variant:
             child.variant = [*(self._parent.variant or ()), changes]
         return key
@@ -54,15 +56,15 @@ class ChildKeys:
 
         Under a new one, the next attempt would run the failed key again before it came to the success.
         """
-        if not (same := self._lent.pop(child.task_id, None)):
+        if not (call := self._lent.pop(child.task_id, None)):
             return
         if not child.step:
-            self._spare[same].append(child.key)
+            self._spare[call].append(child.key)
             return
-        self._steps.pop(same, None)
+        self._steps.pop(call, None)
         params = digest(child.params)
-        if reply and reply.status is not Status.REJECTED and params not in self._failed_with[same][-1:]:
-            self._failed_with[same].append(params)
+        if reply and reply.status is not Status.REJECTED and params not in self._failed_with[call][-1:]:
+            self._failed_with[call].append(params)
 
     @contextmanager
     def returned_on_error(self, child: Request) -> Iterator[None]:

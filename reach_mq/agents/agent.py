@@ -9,11 +9,11 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
+from reach_mq.agents.handler import Handler
+from reach_mq.agents.policy import Policy
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.names import check_capability, check_pool_part, is_pattern
-from reach_mq.worker.handler import Handler
-from reach_mq.worker.policy import Policy
 
 F = TypeVar("F", bound=Callable[..., Any])
 RetryOn = type[BaseException] | Sequence[type[BaseException]] | Callable[[Any], bool]
@@ -126,7 +126,7 @@ class BuiltinAgent(Agent):
 
 
 def handlers(agent: Agent) -> dict[str, Handler]:
-    """For the rest of the package. Not part of an agent's public face."""
+    """For the rest of the package. It is no method, so that it stays out of an agent's public API."""
     return agent._handlers
 
 

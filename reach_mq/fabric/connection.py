@@ -10,8 +10,8 @@ import socket
 from typing import Self
 
 from reach_mq.background import Background
-from reach_mq.client.post import Post
 from reach_mq.directory.directory import Directory
+from reach_mq.fabric.publisher import Publisher
 from reach_mq.history.events import FLUSH_INTERVAL, EventLog, explaining_refusal
 from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.settings import Settings
@@ -21,7 +21,7 @@ from reach_mq.topology import Topology
 from reach_mq.transport import transport_for
 
 
-class Link:
+class FabricConnection:
     """The broker and the store are each connected on first use. Once closed, it stays closed."""
 
     def __init__(self, settings: Settings, role: str = "client") -> None:
@@ -31,11 +31,12 @@ class Link:
         self.topology = Topology(settings.namespace, settings.queue_type, history=settings.history)
         self.transport = transport_for(settings.urls, f"{settings.namespace} {role} {self.id}")
         self.background = Background()
-        self.post = Post(self.transport, self.topology)
+        self.publisher = Publisher(self.transport, self.topology)
         self.directory = Directory(self.transport, self.topology, self.id, self.background)
         self.events = EventLog(self.transport, self.topology.events if settings.history else None)
         #: Multiplies every `delay` and backoff. `reach_mq.testing` sets it to 0.
         self.pace = 1.0
+        self.opened = False  # it has connected once, and reconnects by itself until it is closed
         self.closed = False
         self._connecting: asyncio.Task[None] | None = None
         self._store: Store | None = None
@@ -63,6 +64,7 @@ class Link:
             raise
         if self.settings.history:
             self.background.every(FLUSH_INTERVAL, self.events.flush)
+        self.opened = True
 
     def _forget_failure(self, connecting: asyncio.Task[None]) -> None:
         if connecting.cancelled() or connecting.exception():
@@ -73,7 +75,7 @@ class Link:
             raise ConfigError(CLOSED, "closed")
 
     async def close(self) -> None:
-        self.closed = True
+        self.opened, self.closed = False, True
         if self._connecting and self._connecting.cancel():
             await asyncio.wait([self._connecting])
         await self.background.close()

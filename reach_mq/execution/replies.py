@@ -1,4 +1,4 @@
-"""The publishes that follow a decision. Each is confirmed before the task's own message is acked."""
+"""What is published when a task has ended. Each part is confirmed before the task's own message is acked."""
 
 from __future__ import annotations
 
@@ -7,21 +7,29 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-from reach_mq.background import persist
-from reach_mq.client.link import Link
+from pydantic_core import to_json
+
+from reach_mq.background import retry_while_unavailable
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import ENVELOPE, dead_letter, encode
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, utc_now
 from reach_mq.protocol.names import CALLBACK, callback_id
 from reach_mq.store.base import Store
+from reach_mq.store.records import End
 from reach_mq.transport.base import Delivery, Message, Refused, TooLarge
 
 log = get_logger("reach_mq.worker")
 
 BATCH_BYTES = 128 * 1024
 REFUSAL_PATIENCE = 15  # a reader's full queue may hold up a slot this long; the store has the result
+REPLY_FIELDS = 4096  # bytes, at most, around a result
+SMALL_REPLY = 2**16  # every broker takes this many bytes
+SIZE_PATIENCE = 10
 
 
 @dataclass
@@ -42,46 +50,55 @@ def _dropped_if_impossible(what: str) -> Iterator[None]:
         log.exception("a part of the answer cannot be sent, and is dropped", part=what)
 
 
-class Outbox:
+class ReplySender:
     """Keeps trying while the delivery is held, then raises `Unavailable`: the next copy repeats the publishes."""
 
-    def __init__(self, link: Link, store: Store) -> None:
-        self._link, self._store, self._post, self._topology = link, store, link.post, link.topology
+    def __init__(self, fabric: FabricConnection, store: Store) -> None:
+        self._publisher, self._topology, self._transport = fabric.publisher, fabric.topology, fabric.transport
+        self._store, self._largest_message = store, fabric.settings.max_message_bytes + ENVELOPE
         self._batches: dict[str, _Batch] = {}
 
-    async def forward(
-        self, delivery: Delivery, request: Request, *, delay: float, pools: list[str | None], first: bool
-    ) -> None:
-        """Send the task round again. Of its headers none is kept: the broker's own would get it dropped."""
-        origin = delivery.message
-        message = self._post.envelope(request, origin.reply_to)
-        message.correlation_id = origin.correlation_id
-        message.priority = 9 if first else request.priority
-        await persist(lambda: self._post.hand_on(message, pools=pools, delay=delay), lambda: delivery.held)
+    async def too_large(self, delivery: Delivery, request: Request, result: Any) -> TooLarge | None:
+        """The error, if somebody waits for a message with this result and the broker would refuse it."""
+        size = len(to_json(result)) + REPLY_FIELDS
+        if size > SMALL_REPLY and (delivery.message.reply_to or request.topic or request.callback_url):
+            # A broker that is away must not keep the result from being recorded.
+            with suppress(Unavailable, ConfigError, TimeoutError):
+                try:
+                    await asyncio.wait_for(self._transport.check_size(size), SIZE_PATIENCE)
+                except TooLarge as error:
+                    return error
+        return None
 
-    async def answer(self, delivery: Delivery, request: Request, reply: Reply, *, dead: bool) -> None:
-        origin = delivery.message
-        if dead:
-            await persist(lambda: self._bury(request, reply, origin), lambda: delivery.held)
+    async def send(self, delivery: Delivery, request: Request, end: End) -> None:
+        """Tell everyone who should know: the dead queue, the callback, the topic and the caller."""
+        origin, reply = delivery.message, end.reply
+
+        def held() -> bool:
+            return delivery.held
+
+        if end.dead:
+            await retry_while_unavailable(partial(self._dead_letter, request, reply, origin), held)
         if request.callback_url:
             with _dropped_if_impossible("callback"):
-                await persist(lambda: self._call_back(request, reply), lambda: delivery.held)
+                await retry_while_unavailable(partial(self._call_back, request, reply), held)
         if request.topic:
             with _dropped_if_impossible("topic"):
-                await self._tell(
-                    delivery, reply, Message(self._topology.results, request.topic, encode(reply))
-                )
+                message = Message(self._topology.results, request.topic, encode(reply))
+                await self._publish_to_reader(delivery, reply, message)
         if origin.reply_to:
             with _dropped_if_impossible("reply"):
                 message = Message("", origin.reply_to, encode(reply), correlation_id=origin.correlation_id)
-                if not (request.batch and await self._tell_together(message)):
-                    await self._tell(delivery, reply, message)
+                if not (request.batch and await self._publish_in_batch(message)):
+                    await self._publish_to_reader(delivery, reply, message)
 
-    async def _bury(self, request: Request, reply: Reply, origin: Message) -> None:
+    async def _dead_letter(self, request: Request, reply: Reply, origin: Message) -> None:
         letter = Message("", self._topology.dead_queue(request.capability), origin.body)
         with _dropped_if_impossible("the reason for a dead letter"):
             await self._explain(letter, request, reply)
-        await self._post.ensure(letter.routing_key, lambda: self._topology.dead(request.capability))
+        await self._publisher.ensure_declared(
+            letter.routing_key, lambda: self._topology.dead(request.capability)
+        )
         try:
             await self._to_queue(letter)
         except Refused:  # a full dead queue must not stop the capability's other tasks
@@ -99,9 +116,9 @@ class Outbox:
         }
         # If it is too large to wrap, it keeps its own body. The headers still say why it is here.
         wrapped = encode(dead_letter(reply, request.idempotency_key, letter.body))
-        if len(wrapped) <= self._link.settings.max_message_bytes + ENVELOPE:
+        if len(wrapped) <= self._largest_message:
             with suppress(TooLarge):
-                await self._link.transport.check_size(len(wrapped))
+                await self._transport.check_size(len(wrapped))
                 letter.body = wrapped
 
     async def _call_back(self, request: Request, reply: Reply) -> None:
@@ -117,30 +134,30 @@ class Outbox:
             path=[request.capability],
         )
         if not (await self._store.enqueue(callback)).reply:
-            # Declared here, so that callbacks wait while no gateway runs.
-            await self._post.ensure(CALLBACK, lambda: self._topology.capability(CALLBACK))
+            # The queue is declared here, so that callbacks wait while no gateway runs.
+            await self._publisher.ensure_declared(CALLBACK, lambda: self._topology.capability(CALLBACK))
             await self._store.put_new("names", CALLBACK, CALLBACK)
-            await self._post.hand_on(self._post.envelope(callback), pools=[None])
+            await self._publisher.forward(self._publisher.message_for(callback), pools=[None])
 
     async def _to_queue(self, message: Message) -> None:
-        if not await self._post.publish(message):
-            self._post.distrust()
+        if not await self._publisher.publish(message):
+            self._publisher.forget_declarations()
             raise Unavailable(f"The queue for `{message.routing_key}` was missing.")
 
-    async def _tell(self, delivery: Delivery, reply: Reply, message: Message) -> None:
+    async def _publish_to_reader(self, delivery: Delivery, reply: Reply, message: Message) -> None:
         """Publish to a reader who may have gone. Unroutable counts as sent."""
         give_up_at = time.monotonic() + REFUSAL_PATIENCE
 
         async def send() -> None:
             try:
-                await self._post.publish(message)
+                await self._publisher.publish(message)
             except Refused:
                 if time.monotonic() < give_up_at:
                     raise
                 log.warning("reply dropped: its queue refuses it", queue=message.routing_key)
 
         try:
-            await persist(send, lambda: delivery.held)
+            await retry_while_unavailable(send, lambda: delivery.held)
         except TooLarge as error:
             # The result was recorded without this reader in mind, as for an earlier task with the same key.
             advice = (
@@ -150,9 +167,9 @@ class Outbox:
             message.body = encode(
                 reply.model_copy(update={"status": Status.FAILED, "result": None, "error": problem})
             )
-            await persist(send, lambda: delivery.held)
+            await retry_while_unavailable(send, lambda: delivery.held)
 
-    async def _tell_together(self, message: Message) -> bool:
+    async def _publish_in_batch(self, message: Message) -> bool:
         """Share one message with the replies that are ready in this turn of the loop. False if not sent."""
         queue = message.routing_key
         batch = self._batches.get(queue)
@@ -174,7 +191,7 @@ class Outbox:
                 message = Message(
                     "", queue, b'{"version":1,"type":"replies","replies":[%b]}' % b",".join(batch.bodies)
                 )
-            await self._post.publish(message)
+            await self._publisher.publish(message)
             sent = True
         except (Unavailable, TooLarge):
             pass  # each then tries by itself, for as long as its own delivery is held

@@ -24,7 +24,7 @@ WHILE_FULL = (0.5, 1.875)  # the seconds after which a task tries a full queue a
 TRIES_PER_SECOND = 200
 
 
-class Post:
+class Publisher:
     def __init__(self, transport: Transport, topology: Topology) -> None:
         self._transport, self._topology = transport, topology
         self._declared: dict[str, float] = {}
@@ -32,7 +32,7 @@ class Post:
         self._in_doubt = False
         self._last_try: dict[str, float] = {}  # by capability, the latest turn that was given out
 
-    def envelope(self, request: Request, reply_to: str | None = None) -> Message:
+    def message_for(self, request: Request, reply_to: str | None = None) -> Message:
         return Message(
             self._topology.tasks,
             request.capability,
@@ -42,7 +42,7 @@ class Post:
             request.task_id,
         )
 
-    def envelope_from(self, received: Message, capability: str) -> Message:
+    def copy_of(self, received: Message, capability: str) -> Message:
         """For a task that is moved unread. Its headers are left behind: the broker's own would get it dropped."""
         return Message(
             self._topology.tasks,
@@ -62,7 +62,7 @@ class Post:
             return True
         return await self.publish(message)
 
-    async def hand_on(self, message: Message, *, pools: Sequence[str | None], delay: float = 0) -> bool:
+    async def forward(self, message: Message, *, pools: Sequence[str | None], delay: float = 0) -> bool:
         """Send a task that was accepted long ago, to the first of these lanes that has room; None is the
         shared queue. If all are full it waits on the ladder, since a worker that waited would drain nothing.
         Gives whether one had room."""
@@ -85,15 +85,15 @@ class Post:
         topology, capability = self._topology, message.routing_key
         rungs = topology.rungs(delay)
         for rung in rungs:
-            await self.ensure(f"rung {rung}", partial(topology.rung, rung))
-        if await self.ensure(f"due {capability}", partial(topology.due, capability)):
+            await self.ensure_declared(f"rung {rung}", partial(topology.rung, rung))
+        if await self.ensure_declared(f"due {capability}", partial(topology.due, capability)):
             with suppress(Refused):  # as while a listener's node is down; the others still get it
                 news = encode(Delaying(capability=capability))
                 await self.publish(Message(topology.control, "workers", news, persistent=False))
         if pool:
             # A 0.1.0 pool has not bound its lane behind the due queue. If the lane is gone, so is the need.
             with suppress(Unavailable):
-                await self.ensure(
+                await self.ensure_declared(
                     f"lane {capability}@{pool}", partial(topology.ways_into_lane, capability, pool)
                 )
         headers = topology.ladder_headers(rungs, capability, pool)
@@ -108,10 +108,10 @@ class Post:
         except Refused:
             raise  # so the queue is there
         except Unavailable:
-            self.distrust()
+            self.forget_declarations()
             raise
 
-    async def ensure(self, name: str, layout: Callable[[], Layout]) -> bool:
+    async def ensure_declared(self, name: str, layout: Callable[[], Layout]) -> bool:
         """Declare it, unless that was done lately. True if it was done now."""
         if self._declared.get(name, 0) > time.monotonic():
             return False
@@ -122,7 +122,7 @@ class Post:
             self._declared[name] = time.monotonic() + TRUST_SECONDS
             return True
 
-    def distrust(self) -> None:
+    def forget_declarations(self) -> None:
         """Declare everything again before its next use."""
         self._declared.clear()
         self._in_doubt = True

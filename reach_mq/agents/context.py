@@ -36,7 +36,7 @@ class Scope(Protocol):
     def children(self) -> Calls: ...
     def progress(self, fraction: float | None, message: str | None) -> None: ...
     def emit(self, chunk: Any) -> None: ...
-    async def breathe(self) -> None: ...
+    async def let_updates_leave(self) -> None: ...
 
 
 class _Facts:
@@ -87,12 +87,12 @@ class Context(_Facts):
 
     async def progress(self, fraction: float | None = None, message: str | None = None) -> None:
         self._scope.progress(fraction, message)
-        await self._scope.breathe()
+        await self._scope.let_updates_leave()
 
     async def emit(self, chunk: Any) -> None:
         """Stream a chunk to the caller. From now on only `Retry` retries this attempt."""
         self._scope.emit(chunk)
-        await self._scope.breathe()
+        await self._scope.let_updates_leave()
 
     async def call(
         self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
@@ -142,6 +142,11 @@ class SyncContext(_Facts):
         self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
     ) -> list[Reply]:
         return self._bridge.run(self._context.ask(text, params, split=split, **options))
+
+
+def request_of(context: Context) -> Request:
+    """For the rest of the package. A handler of a user's sees only the fields that the context offers."""
+    return context._scope.request
 
 
 def _check_options(method: Callable[..., Any], options: dict[str, Any]) -> None:

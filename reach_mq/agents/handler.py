@@ -8,53 +8,23 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, closing
 from typing import Any, Literal
 
+from pydantic import ValidationError
 from pydantic_core import to_json
 
+from reach_mq.agents.context import Context, Scope, SyncContext
+from reach_mq.agents.policy import Policy
+from reach_mq.agents.signature import GivenSchema, Signature
 from reach_mq.client.sync import Bridge
-from reach_mq.protocol.codec import plain
+from reach_mq.protocol.codec import explain, plain
 from reach_mq.protocol.control import Description
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
 from reach_mq.protocol.names import digest
-from reach_mq.worker.context import Context, SyncContext
-from reach_mq.worker.policy import Policy
-from reach_mq.worker.signature import Signature
 
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
 class BadResult(ReachError):
     """The handler gave a result or a chunk that cannot be sent."""
-
-
-class _Schema:
-    """A JSON Schema that was given as such."""
-
-    def __init__(self, schema: dict[str, Any], option: str) -> None:
-        import jsonschema  # slow to import, and few agents need it
-        from referencing import Registry
-
-        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        try:
-            kind.check_schema(schema)
-        except jsonschema.SchemaError as error:
-            raise ConfigError(f"`{option}` is not a JSON Schema: {error.message:.200}") from None
-        self._validator = kind(schema, registry=Registry())  # an empty registry fetches no remote `$ref`
-
-    def problem(self, value: Any) -> str | None:
-        try:
-            error = next(iter(self._validator.iter_errors(value)), None)
-        except Exception as broken:
-            return f"the schema cannot be applied ({broken!s:.200})"
-        if error is None:
-            return None
-        place = ".".join(map(str, error.absolute_path)) or "value"
-        if error.validator == "additionalProperties":
-            known = error.schema.get("properties", {})  # type: ignore[union-attr]
-            name = min(set(error.instance) - set(known))  # type: ignore[arg-type]
-            return f"{place:.200}: unknown `{name:.100}`.{did_you_mean(name, known)}".removesuffix(".")
-        # The library's other messages quote the value, which may be secret.
-        wanted = f"must have {error.validator} {error.validator_value!r:.200}"
-        return f"{place:.200}: {error.message if error.validator == 'required' else wanted}"
 
 
 class _Chunks:
@@ -104,8 +74,8 @@ class Handler:
             raise ConfigError(
                 f"`{name}` is an `async def`, so annotate its context as `Context`, and await its methods."
             )
-        self._input = None if input_schema is None else _Schema(input_schema, "input_schema")
-        self._output = None if output_schema is None else _Schema(output_schema, "output_schema")
+        self._input = None if input_schema is None else GivenSchema(input_schema, "input_schema")
+        self._output = None if output_schema is None else GivenSchema(output_schema, "output_schema")
         input_schema = self._signature.input_schema if input_schema is None else input_schema
         self.description = Description(
             name=name,
@@ -122,39 +92,64 @@ class Handler:
         )
 
     def bind(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Validate the params. Raises `ReachError`."""
+        """The function's arguments, but for the context. Raises `ReachError` for wrong params."""
+        signature = self._signature
         if self._input and (problem := self._input.problem(params)):
             raise ReachError("invalid_params", f"Wrong params: {problem}.")
-        return self._signature.bind(params)
+        if signature.known_params is not None and (unknown := params.keys() - signature.known_params):
+            name, known = min(unknown), sorted(signature.known_params)
+            hint = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'no params'}."
+            raise ReachError("invalid_params", f"Unknown param `{name:.100}`.{hint}")
+        try:
+            # They are validated as JSON, so that strict types accept the only form in which they can travel.
+            model = signature.model.model_validate_json(to_json(params))
+        except ValidationError as error:
+            raise ReachError("invalid_params", f"Wrong params: {explain(error)}.") from None
+        except Exception as error:
+            raise ReachError("invalid_params", f"A validator raised {type(error).__name__}.") from None
+        if signature.model_param:
+            return {signature.model_param: model}
+        if not signature.typed_params:
+            return params
+        named = {param: model.__dict__[field] for field, param in signature.param_of_field.items()}
+        return named | (model.__pydantic_extra__ or {})
 
-    async def invoke(
-        self, arguments: dict[str, Any], context: Context, in_thread: InThread, limit: int
-    ) -> Any:
-        """Run the function and give its result as plain JSON data."""
-        if self.is_async:
-            result = await self._on_the_loop(arguments, context, limit)
+    async def invoke(self, arguments: dict[str, Any], scope: Scope, in_thread: InThread, limit: int) -> Any:
+        """Run the function and give its result as plain JSON data of up to `limit` bytes."""
+        if not self.is_async:
+            context = SyncContext(Context(scope), Bridge(asyncio.get_running_loop()))
+            result = await in_thread(lambda: self._run_in_thread(arguments, context, limit))
+        elif self.is_generator:
+            result = await self._run_async_generator(arguments, Context(scope), limit)
         else:
-            sync_context = SyncContext(context, Bridge(asyncio.get_running_loop()))
-            result = await in_thread(lambda: self._in_a_thread(arguments, sync_context, limit))
+            result = await self._call(arguments, Context(scope) if self._signature.context else None)
         result = sendable(result if self.is_generator else self._checked(result), "result", limit)
         if self._output and (problem := self._output.problem(result)):
             raise BadResult("invalid_result", f"The result does not fit the output schema: {problem}.")
         return result
 
-    async def _on_the_loop(self, arguments: dict[str, Any], context: Context, limit: int) -> Any:
-        positional, keywords = self._signature.arrange(arguments, context)
-        if not self.is_generator:
-            return await self.function(*positional, **keywords)
+    def _call(self, arguments: dict[str, Any], context: Context | SyncContext | None) -> Any:
+        signature = self._signature
+        if not signature.context and not signature.positional:
+            return self.function(**arguments)
+        keywords, positional = dict(arguments), []
+        context_name = signature.context.name if signature.context else None
+        for name in signature.positional:
+            positional.append(context if name == context_name else keywords.pop(name))
+        if context_name and context_name not in signature.positional:
+            keywords[context_name] = context
+        return self.function(*positional, **keywords)
+
+    async def _run_async_generator(self, arguments: dict[str, Any], context: Context, limit: int) -> Any:
         chunks = _Chunks(limit)
-        async with aclosing(self.function(*positional, **keywords)) as generator:
+        async with aclosing(self._call(arguments, context)) as generator:
             async for chunk in generator:
                 await context.emit(chunks.add(self._checked(chunk)))
         return chunks.all
 
-    def _in_a_thread(self, arguments: dict[str, Any], context: SyncContext, limit: int) -> Any:
-        positional, keywords = self._signature.arrange(arguments, context)
+    def _run_in_thread(self, arguments: dict[str, Any], context: SyncContext, limit: int) -> Any:
         try:
-            result = self.function(*positional, **keywords)
+            result = self._call(arguments, context)
         except StopIteration as error:  # a future cannot hold it, and would never end
             raise RuntimeError("The handler raised StopIteration") from error
         if not self.is_generator:
@@ -168,10 +163,18 @@ class Handler:
         return chunks.all
 
     def _checked(self, value: Any) -> Any:
+        """The result, or one chunk of a generator, as its annotation has it."""
+        if (adapter := self._signature.result) is None:
+            return value
         try:
-            return self._signature.check_result(value)
-        except ReachError as error:
-            raise BadResult(error.code, error.message) from None
+            return adapter.dump_python(adapter.validate_python([value]), mode="json", by_alias=True)[0]
+        except ValidationError as error:
+            # The value was wrapped in a list, so each problem's place begins with its index.
+            problems = explain(error).replace("0.", "", 1).removeprefix("0: ")
+            message = f"The result does not fit its annotation: {problems}."
+        except Exception as error:
+            message = f"The result cannot be written as JSON: {error!s:.200}"
+        raise BadResult("invalid_result", message)
 
 
 def sendable(value: Any, what: str, limit: int) -> Any:

@@ -1,0 +1,149 @@
+"""Decides whether a task is for this worker, and where it goes if it is not."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from reach_mq.background import retry_while_unavailable
+from reach_mq.directory.directory import Directory
+from reach_mq.execution import peers
+from reach_mq.execution.attempt import Shutdown
+from reach_mq.execution.backlog import Backlog
+from reach_mq.execution.capability import ServedCapability
+from reach_mq.protocol.codec import ENVELOPE
+from reach_mq.protocol.control import FEATURES, State
+from reach_mq.protocol.errors import ReachError
+from reach_mq.protocol.log import get_logger
+from reach_mq.protocol.messages import ErrorInfo, Request, utc_now
+from reach_mq.protocol.names import in_pool
+from reach_mq.settings import Settings
+from reach_mq.store.base import Store
+from reach_mq.store.records import Again, End, UnreadableRecord
+
+log = get_logger("reach_mq.worker")
+
+
+@dataclass(slots=True)
+class Admitted:
+    """The task is this worker's to claim.
+
+    So is one that must not run. Only the store knows whether it has already ended, or runs elsewhere.
+    """
+
+    arguments: dict[str, Any]
+    refusal: ErrorInfo | None = None
+    too_late: bool = False  # others wait, and it is not expected to finish by its deadline
+
+
+def fix_deadline(request: Request) -> None:
+    """`timeout_ms` counts from first receipt, so it must not start again with each copy."""
+    if request.timeout_ms is not None and not request.deadline:
+        request.deadline = utc_now() + timedelta(milliseconds=request.timeout_ms)
+
+
+class Admission:
+    def __init__(
+        self,
+        capability: ServedCapability,
+        settings: Settings,
+        directory: Directory,
+        store: Store,
+        backlog: Backlog,
+        *,
+        reserved: Callable[[], State | None],
+        shutdown: Shutdown,
+        awaited_children: Container[str],
+        can_wait_for_store: Callable[[], bool],
+    ) -> None:
+        """`reserved` says why only directed tasks are taken, if that is so."""
+        self._capability, self._directory, self._store, self._backlog = capability, directory, store, backlog
+        self._reserved, self._shutdown, self._awaited_children = reserved, shutdown, awaited_children
+        self._can_wait_for_store = can_wait_for_store
+        self._max_depth, self.max_message_bytes = settings.max_depth, settings.max_message_bytes
+        self.largest_message = settings.max_message_bytes + ENVELOPE
+        self._warned_at = -math.inf
+
+    async def admit(self, request: Request, size: int) -> Admitted | End | Again:
+        """`size` is that of its message. An `End` is for a task that is another's, but has ended meanwhile."""
+        capability = self._capability
+        if request.requires and not FEATURES.issuperset(request.requires):
+            return await self._leave_to_a_later_version(request)
+        if request.agent and not in_pool(request.agent, capability.pool):
+            return await self._pass_to_its_agent(request)
+        if self._shutdown.begun and request.task_id not in self._awaited_children:
+            # A stopping worker reads its queue only for children that its handlers wait for.
+            # The delay takes this task out of the queue, so that those can get past it.
+            return Again(0.5, pools=capability.way_back(request))
+        if not request.agent and (reserved := self._reserved()):
+            others_cannot_run_it = request.refused_by or request.requires
+            if not (reserved == "standby" and others_cannot_run_it):
+                return Again(pools=[None])
+        if size > self.largest_message or len(request.path) > self._max_depth + 1:
+            return Admitted({}, self._over_a_limit(size))
+        try:
+            arguments = capability.handler.bind(request.params)
+        except ReachError as error:
+            refusal = ErrorInfo(code=error.code, message=error.message)
+            return await self._offer_to_another_release(request) or Admitted({}, refusal)
+        return Admitted(arguments, too_late=await self._backlog.leaves_no_time_for(request))
+
+    def _over_a_limit(self, size: int) -> ErrorInfo:
+        if size > self.largest_message:
+            message = f"The message has {size:,} bytes and the limit is {self.max_message_bytes:,}."
+            return ErrorInfo(code="too_large", message=f"{message} See REACH_MAX_MESSAGE_BYTES.")
+        # The path may be one longer than this, because a callback lies one below its task.
+        message = f"The task is more than {self._max_depth} calls deep. See REACH_MAX_DEPTH."
+        return ErrorInfo(code="too_deep", message=message)
+
+    async def _pass_to_its_agent(self, request: Request) -> End | Again:
+        providers = self._directory.providers.get(request.capability)
+        pool = providers.choose(request.agent) if providers else None
+        return await self._unless_ended(request, Again(0.125 if pool else 2, pools=[pool]))
+
+    async def _offer_to_another_release(self, request: Request) -> End | Again | None:
+        """None if every live release has refused the params."""
+        ours = peers.release_name(self._capability.pool, self._capability.description.digest)
+        request.refused_by = sorted({*(request.refused_by or ()), ours})
+        await self._directory.warmed()
+        peer = peers.not_yet_asked(self._directory, request)
+        return await self._unless_ended(request, self._to_peer(peer)) if peer else None
+
+    async def _leave_to_a_later_version(self, request: Request) -> End | Again:
+        if peer := peers.honouring(self._directory, request):
+            onward = self._to_peer(peer)
+        else:
+            onward = Again(2, pools=self._capability.way_back(request))
+            if time.monotonic() - self._warned_at > 60:
+                self._warned_at = time.monotonic()
+                log.warning("no live worker has what a task requires; upgrade one", requires=request.requires)
+        try:
+            # That version may keep more in a record than we would, so we make one only to end the task.
+            return await self._unless_ended(request, onward, make_record=request.seconds_left() == 0)
+        except UnreadableRecord:
+            return onward
+
+    def _to_peer(self, peer: peers.Peer) -> Again:
+        # Where the task may come straight back to us, a delay keeps it from spinning.
+        if not peer.reads_lane:
+            delay = 1.0  # a lane that nobody reads is emptied into the shared queue
+        elif peer.pool == self._capability.pool:
+            delay = 0.125  # we read that lane too
+        else:
+            delay = 0
+        return Again(delay, pools=[peer.pool], ahead=True)
+
+    async def _unless_ended(
+        self, request: Request, onward: Again, *, make_record: bool = True
+    ) -> End | Again:
+        """The task is for another worker. It circles until that one has it, or until it has ended."""
+        fix_deadline(request)
+        record = await retry_while_unavailable(
+            lambda: self._store.review(request.task_id, request if make_record else None),
+            self._can_wait_for_store,
+        )
+        return record.end if record and record.end else onward

@@ -1,0 +1,235 @@
+"""One run of a handler, and the ways in which it is stopped."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from reach_mq.agents.handler import sendable
+from reach_mq.background import retry_while_unavailable
+from reach_mq.execution import leftovers
+from reach_mq.execution.capability import ServedCapability
+from reach_mq.execution.children import Children
+from reach_mq.execution.decide import Interruption, Outcome, decide, reply_for, ungrouped
+from reach_mq.execution.updates import Reporter, StoreUpdates
+from reach_mq.protocol.messages import Request, Status, Update
+from reach_mq.store.base import Store
+from reach_mq.store.records import Again, End, Record
+from reach_mq.transport.base import TooLarge
+
+UNWIND = 0.1  # seconds that a stopped handler gets before its task ends without it
+POLL = 0.05
+
+
+@dataclass
+class Shutdown:
+    """How far the worker's shutdown has come."""
+
+    grace: float  # the seconds that a handler gets to finish, or to stop once it is told to
+    begun: bool = False
+    out_of_time: bool = False
+
+
+class Attempt:
+    """It exists from the moment that the claim is granted. `record` is the task's record at that moment."""
+
+    def __init__(
+        self,
+        capability: ServedCapability,
+        request: Request,
+        record: Record,
+        arguments: dict[str, Any],
+        *,
+        store: Store,
+        shutdown: Shutdown,
+        max_bytes: int,
+        new_reporter: Callable[[int, StoreUpdates], Reporter],
+        new_children: Callable[[Request], Children],
+    ) -> None:
+        self._capability, self.request, self.record, self._arguments = capability, request, record, arguments
+        self._store, self._shutdown, self._max_bytes = store, shutdown, max_bytes
+        self._new_reporter, self._new_children = new_reporter, new_children
+        self.token = record.token or ""
+        self.state = capability.agent_state
+        self.began = time.monotonic()
+        self.task: asyncio.Task[None] | None = None
+        self.interruption: Interruption | None = None
+        self.own_outcome: Outcome | None = None  # how the handler itself ended, even if too late
+        self.unsendable_update: TooLarge | None = None
+        self.started_children: Children | None = None
+        self._reporter: Reporter | None = None
+        self._last_seq = self._chunks = 0
+        self._stopped_at = 0.0  # when it was interrupted, or raised
+        self._leftovers = leftovers.Leftovers()
+        self._ends_programs = False
+        self._loop = asyncio.get_running_loop()
+        self._news: asyncio.Future[None] = self._loop.create_future()
+
+    async def run(self, last_seq: int) -> Outcome:
+        """`last_seq` is the number of the last update that earlier attempts have stored."""
+        self._last_seq, self.began = last_seq, time.monotonic()
+        # The handler gets an asyncio task of its own, so that nothing it does to that can reach the executor.
+        self.task = self._loop.create_task(self._invoke())
+        timer = self._set_timer()
+        await self._news
+        if timer:
+            timer.cancel()
+        outcome = Outcome(self.interruption) if self.interruption else self.own_outcome
+        assert outcome is not None
+        if self.interruption or (outcome.kind == "raised" and self._leftovers):
+            await self._let_it_stop(outcome)
+            outcome.lingering = self.lingers
+        self._measure(outcome)
+        if self._reporter:
+            await self._reporter.drain()
+            self.unsendable_update = self._reporter.too_large
+        return outcome
+
+    def interrupt(self, reason: Interruption) -> None:
+        if self.interruption is None and not self.own_outcome:
+            self.interruption, self._stopped_at = reason, time.monotonic()
+            if self.task and self._capability.handler.is_async:
+                self.task.cancel()
+        self._wake()
+
+    @property
+    def lingers(self) -> bool:
+        """Whether the handler, or work that it has left behind, still runs."""
+        return self.task is not None and (not self.task.done() or self._leftovers.running)
+
+    async def stops_within(self, seconds: float) -> bool:
+        await self._wait_while(lambda: self.lingers, seconds)
+        return not self.lingers
+
+    def grace_left(self) -> float:
+        return self._stopped_at + self._shutdown.grace - time.monotonic()
+
+    def late_success(self) -> End | None:
+        """The result of a handler that went on after it was told to stop, if that result is worth keeping.
+
+        For an unrepeatable one it proves that the effect happened. A repeatable one may have returned half of it.
+        """
+        if self.record.repeatable or not self.own_outcome or self.own_outcome.kind != "returned":
+            return None
+        return End(reply_for(self._measure(self.own_outcome), self.record, Status.SUCCEEDED))
+
+    async def _invoke(self) -> None:
+        capability, handler = self._capability, self._capability.handler
+        leftovers.current.set(self._leftovers)
+        try:
+            result = await handler.invoke(self._arguments, self, capability.in_thread, self._max_bytes)
+            self.own_outcome = Outcome("returned", result, streamed=handler.is_generator)
+        except BaseException as error:  # `sys.exit()` in a handler ends its task, not the worker
+            self.own_outcome = Outcome("raised", error=error)
+            self._stopped_at = self._stopped_at or time.monotonic()
+            self.own_outcome.error = ungrouped(error, capability.policy)
+        finally:
+            self._wake()
+
+    def _set_timer(self) -> asyncio.TimerHandle | None:
+        timeout, deadline = self._capability.policy.timeout, self.record.deadline
+        if deadline and (timeout is None or deadline - time.time() < timeout):
+            return self._loop.call_later(deadline - time.time(), self.interrupt, "deadline")
+        return self._loop.call_later(timeout, self.interrupt, "timeout") if timeout else None
+
+    def _measure(self, outcome: Outcome) -> Outcome:
+        outcome.runtime_ms = round((time.monotonic() - self.began) * 1000, 3)
+        outcome.chunks, outcome.reported = self._chunks, self._reporter is not None
+        return outcome
+
+    async def _let_it_stop(self, outcome: Outcome) -> None:
+        policy = self._capability.policy
+        decision = decide(self._measure(outcome), policy, self.record, now=time.time(), jitter=0)
+        retry = decision if isinstance(decision, Again) and decision.error else None
+        self._ends_programs = bool(retry or self.interruption)
+        if retry:
+            cut_short = await self._make_way_for(retry)
+            outcome.leaving = cut_short and self._shutdown.begun
+        await self.stops_within(UNWIND)
+
+    async def _make_way_for(self, retry: Again) -> bool:
+        """No retry may start beside this attempt, so wait for what it has left running.
+
+        Gives whether news, such as an interruption, has cut the wait short.
+        """
+        self._news = news = self._loop.create_future()
+        if not self.record.repeatable:
+            # It has raised `Retry`, so a cancel or a crash during the wait must not leave it in doubt.
+            await retry_while_unavailable(partial(self._store.release, self.record, retry, lingering=True))
+        # A task that it spawned may be a connection's, which never ends. So the retry keeps half its time.
+        await self._wait_while(
+            lambda: self._leftovers.tasks_running and not news.done(),
+            min(self.grace_left(), self._time_left() / 2),
+        )
+        self._leftovers.disown()
+        time_to_die = 2 * leftovers.KILL_AFTER if self._leftovers.programs else 0
+        await self._wait_while(
+            lambda: self.lingers and not news.done(),
+            min(max(self.grace_left(), time_to_die), self._time_left()),
+        )
+        return news.done()
+
+    async def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
+        assert self.task
+        give_up_at = time.monotonic() + seconds
+        while True:
+            if self._ends_programs:
+                self._leftovers.end_programs()
+            if not condition() or (pause := min(give_up_at - time.monotonic(), POLL)) <= 0:
+                return
+            await (asyncio.sleep(pause) if self.task.done() else asyncio.wait([self.task], timeout=pause))
+
+    def _time_left(self) -> float:
+        return (self.record.deadline or math.inf) - time.time()
+
+    def _wake(self) -> None:
+        if not self._news.done():
+            self._news.set_result(None)
+
+    # The rest is what a handler's context uses. See `Scope` in `agents/context.py`.
+
+    @property
+    def cancelled(self) -> bool:
+        return self.interruption is not None
+
+    @property
+    def children(self) -> Children:
+        self.started_children = self.started_children or self._new_children(self.request)
+        return self.started_children
+
+    def progress(self, fraction: float | None, message: str | None) -> None:
+        if isinstance(fraction, str):
+            raise TypeError(
+                "`progress` takes a fraction first. For text alone, write `progress(message=...)`."
+            )
+        data = {"fraction": fraction and float(fraction), "message": message}
+        data = sendable(data, "progress", self._max_bytes)
+        if reporter := self._open_reporter():
+            reporter.add("progress", data)
+
+    def emit(self, chunk: Any) -> None:
+        data = sendable(chunk, "chunk", self._max_bytes)
+        if reporter := self._open_reporter():
+            self._chunks += 1
+            reporter.add("chunk", data)
+
+    async def let_updates_leave(self) -> None:
+        # Without a turn of the loop, a busy handler would keep its own updates from being sent.
+        await asyncio.sleep(0)
+        while self._reporter and self._reporter.behind and not self.interruption:
+            await asyncio.sleep(0.01)
+
+    def _open_reporter(self) -> Reporter | None:
+        if self.interruption or self.own_outcome:
+            return None  # the attempt is over, so its updates are dropped
+        self._reporter = self._reporter or self._new_reporter(self._last_seq, self._store_updates)
+        return self._reporter
+
+    async def _store_updates(self, updates: list[Update]) -> None:
+        if not await self._store.add_updates(self.request.task_id, updates, self.token):
+            self.interrupt("fenced")

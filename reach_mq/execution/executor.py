@@ -1,0 +1,323 @@
+"""The life of a task in a worker: decode, admit, claim, run, decide, record, publish, ack."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Protocol
+
+from structlog.contextvars import bind_contextvars
+
+from reach_mq.agents.handler import BadResult
+from reach_mq.background import retry_while_unavailable
+from reach_mq.execution import our_errors
+from reach_mq.execution.admission import Admission, Admitted, fix_deadline
+from reach_mq.execution.attempt import Attempt, Shutdown
+from reach_mq.execution.capability import ServedCapability
+from reach_mq.execution.children import Children
+from reach_mq.execution.decide import Outcome, decide
+from reach_mq.execution.health import Health
+from reach_mq.execution.observer import Observer
+from reach_mq.execution.replies import ReplySender
+from reach_mq.execution.running import RunningTasks
+from reach_mq.execution.updates import Reporter
+from reach_mq.fabric.connection import FabricConnection
+from reach_mq.history import spans
+from reach_mq.protocol.codec import decode_request
+from reach_mq.protocol.control import Cancel
+from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.log import get_logger
+from reach_mq.protocol.messages import Request, Status, error_reply, new_task_id, utc_now
+from reach_mq.protocol.names import digest
+from reach_mq.store.base import Store
+from reach_mq.store.records import Again, ClaimRequest, End, Record, Suspect
+from reach_mq.transport.base import Delivery, Message
+
+log = get_logger("reach_mq.worker")
+_claim_numbers = itertools.count()
+
+
+class LeaseState(Protocol):
+    """What a claim needs of the lease, which `worker/lease.py` keeps."""
+
+    owner: str
+
+    @property
+    def held(self) -> bool: ...
+    @property
+    def may_take_over(self) -> bool: ...
+
+
+@dataclass(kw_only=True)
+class Executor:
+    """Serves one capability. Each step gives the next its input, or cuts the way short with `End` or `Again`."""
+
+    capability: ServedCapability
+    admission: Admission
+    observer: Observer
+    health: Health
+    new_children: Callable[[Request], Children]
+    # The rest are shared by all capabilities of the worker.
+    fabric: FabricConnection
+    store: Store
+    lease: LeaseState
+    replies: ReplySender
+    running: RunningTasks
+    shutdown: Shutdown
+    can_wait_for_store: Callable[[], bool]
+
+    async def execute(self, delivery: Delivery, free_slot: Callable[[], None]) -> bool:
+        """Gives whether the task was claimed. `free_slot` is called early if it is certain not to be."""
+        step: Admitted | Attempt | End | Again | None
+        request, step = self.decode(delivery.message)
+        try:
+            step = step or await self.admit(delivery, request, free_slot)
+            if isinstance(step, Admitted):
+                step = await self.claim(delivery, request, step)
+        except Exception as error:
+            step = await self._end_unclaimed(request, error)
+        if not isinstance(step, Attempt):
+            await self.settle(delivery, request, step)
+            return False
+
+        attempt = step
+        try:
+            outcome = await self.run(delivery, attempt)
+            decision = self.decide(attempt, outcome)
+            decision = await self.record(attempt, outcome, decision)
+        except Exception as error:
+            outcome = Outcome("raised", lingering=attempt.lingers)
+            decision = await self._end_claimed(attempt, outcome, error)
+        await self.settle(delivery, request, decision)
+        await self.outlast(attempt, outcome)
+        return True
+
+    def decode(self, message: Message) -> tuple[Request, End | Again | None]:
+        """The request, and a decision if the message cannot be admitted as it is."""
+        request = message.damage or decode_request(message.body)
+        if isinstance(request, str):
+            task_id = new_task_id()
+            stand_in = Request(task_id=task_id, trace_id=digest(task_id), capability=self.capability.name)
+            _name_the_logs(stand_in)
+            return stand_in, End(
+                error_reply(stand_in, Status.REJECTED, "invalid_message", request), dead=True
+            )
+        request.capability, came_without_id = self.capability.name, not request.task_id
+        if came_without_id:
+            request.task_id, request.created_at = new_task_id(), request.created_at or utc_now()
+            fix_deadline(request)
+        request.trace_id = request.trace_id or digest(request.task_id)
+        if "priority" not in request.model_fields_set and message.priority is not None:
+            request.priority = min(message.priority, 9)
+        _name_the_logs(request)
+        if came_without_id and len(message.body) <= self.admission.largest_message:
+            # The id must be in the broker before the task runs, or a redelivery would be taken for a new task.
+            # If the shared queue is full, our own lane does as well.
+            return request, Again(pools=[None, self.capability.pool])
+        return request, None
+
+    async def admit(
+        self, delivery: Delivery, request: Request, free_slot: Callable[[], None]
+    ) -> Admitted | End | Again:
+        answer = await self.admission.admit(request, len(delivery.message.body))
+        # Under a rate it keeps its slot, because only the slots bound how many messages are pulled.
+        if isinstance(answer, Admitted) and answer.too_late and not self.capability.policy.rate:
+            free_slot()
+        return answer
+
+    async def claim(self, delivery: Delivery, request: Request, admitted: Admitted) -> Attempt | End | Again:
+        capability = self.capability
+        asked = ClaimRequest(
+            owner=self.lease.owner,
+            token=f"{self.lease.owner}.{next(_claim_numbers)}",
+            agent=capability.pool,
+            instance=capability.instance,
+            repeatable=capability.policy.repeatable,
+            refusal=admitted.refusal,
+            may_take_over=self.lease.may_take_over,
+            too_late=admitted.too_late,
+        )
+        answer = await self._ask_for_claim(delivery, request, asked)
+        if isinstance(answer, Suspect) and self.running.has_room_for_suspect(request.trace_id):
+            answer = await self._ask_for_isolated_claim(delivery, request, asked)
+        if isinstance(answer, Again):
+            return replace(answer, pools=capability.way_back(request))
+        if isinstance(answer, End):
+            return answer
+        if answer.deadline and not request.deadline:
+            request.deadline = datetime.fromtimestamp(answer.deadline, UTC)
+        if request.attempt != answer.attempt:
+            request.attempt = answer.attempt
+            _name_the_logs(request)
+        return Attempt(
+            capability,
+            request,
+            answer,
+            admitted.arguments,
+            store=self.store,
+            shutdown=self.shutdown,
+            max_bytes=self.admission.max_message_bytes,
+            new_reporter=partial(Reporter, self.fabric, request, delivery.message),
+            new_children=self.new_children,
+        )
+
+    async def run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
+        request, last_seq = attempt.request, 0
+        if request.updates:
+            last_seq = await retry_while_unavailable(partial(self.store.last_seq, request.task_id))
+        self.observer.started(request)
+        self.running.attempts[attempt.token] = attempt
+        with spans.processing(request) as span:
+            outcome = await attempt.run(last_seq)
+            # This is asked before a success is recorded, so that the store and the caller tell the same story.
+            if outcome.kind == "returned" and (
+                error := attempt.unsendable_update
+                or await self.replies.too_large(delivery, request, outcome.result)
+            ):
+                outcome = replace(
+                    outcome, kind="raised", result=None, error=BadResult(error.code, error.message)
+                )
+            self.observer.ran(request, outcome, span)
+        return outcome
+
+    def decide(self, attempt: Attempt, outcome: Outcome) -> End | Again:
+        policy, pace = self.capability.policy, self.fabric.pace
+        return decide(outcome, policy, attempt.record, now=time.time(), jitter=random.random(), pace=pace)
+
+    async def record(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> End | Again:
+        """Gives the decision that stands. It is not ours if the task was cancelled or taken over meanwhile."""
+        request, children, store = attempt.request, attempt.started_children, self.store
+        if outcome.kind == "cancelled":
+            # The cancel may have been its parent's. Its own children must find one in the store too.
+            await retry_while_unavailable(partial(store.cancel, request.task_id))
+        record = await retry_while_unavailable(
+            partial(store.release, attempt.record, decision, lingering=outcome.lingering)
+        )
+        if record is None or outcome.kind == "fenced":
+            log.warning("the claim was taken over, so this run is void")
+            return Again()
+        if end := record.end:
+            if record.cancelled and children and children.attached:
+                self.fabric.background.spawn(self.fabric.directory.announce(Cancel(task_id=request.task_id)))
+            return end
+        assert isinstance(decision, Again)
+        if children:
+            parent = (record.capability, record.key)
+            await retry_while_unavailable(partial(store.keep_for_parent, children.used_keys, parent))
+        self.observer.postponed(request, decision)
+        request.attempt = record.attempt
+        return replace(decision, pools=self.capability.way_back(request)) if decision.error else Again()
+
+    async def settle(self, delivery: Delivery, request: Request, decision: End | Again) -> None:
+        """Publish, then ack. A message for which that cannot be done goes back to its queue."""
+        try:
+            try:
+                published = await self.publish(delivery, request, decision)
+            except Exception as error:
+                decision = await self._end_unclaimed(request, error)
+                published = await self.publish(delivery, request, decision)
+            if published:
+                if isinstance(decision, End) and decision.awaits_message:
+                    let_expire = partial(self.store.message_settled, request.task_id)
+                    await retry_while_unavailable(let_expire, self.can_wait_for_store)
+                delivery.ack()
+                return
+        except Exception as error:
+            await our_errors.hand_back(error)
+        delivery.requeue()
+
+    async def publish(self, delivery: Delivery, request: Request, decision: End | Again) -> bool:
+        """True once all is confirmed. If the broker has taken the message back, its next copy does this."""
+        if isinstance(decision, End):
+            self.observer.finished(request, decision.reply)
+            if delivery.held:
+                await self.replies.send(delivery, request, decision)
+                return True
+        elif decision.pools and delivery.held:
+            await self.send_again(delivery, request, decision)
+            return True
+        return False
+
+    async def send_again(self, delivery: Delivery, request: Request, again: Again) -> None:
+        """The copy keeps none of the headers, because the broker's own would get it dropped."""
+        publisher, origin = self.fabric.publisher, delivery.message
+        copy = publisher.message_for(request, origin.reply_to)
+        copy.correlation_id = origin.correlation_id
+        copy.priority = 9 if again.ahead else request.priority
+        forward = partial(publisher.forward, copy, pools=again.pools, delay=again.delay)
+        await retry_while_unavailable(forward, as_long_as=lambda: delivery.held)
+
+    async def outlast(self, attempt: Attempt, outcome: Outcome) -> None:
+        """A handler that would not stop keeps its slot and its claim until it does."""
+        try:
+            if attempt.interruption or outcome.lingering:
+                await self._wait_until_stopped(attempt)
+                if late := attempt.late_success() or (Again() if outcome.lingering else None):
+                    await retry_while_unavailable(partial(self.store.release, attempt.record, late))
+        finally:
+            self.running.attempts.pop(attempt.token, None)
+            self.running.suspect_traces.pop(attempt.token, None)
+            if attempt.own_outcome:
+                # The traceback leads back to the attempt, and that cycle would keep the handler's locals.
+                attempt.own_outcome.error = None
+
+    async def _wait_until_stopped(self, attempt: Attempt) -> None:
+        if not await attempt.stops_within(attempt.grace_left()):
+            self.health.stuck += 1
+            try:
+                await attempt.stops_within(math.inf)
+            finally:
+                self.health.stuck -= 1
+
+    async def _ask_for_claim(
+        self, delivery: Delivery, request: Request, asked: ClaimRequest
+    ) -> Record | End | Again:
+        sent = False
+
+        async def send() -> Record | End | Again:
+            nonlocal sent
+            # This is checked before every try. Just after an outage, live workers' leases look like dead ones.
+            if not self.lease.held:
+                delivery.requeue()  # other workers may still reach the store
+                raise Unavailable("The store is out of reach.")
+            sent = True
+            return await self.store.claim(request, asked)
+
+        # A request that was sent may have been granted, so from then on only an answer ends the trying.
+        return await retry_while_unavailable(send, as_long_as=lambda: sent)
+
+    async def _ask_for_isolated_claim(
+        self, delivery: Delivery, request: Request, asked: ClaimRequest
+    ) -> Record | End | Again:
+        # The place is taken before the store is asked, or two suspects could be granted together.
+        self.running.suspect_traces[asked.token] = request.trace_id
+        answer = None
+        try:
+            answer = await self._ask_for_claim(delivery, request, replace(asked, isolated=True))
+            return answer
+        finally:
+            if not isinstance(answer, Record):
+                del self.running.suspect_traces[asked.token]
+
+    async def _end_unclaimed(self, request: Request, error: Exception) -> End | Again:
+        way_back = self.capability.way_back(request)
+        return await our_errors.end_unclaimed(self.store, request, error, way_back, self.can_wait_for_store)
+
+    async def _end_claimed(self, attempt: Attempt, outcome: Outcome, error: Exception) -> End | Again:
+        way_back = self.capability.way_back(attempt.request)
+        return await our_errors.end_claimed(self.store, attempt, error, way_back, lingering=outcome.lingering)
+
+
+def _name_the_logs(request: Request) -> None:
+    bind_contextvars(
+        trace_id=request.trace_id,
+        task_id=request.task_id,
+        capability=request.capability,
+        attempt=request.attempt,
+    )

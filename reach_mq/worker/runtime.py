@@ -1,0 +1,346 @@
+"""Puts the parts of a worker together, starts them and stops them."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, nullcontext, suppress
+from functools import partial
+from typing import Any, Self
+
+from reach_mq.agents.agent import Agent, handlers
+from reach_mq.background import Background
+from reach_mq.client.broker import BrokerBackend
+from reach_mq.execution import leftovers
+from reach_mq.execution.admission import Admission
+from reach_mq.execution.attempt import Attempt, Shutdown
+from reach_mq.execution.backlog import Backlog
+from reach_mq.execution.capability import ServedCapability
+from reach_mq.execution.children import Children
+from reach_mq.execution.executor import Executor
+from reach_mq.execution.health import Health
+from reach_mq.execution.observer import Observer
+from reach_mq.execution.replies import ReplySender
+from reach_mq.execution.running import RunningTasks
+from reach_mq.fabric import preflight
+from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Describe, Probe
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
+from reach_mq.protocol.log import get_logger
+from reach_mq.settings import Settings
+from reach_mq.worker import janitor, signals, supervisor
+from reach_mq.worker.availability import Availability, OperatorSettings
+from reach_mq.worker.intake import Intake
+from reach_mq.worker.lease import Lease
+from reach_mq.worker.presence import Presence
+from reach_mq.worker.relay import ADJUST_INTERVAL, Relay
+
+log = get_logger("reach_mq.worker")
+
+LAST_WRITES = 3.0  # seconds, after the grace period, for recording and handing back
+
+
+class WorkerRuntime:
+    """What `Worker` runs. The gateway, the CLI and `reach_mq.testing` use it directly, for its further options."""
+
+    def __init__(
+        self,
+        agents: Sequence[Agent],
+        settings: Settings,
+        grace: float,
+        *,
+        new_executor: Callable[..., Executor] = Executor,
+    ) -> None:
+        _check(agents)
+        self._agents, self._settings, self._grace, self._new_executor = agents, settings, grace, new_executor
+        #: Add to these before the start. Each is called with every event of this worker.
+        self.event_listeners: list[Callable[[dict[str, Any]], None]] = []
+        self.intakes: list[Intake] = []
+        self._outlasting: list[Attempt] = []
+        self._started = False
+        self._store_has_room = True
+        self._skip_grace = asyncio.Event()
+
+    @contextmanager
+    def stopped_by_signals(self) -> Iterator[asyncio.Event]:
+        """Gives the event that SIGTERM and SIGINT set. A further SIGINT skips the grace period."""
+        stop = asyncio.Event()
+
+        def on_signal(number: int) -> None:
+            # A second SIGTERM skips nothing: a service manager signals parent and children, so a child gets two.
+            if stop.is_set() and number == signal.SIGINT:
+                self._skip_grace.set()
+            stop.set()
+
+        with signals.handled_by(on_signal):
+            yield stop
+
+    @property
+    def ready(self) -> bool:
+        if not self._started or self._shutdown.begun:
+            return False
+        connected = self.fabric.transport.connected and all(intake.consuming for intake in self.intakes)
+        store_works = self.lease.held and self._store_has_room
+        return connected and store_works and not any(intake.health.stuck for intake in self.intakes)
+
+    def handlers_remain(self) -> bool:
+        """After the stop, whether handlers that could not be stopped still run."""
+        threads_busy = any(intake.capability.threads_busy for intake in self.intakes)
+        return threads_busy or any(attempt.lingers for attempt in self._outlasting)
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            stack.enter_context(leftovers.watching())
+            await self._connect(stack)
+            capabilities = [each for agent in self._agents for each in await self._open_agent(agent, stack)]
+            self.intakes = [self._assemble(capability) for capability in capabilities]
+            self._presence = Presence(
+                self.intakes,
+                self.fabric.directory,
+                self.fabric.transport,
+                self.store,
+                self.lease,
+                self._operator,
+            )
+            await self._presence.register()
+            stack.push_async_callback(self._stop)
+            await self._start()
+            self._stack = stack.pop_all()
+        pools = sorted({each.pool for each in capabilities})
+        log.info("worker ready", agents=pools, capabilities=[each.name for each in capabilities])
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+        log.info("worker stopped")
+
+    async def _connect(self, stack: AsyncExitStack) -> None:
+        """Make the parts that all capabilities share."""
+        self._backend = BrokerBackend(self._settings, "worker")
+        stack.push_async_callback(self._backend.close)
+        self.fabric = self._backend.fabric
+        self.fabric.directory.on_order = self._on_order
+        self.fabric.events.listeners += self.event_listeners
+        self.store = await self.fabric.store()
+        await self._backend.open()
+        await preflight.check(self.fabric)
+        self._running, self._shutdown, self._operator = (
+            RunningTasks(),
+            Shutdown(self._grace),
+            OperatorSettings(),
+        )
+        self._replies, self.relay, self._chores = (
+            ReplySender(self.fabric, self.store),
+            Relay(self.fabric),
+            Background(),
+        )
+        self._loop_watch = supervisor.LoopWatch(self._running.attempts)
+        self.lease = Lease(self.store, self.fabric.id, self._settings.lease, self._loop_watch.check)
+        await self.lease.take()
+        stack.push_async_callback(self.lease.give_up, self.handlers_remain)
+
+    async def _open_agent(self, agent: Agent, stack: AsyncExitStack) -> list[ServedCapability]:
+        lifespan = agent.lifespan() if agent.lifespan else nullcontext()
+        if not isinstance(lifespan, AbstractAsyncContextManager):
+            raise ConfigError(f"The lifespan of `{agent.name}` needs `@contextlib.asynccontextmanager`.")
+        state = await stack.enter_async_context(lifespan)
+        instance = f"{agent.name}-{self.fabric.id}"
+        if position := self._agents.index(agent):
+            instance += f"-{position}"  # two agents of one worker may have the same name
+        capabilities = []
+        for handler in handlers(agent).values():
+            policy = handler.policy.with_defaults(self._settings.default_timeout, self._settings.max_retry)
+            capabilities.append(ServedCapability(agent, handler, policy, instance, state))
+            stack.callback(capabilities[-1].close)
+        return capabilities
+
+    def _assemble(self, capability: ServedCapability) -> Intake:
+        """Make the parts that serve one capability."""
+        fabric, health = self.fabric, Health(capability.policy.breaker)
+        availability = Availability(
+            capability=capability,
+            health=health,
+            operator=self._operator,
+            lease=self.lease,
+            shutdown=self._shutdown,
+            running=self._running,
+            directory=fabric.directory,
+            topology=fabric.topology,
+        )
+        backlog = Backlog(capability.policy, fabric.transport, availability.queues, fabric.background)
+        admission = Admission(
+            capability,
+            self._settings,
+            fabric.directory,
+            self.store,
+            backlog,
+            reserved=availability.reserved,
+            shutdown=self._shutdown,
+            awaited_children=self._running.awaited_children,
+            can_wait_for_store=self._can_wait_for_store,
+        )
+        executor = self._new_executor(
+            capability=capability,
+            admission=admission,
+            observer=Observer(capability, fabric.events, health, backlog),
+            health=health,
+            new_children=partial(Children, capability.agent, self._backend, self._running.awaited_children),
+            fabric=fabric,
+            store=self.store,
+            lease=self.lease,
+            replies=self._replies,
+            running=self._running,
+            shutdown=self._shutdown,
+            can_wait_for_store=self._can_wait_for_store,
+        )
+        return Intake(executor, availability, backlog, fabric.transport, self.store)
+
+    def _can_wait_for_store(self) -> bool:
+        """Whether to hold a message through a hiccup of the store. Otherwise another worker should get it."""
+        return self.lease.held and not self._shutdown.begun
+
+    async def _start(self) -> None:
+        chores = self._chores
+        self._last_states: list[Any] = []
+        for intake in self.intakes:
+            intake.health.on_change = self._notice_changes
+            await intake.adjust()
+            chores.spawn(intake.keep())
+        # The lanes are marked again, because a janitor may have begun to count during a slow start.
+        await janitor.mark(self.store, [intake.capability.lane for intake in self.intakes])
+        self._started = True
+        await self._relay_what_is_delayed()
+        # A memory alarm holds up the first heartbeat, and that is when a worker is needed most.
+        with suppress(Unavailable, TimeoutError):
+            await asyncio.wait_for(self._presence.beat(), 2)
+        chores.spawn(self._presence.keep())
+        chores.every(0.25, self._tick)
+        chores.every(ADJUST_INTERVAL, self.relay.adjust)
+        chores.every(
+            supervisor.AUDIT_INTERVAL, partial(supervisor.audit, self._running.attempts.values(), self.store)
+        )
+        chores.every(janitor.ROUND, janitor.Janitor(self.fabric, self.store, self._serves).sweep)
+        chores.every(1.5, partial(self._operator.read, self.store))
+        chores.every(5, self._try_the_store)
+        chores.every(15, self._presence.register)
+        chores.every(15, self._relay_what_is_delayed)
+        chores.every(min(max(self._settings.result_ttl / 10, 1), 30), self.store.prune)
+
+    def _offers(self, capability: str | None) -> bool:
+        return any(intake.capability.name == capability for intake in self.intakes)
+
+    def _serves(self, capability: str) -> bool:
+        named = (intake for intake in self.intakes if intake.capability.name == capability)
+        return any(intake.availability.state == "serving" for intake in named)
+
+    async def _relay_what_is_delayed(self) -> None:
+        # A due queue is a quorum queue, and those are costly. So it is read only where tasks have been delayed.
+        for capability in await self.store.entries("delaying"):
+            if self._offers(capability):
+                await self.relay.serve(capability)
+
+    async def _try_the_store(self) -> None:
+        # A full store may still renew the lease, since that takes no further room.
+        try:
+            await self.store.check()
+            self._store_has_room = True
+        except ReachError:
+            self._store_has_room = False
+
+    async def _tick(self) -> None:
+        self._loop_watch.tick()
+        self._notice_changes()
+
+    def _notice_changes(self) -> None:
+        """If anything has changed that decides where tasks go, tell the clients and adjust the consumers."""
+        states = [_routing_state(intake.availability, intake.health) for intake in self.intakes]
+        if states != self._last_states:
+            self._last_states = states
+            self._presence.news.set()
+            for intake in self.intakes:
+                intake.poke()
+
+    def _on_order(self, order: Control) -> None:
+        if self._started:
+            self._chores.spawn(self._obey(order))
+
+    async def _obey(self, order: Control) -> None:
+        match order:
+            case Probe(sender=sender):
+                if (
+                    sender == self.fabric.id
+                ):  # we have just begun to listen, and may have missed others' probes
+                    self._presence.news.set()
+                await self._presence.beat(f"to.{sender}")
+            case Describe(sender=sender, instance=instance):
+                await self._presence.describe(instance, f"to.{sender}")
+            case Cancel():
+                supervisor.interrupt_cancelled(self._running.attempts.values(), order.task_id)
+                if self._offers(capability := self._operator.names.get(order.capability, order.capability)):
+                    await supervisor.record_cancel(order, capability, self.store, self.fabric.publisher)
+            case Delaying(capability=name) if self._offers(name):
+                await self.relay.serve(name)
+                await self.store.put("delaying", name, True)
+            case Changed():
+                await self._operator.read(self.store)
+                self._notice_changes()
+
+    async def _stop(self) -> None:
+        self._shutdown.begun = True
+        self._notice_changes()
+        log.info("worker stopping", running=len(self._running.attempts), grace=self._grace)
+        try:
+            await asyncio.gather(*(intake.adjust() for intake in self.intakes))
+            await self._let_tasks_finish()
+        finally:
+            await self._hand_back_the_rest()
+            self._started = False
+            await self._chores.close()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.relay.close(), 1)
+            with suppress(Unavailable, TimeoutError):
+                await asyncio.wait_for(self._presence.beat(leaving=True), 1)
+
+    def _executions(self) -> set[asyncio.Task[bool]]:
+        return {execution for intake in self.intakes for execution in intake.executions}
+
+    async def _let_tasks_finish(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._grace):
+                while (executions := self._executions()) and not self._skip_grace.is_set():
+                    await asyncio.wait(executions, timeout=0.1)
+
+    async def _hand_back_the_rest(self) -> None:
+        self._shutdown.out_of_time = True
+        executions, attempts = self._executions(), self._running.attempts.values()
+        give_up_at = asyncio.get_running_loop().time() + LAST_WRITES
+        while executions and asyncio.get_running_loop().time() < give_up_at:
+            # This is done in every round, because a claim may have just been granted.
+            for attempt in attempts:
+                if not attempt.interruption or attempt.interruption == "timeout":
+                    attempt.interrupt("shutdown")
+            _, executions = await asyncio.wait(executions, timeout=0.1)
+        self._outlasting = list(attempts)
+        for execution in executions:
+            execution.cancel()
+        await asyncio.gather(*executions, return_exceptions=True)
+
+
+def _routing_state(availability: Availability, health: Health) -> tuple[object, ...]:
+    error_rate_in_quarters = round(health.error_rate() * 4)  # smaller changes wait for the next heartbeat
+    return (
+        availability.state,
+        availability.reserved(),
+        availability.weight,
+        availability.aliases,
+        bool(health.stuck),
+        error_rate_in_quarters,
+    )
+
+
+def _check(agents: Sequence[Agent]) -> None:
+    if not agents or not all(isinstance(agent, Agent) for agent in agents):
+        raise ConfigError("A worker needs one or more agents, as in `Worker(agent)` or `Worker(*agents)`.")
+    for agent in agents:
+        if not handlers(agent):
+            raise ConfigError(f"The agent `{agent.name}` offers nothing. Add an `@agent.capability(...)`.")
