@@ -1,14 +1,17 @@
-"""What only a real broker does to the transport: deletions in mid-step, its size limit, and its rights."""
+"""What only a real broker does to the transport: deletions in mid-step, its size limit, rights and odd messages."""
 
 import asyncio
 import re
+from datetime import datetime
 
 import aiormq
+import pika
 import pytest
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.topology import Topology
 from reach_mq.transport import transport_for
-from reach_mq.transport.base import Message, TooLarge
+from reach_mq.transport.base import Consumer, Message, TooLarge
 from tests.contract.test_transport import Wire
 from tests.support import eventually
 
@@ -108,3 +111,64 @@ async def test_the_rights_that_a_refusal_names_are_enough(wire, broker, namespac
         assert await publish_with(*(pattern.replace("reach", namespace) for pattern in advised))
     finally:
         broker.api(f"users/{namespace}", "DELETE")
+
+
+@pytest.fixture
+def stranger(where):
+    with pika.BlockingConnection(pika.URLParameters(where["url"])) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        yield channel
+
+
+async def test_binary_strings_are_sent_on_as_they_came(wire, stranger, namespace):
+    exchange = f"{namespace}.any"
+    stranger.exchange_declare(exchange, "fanout")
+    stranger.queue_bind(wire.queue, exchange)
+    sent = pika.BasicProperties(reply_to=b"\xfe", correlation_id=b"\xff\x00")
+    stranger.basic_publish(exchange, b"\xfd", b"body", sent)
+
+    delivery = await wire.transport.pull(wire.queue)
+    assert await wire.transport.publish(delivery.message)
+
+    method, received, body = stranger.basic_get(wire.queue)
+    assert (method.routing_key, body) == (b"\xfd", b"body")
+    assert (received.reply_to, received.correlation_id) == (b"\xfe", b"\xff\x00")
+    # The broker returns this one, with the binary strings in it.
+    assert not await wire.transport.publish(Message("", delivery.message.reply_to, b""))
+
+
+async def test_a_copy_in_a_quorum_queue_keeps_its_binary_properties(wire, stranger, namespace):
+    topology = Topology(namespace, "quorum")
+    queue, got = topology.shared_queue("copied"), asyncio.Queue()
+    subscription = await wire.transport.subscribe(
+        Consumer(lambda: topology.capability("copied"), got.put_nowait, 1)
+    )
+    stranger.basic_publish("", queue, b"", pika.BasicProperties(correlation_id=b"\xff", app_id=b"\xfe"))
+    delivery = await got.get()
+    await subscription.cancel()
+
+    delivery.requeue()
+    await wire.ready(1, queue)
+
+    _, copy, _ = stranger.basic_get(queue)
+    assert "reach-copied-by" in copy.headers
+    assert (copy.correlation_id, copy.app_id) == (b"\xff", b"\xfe")
+
+
+async def test_headers_with_an_unreadable_value_are_dropped_and_the_rest_is_kept(wire, stranger, monkeypatch):
+    microseconds = 1_700_000_000_000_000
+    monkeypatch.setattr(pika.data.calendar, "timegm", lambda _: microseconds)
+    sent = pika.BasicProperties(headers={"at": datetime(2020, 1, 1)}, correlation_id="after")
+    stranger.basic_publish("", wire.queue, b"body", sent)
+    message = (await wire.transport.pull(wire.queue)).message
+    assert (message.headers, message.damage, message.correlation_id) == (None, None, "after")
+
+
+async def test_our_connections_have_large_frame_buffers(wire, monkeypatch):
+    channels, publish = [], aiormq.Channel.basic_publish
+    monkeypatch.setattr(
+        aiormq.Channel, "basic_publish", lambda *a, **k: channels.append(a[0]) or publish(*a, **k)
+    )
+    await wire.send(b"1")
+    assert (channels[0].frames.maxsize, channels[0].connection.write_queue.maxsize) == (1024, 1024)

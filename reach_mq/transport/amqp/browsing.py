@@ -12,7 +12,7 @@ from aiormq import ChannelNotFoundEntity
 from aiormq.abc import DeliveredMessage
 
 from reach_mq.protocol.errors import Unavailable
-from reach_mq.transport.amqp.connection import RPC_TIMEOUT, failures_as
+from reach_mq.transport.amqp.connection import RPC_TIMEOUT, close_quietly, failures_as
 from reach_mq.transport.amqp.copying import Copier
 from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery, Spawn
 from reach_mq.transport.base import Delivery
@@ -66,8 +66,7 @@ class Browser:
         await asyncio.gather(step, return_exceptions=True)
         await self._put_back_the_rest()
         await self._acks.flush()
-        with suppress(Unavailable), failures_as(Unavailable, "Could not close"):
-            await self._acks.channel.close(timeout=RPC_TIMEOUT)
+        await close_quietly(self._acks.channel, timeout=RPC_TIMEOUT)
 
     async def _take(self) -> list[DeliveredMessage]:
         """One short-lived consumer for each batch: a prefetch does not move on while messages are held."""
@@ -115,7 +114,7 @@ class QuorumBrowser(Browser):
         self._copier = copier
         self._id = os.urandom(8).hex()
         self._to_copy: list[QuorumDelivery] = []
-        # A copy with a high priority overtakes what is unread. It is held to the end, or it would again.
+        # A copy with a high priority overtakes what is unread. We hold it to the end, or it would do so again.
         self._met_again: list[QuorumDelivery] = []
         self._refusing = self._failed = False
 
@@ -133,9 +132,12 @@ class QuorumBrowser(Browser):
     async def _copy_back(self) -> None:
         """What the queue refuses stays held. Nacked, it would be read again at once, and counted again."""
         waiting = [delivery for delivery in self._to_copy if delivery.held]
+        still_refusing = False
         if self._refusing and waiting:
-            await self._copy(waiting[-1:])
-        if not (self._refusing and waiting and waiting[-1].held):
+            # One copy shows whether the queue has room again, and spares it all the others if not.
+            await self._copy([waiting[-1]])
+            still_refusing = waiting[-1].held
+        if not still_refusing:
             await self._copy(waiting)
         self._to_copy = [delivery for delivery in waiting if delivery.held]
         self._refusing = bool(self._to_copy)

@@ -11,9 +11,8 @@ import random
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
-import aio_pika
 import aiormq
 from aio_pika.abc import AbstractConnection
 from aiormq import Channel
@@ -21,6 +20,7 @@ from yarl import URL
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
+from reach_mq.transport.amqp.lenient import FRAME_BUFFER, LenientConnection
 
 T = TypeVar("T")
 log = get_logger("reach_mq.transport")
@@ -28,10 +28,8 @@ log = get_logger("reach_mq.transport")
 CONNECT_TIMEOUT = 10
 RPC_TIMEOUT = 20
 HEARTBEAT = 10
-# aiormq's buffers of 10 frames let three messages through per turn of the loop, so none would share a
-# commit or a reply.
-FRAME_BUFFER = 1024
-aiormq.Connection.FRAME_BUFFER_SIZE = FRAME_BUFFER
+# Most outages are over within a few attempts to reconnect. One that is not gets a single warning.
+WARN_AT_ATTEMPT = 5
 # How often a queue is declared in a row, if another process deletes it each time before we can use it.
 DECLARE_TRIES = 5
 SMALLEST_RIGHTS = (
@@ -57,17 +55,18 @@ def failures_as(error: type[Unavailable], what: str) -> Iterator[None]:
         raise error(f"{what}: the connection closed") from None
 
 
-async def closed(resource: Any) -> None:
-    """Wait until an aiormq channel or connection has closed, for whatever reason."""
-    await asyncio.wait([resource.closing])
+async def close_quietly(channel: Channel, timeout: float) -> None:
+    """A failure is of no interest here: the broker may have closed the channel already."""
+    with suppress(Unavailable), failures_as(Unavailable, "Could not close"):
+        await channel.close(timeout=timeout)
 
 
 async def _dial(url: URL) -> AbstractConnection:
-    """Raises `ConfigError` for what no waiting will mend."""
+    """Connect to one URL. Raises `ConfigError` for a mistake that trying again cannot mend."""
     for option in ("cafile", "certfile", "keyfile"):
         if option in url.query and not os.access(url.query[option], os.R_OK):
             raise ConfigError(f"Cannot read `{url.query[option]}`, the `{option}` in REACH_URL.")
-    connection = aio_pika.Connection(url)
+    connection = LenientConnection(url)
     try:
         await connection.connect(timeout=CONNECT_TIMEOUT)
         return connection
@@ -95,7 +94,7 @@ async def _dial(url: URL) -> AbstractConnection:
             ) from None
         raise
     finally:
-        if connection.transport is None:  # left open, it would print a warning when it is collected
+        if connection.transport is None:  # Left open, it would print a warning when it is collected.
             await connection.close()
 
 
@@ -123,7 +122,7 @@ class Connection:
         return self._current.transport.connection
 
     async def blocked(self) -> bool:
-        # aiormq tells this only by making `ready` wait.
+        # aiormq has no flag for a blocked connection, but its `ready` waits for as long as the block lasts.
         try:
             with suppress(Unavailable):
                 async with asyncio.timeout(0):
@@ -142,7 +141,7 @@ class Connection:
                 return cast(Channel, channel)
 
     async def _connect(self) -> AbstractConnection:
-        """Try each URL once, from the one that last worked. A node that refuses us may be the only one to."""
+        """Try each URL once, from the one that last worked. If one node refuses us, another may still let us in."""
         problems, mistake = [], None
         for _ in self._urls:
             url = self._urls[0]
@@ -166,7 +165,7 @@ class Connection:
             self.up.set()
             try:
                 with suppress(Unavailable):
-                    await closed(self.raw)
+                    await asyncio.wait([self.raw.closing])
             finally:
                 self._current = None
                 self.up.clear()
@@ -178,13 +177,16 @@ class Connection:
 
     async def _reconnect(self) -> AbstractConnection:
         pause = 0.1
+        attempt = 1
         while True:
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             try:
                 return await self._connect()
-            except (Unavailable, ConfigError) as error:  # a booting broker may not know its users yet
-                (log.warning if pause == 1.6 else log.debug)("broker still away", reason=error.message)
-                pause = min(pause * 2, 2)
+            except (Unavailable, ConfigError) as error:  # A booting broker may not know its users yet.
+                report = log.warning if attempt == WARN_AT_ATTEMPT else log.debug
+                report("broker still away", reason=error.message)
+            pause = min(pause * 2, 2)
+            attempt += 1
 
 
 class Renewable:
@@ -212,5 +214,5 @@ class Renewable:
                 async with asyncio.timeout(RPC_TIMEOUT):
                     return await work(channel)
             except (aiormq.AMQPChannelError, asyncio.CancelledError, TimeoutError):
-                self._channel = None  # it is closing, and does not say so yet
+                self._channel = None  # It is closing, though `is_closed` does not say so yet.
                 raise

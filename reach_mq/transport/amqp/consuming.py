@@ -1,4 +1,4 @@
-"""Consumers that start again."""
+"""Consumers that start again when their channel closes or the broker cancels them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,13 @@ from aiormq.abc import DeliveredMessage
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.topology import Layout, Queue
-from reach_mq.transport.amqp.connection import DECLARE_TRIES, RPC_TIMEOUT, Connection, failures_as
+from reach_mq.transport.amqp.connection import (
+    DECLARE_TRIES,
+    RPC_TIMEOUT,
+    Connection,
+    close_quietly,
+    failures_as,
+)
 from reach_mq.transport.amqp.copying import Copier
 from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery, Spawn
 from reach_mq.transport.base import Consumer, Subscription
@@ -110,16 +116,18 @@ class AmqpSubscription(Subscription):
         while True:
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             self._retire()
-            pause = 0.1
-            while True:
-                await asyncio.sleep(pause)
-                await self._connection.up.wait()
-                try:
-                    endings = await self._consume()
-                    break
-                except ReachError as error:
-                    log.warning("cannot consume yet", queue=self._queue, reason=error.message)
-                    pause = min(pause * 2, 3)
+            endings = await self._consume_again()
+
+    async def _consume_again(self) -> list[asyncio.Future[Any]]:
+        pause = 0.1
+        while True:
+            await asyncio.sleep(pause)
+            await self._connection.up.wait()
+            try:
+                return await self._consume()
+            except ReachError as error:
+                log.warning("cannot consume yet", queue=self._queue, reason=error.message)
+                pause = min(pause * 2, 3)
 
     def _retire(self) -> None:
         if self._acks:
@@ -134,5 +142,4 @@ class AmqpSubscription(Subscription):
         finally:
             idle.cancel()
         self._channels.discard(acks)
-        with suppress(Unavailable), failures_as(Unavailable, "Could not close"):
-            await acks.channel.close(timeout=5)
+        await close_quietly(acks.channel, timeout=5)

@@ -15,8 +15,8 @@ import aiormq
 from aiormq.abc import DeliveredMessage
 
 from reach_mq.transport.amqp.connection import Connection, Renewable, failures_as
-from reach_mq.transport.amqp.lenient import GARBLED
-from reach_mq.transport.amqp.sizes import SizeCheck
+from reach_mq.transport.amqp.lenient import GARBLED, Verbatim
+from reach_mq.transport.amqp.trials import SizeCheck
 from reach_mq.transport.base import TooLarge, Unconfirmed
 
 CONFIRM_TIMEOUT = 10  # under a memory alarm no confirm comes
@@ -27,19 +27,20 @@ COPIED_BY = "reach-copied-by"
 
 class Copier:
     def __init__(self, connection: Connection, sizes: SizeCheck) -> None:
-        # A channel of its own, so that a stranger's message cannot close the one that others publish on.
+        # Copies have their own channel, so that a stranger's message cannot close the one that we publish on.
         self._channel = Renewable(connection, confirms=True)
         self._sizes = sizes
 
     async def copy(self, delivered: DeliveredMessage, queue: str, copied_by: str = "") -> bool:
         """False if the copy is surely not in the queue. Raises `Unavailable` if the broker does not say."""
         if delivered.header.properties.headers is GARBLED:
-            return False  # the copy would hide the damage
+            return False  # The copy would have sound headers, and so hide the damage.
         with failures_as(Unconfirmed, f"The broker did not take a message back into {queue}"):
             try:
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
                     await self._sizes.check(len(delivered.body))
-                    await (await self._channel.get()).basic_publish(
+                    channel = await self._channel.get()
+                    await channel.basic_publish(
                         delivered.body,
                         routing_key=queue,
                         properties=_properties_of_copy(delivered, copied_by),
@@ -63,4 +64,7 @@ def _properties_of_copy(delivered: DeliveredMessage, copied_by: str) -> Any:
     first = {FIRST_EXCHANGE: delivered.exchange or "", FIRST_ROUTING_KEY: delivered.routing_key or ""}
     properties.headers = first | own | {COPIED_BY: copied_by}
     properties.user_id = None
+    for name, value in properties:
+        if isinstance(value, str):
+            setattr(properties, name, Verbatim(value))
     return properties

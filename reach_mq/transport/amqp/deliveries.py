@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import math
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Literal
@@ -32,10 +33,12 @@ class Acks:
 
     def __init__(self, channel: Channel, prefetch: int = 0) -> None:
         self.channel = channel
-        self.cancelled = False  # by the broker, which leaves the channel open
-        self._spare = prefetch // 4
+        self.cancelled = False  # The broker can cancel the consumer and leave the channel open.
+        # With more deliveries unacked than this, an ack that lingered could hold up the next message.
+        self._linger_limit = prefetch // 4
         self._timer: asyncio.TimerHandle | None = None
-        # In order of delivery. Only a quorum queue's deliveries are kept here, since closing must copy them.
+        # The unsettled tags, in order of delivery. A quorum queue's deliveries are kept with their tags,
+        # because closing must copy them.
         self.held: dict[int, QuorumDelivery | None] = {}
         self.returning: set[asyncio.Task[None]] = set()
         self.idle = asyncio.Event()
@@ -46,31 +49,29 @@ class Acks:
     def hold(self, tag: int) -> None:
         self.held[tag] = None
         self.idle.clear()
-        if self._timer and self._crowded:
+        if self._timer and len(self.held) + len(self._unsent) > self._linger_limit:
             self._start_sending()
 
     def settle(self, tag: int, settlement: Settlement) -> None:
         if tag in self.held:
             del self.held[tag]
             self._unsent[tag] = settlement
-            if settlement != "ack" or self._crowded:
+            if settlement != "ack" or len(self.held) + len(self._unsent) > self._linger_limit:
                 self._start_sending()
             elif not self._timer:
                 self._timer = asyncio.get_running_loop().call_later(LINGER, self._start_sending)
-
-    @property
-    def _crowded(self) -> bool:
-        return len(self.held) + len(self._unsent) > self._spare
 
     def _start_sending(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        self._sender = self._sender or asyncio.create_task(self._send())
+        if self._sender is None:
+            self._sender = asyncio.create_task(self._send())
 
     def requeue_copies(self) -> None:
-        for delivery in filter(None, list(self.held.values())):
-            delivery.requeue()
+        for delivery in list(self.held.values()):
+            if delivery is not None:
+                delivery.requeue()
 
     async def flush(self) -> None:
         if self.returning:
@@ -85,7 +86,8 @@ class Acks:
         with suppress(Unavailable), failures_as(Unavailable, "Could not ack"):
             while self._unsent:
                 unsent, self._unsent = self._unsent, {}
-                for tag, multiple in _frames(unsent, next(iter(self.held), float("inf"))):
+                oldest_held = next(iter(self.held), math.inf)
+                for tag, multiple in _frames(unsent, oldest_held):
                     if unsent[tag] == "ack":
                         await self.channel.basic_ack(tag, multiple=multiple, wait=False)
                     else:
@@ -97,10 +99,15 @@ class Acks:
 
 
 def _frames(unsent: dict[int, Settlement], oldest_held: float) -> list[tuple[int, bool]]:
-    """The tags to send, and whether each also stands for all before it. Nothing still held may be among those."""
+    """The tags to send, each with its `multiple` flag.
+
+    A frame with that flag also settles every earlier tag, so it can only be used below the oldest delivery
+    that is still held. There, neighbours that are settled in the same way share the frame of the last one.
+    """
     tags = sorted(unsent)
-    runs = itertools.groupby((tag for tag in tags if tag < oldest_held), key=unsent.get)
-    return [(max(run), True) for _, run in runs] + [(tag, False) for tag in tags if tag > oldest_held]
+    neighbours = itertools.groupby((tag for tag in tags if tag < oldest_held), key=unsent.get)
+    shared = [(max(group), True) for _, group in neighbours]
+    return shared + [(tag, False) for tag in tags if tag > oldest_held]
 
 
 class AmqpDelivery(Delivery):
@@ -156,7 +163,8 @@ class QuorumDelivery(AmqpDelivery):
         self._delivered, self._queue, self._copier, self._spawn = delivered, queue, copier, spawn
         self._returning = False
         acks.held[self._tag] = self
-        message, self.copied_by = self.message, None
+        self.copied_by = None
+        message = self.message
         if message.headers and COPIED_BY in message.headers:
             message.headers = dict(message.headers)
             self.copied_by = message.headers.pop(COPIED_BY)
@@ -177,7 +185,7 @@ class QuorumDelivery(AmqpDelivery):
             returning = self._spawn(self._return())
             self._acks.returning.add(returning)
             returning.add_done_callback(self._acks.returning.discard)
-        elif self.held:  # the broker has cancelled its consumer, and has requeued or deleted the message
+        elif self.held:  # The broker has cancelled its consumer, and has requeued or deleted the message.
             super().requeue()
 
     async def copy(self, copied_by: str = "") -> bool:

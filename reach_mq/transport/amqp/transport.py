@@ -18,13 +18,13 @@ from pamqp.commands import Basic
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Binding, Exchange, Layout, Queue
-from reach_mq.transport.amqp import lenient, rights
+from reach_mq.transport.amqp import trials
 from reach_mq.transport.amqp.browsing import Browser, QuorumBrowser
 from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, Renewable, failures_as
 from reach_mq.transport.amqp.consuming import AmqpSubscription
 from reach_mq.transport.amqp.copying import Copier
 from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery
-from reach_mq.transport.amqp.sizes import SizeCheck
+from reach_mq.transport.amqp.lenient import Verbatim
 from reach_mq.transport.base import (
     Consumer,
     Delivery,
@@ -36,9 +36,9 @@ from reach_mq.transport.base import (
     Unconfirmed,
 )
 
-lenient.install()
+# Without a handler, Python would print their warnings about what we already report.
 for _library in ("aio_pika", "aiormq"):
-    logging.getLogger(_library).addHandler(logging.NullHandler())  # or their warnings would be printed
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 class AmqpTransport(Transport):
@@ -47,7 +47,7 @@ class AmqpTransport(Transport):
         self._out = Connection(urls, f"{name} publishing")
         self._in = Connection(urls, f"{name} consuming")
         self._publishing = Renewable(self._out, confirms=True)
-        self._sizes = SizeCheck(self._out)
+        self._sizes = trials.SizeCheck(self._out)
         self._copier = Copier(self._out, self._sizes)
         # AMQP does not tell a queue's type, and we also read queues that others have declared. But a
         # namespace's queues are all of one type, and every process declares one of them when it connects.
@@ -100,12 +100,18 @@ class AmqpTransport(Transport):
         if len(message.body) > self._sizes.fits:
             await self._sizes.check(len(message.body))
         channel = await self._publishing.get()
+        # These three can come from another client's message, where they need not have been UTF-8.
+        routing_key, reply_to, correlation_id = message.routing_key, message.reply_to, message.correlation_id
+        if not f"{routing_key}{reply_to}{correlation_id}".isascii():
+            routing_key = Verbatim(routing_key)
+            reply_to = Verbatim(reply_to) if reply_to else None
+            correlation_id = Verbatim(correlation_id) if correlation_id else None
         properties = Basic.Properties(
             content_type="application/json",
             delivery_mode=2 if message.persistent else 1,
             priority=message.priority,
-            reply_to=message.reply_to,
-            correlation_id=message.correlation_id,
+            reply_to=reply_to,
+            correlation_id=correlation_id,
             headers=message.headers,
             message_id=next(self._message_ids),
         )
@@ -114,7 +120,7 @@ class AmqpTransport(Transport):
                 await channel.basic_publish(
                     message.body,
                     exchange=message.exchange,
-                    routing_key=message.routing_key,
+                    routing_key=routing_key,
                     properties=properties,
                     mandatory=True,
                     wait=False,
@@ -124,12 +130,12 @@ class AmqpTransport(Transport):
             except aiormq.DeliveryError:
                 raise Refused(f"The broker refused a message for `{message.routing_key}`.") from None
             except aiormq.ChannelPreconditionFailed as error:
-                self._sizes.learn_from(error)  # the limit may be lower than it was, or than we assumed
+                self._sizes.learn_from(error)  # The limit may be lower than it was, or than we assumed.
                 raise
         return True
 
     async def try_publishing(self, exchange: str) -> None:
-        await rights.try_publishing(self._out, exchange)
+        await trials.try_publishing(self._out, exchange)
 
     async def check_size(self, size: int) -> None:
         await self._sizes.check(size)
@@ -142,8 +148,10 @@ class AmqpTransport(Transport):
                 except aiormq.ChannelPreconditionFailed as error:
                     await asyncio.wait([channel.closing])
                     raise _mismatch(part, error) from None
-            # The delay ladder's queues are quorum queues in every namespace, and have no such limit.
-            self._quorum |= any("x-delivery-limit" in queue.arguments for queue in queues)
+            # A queue's type would mislead: the delay ladder has quorum queues in every namespace. Only the
+            # other queues of a quorum namespace have a delivery limit.
+            if any("x-delivery-limit" in queue.arguments for queue in queues):
+                self._quorum = True
 
         queues = [part for part in layout if isinstance(part, Queue)]
         with failures_as(Unavailable, "Could not declare queues"):
@@ -230,14 +238,14 @@ class AmqpTransport(Transport):
         for acks in self._all_acks():
             await acks.flush()
             with suppress(Unavailable), failures_as(Unavailable, "Could not flush"):
-                # Any answer on the channel comes after its acks.
+                # An ack has no answer. This request has one, which comes after the broker has read the acks.
                 await acks.channel.basic_qos(prefetch_count=1)
 
     def _all_acks(self) -> list[Acks]:
-        return [*self._channels, *filter(None, [self._pulled])]
+        return [*self._channels, self._pulled] if self._pulled else list(self._channels)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        # An empty context, or it would count as the work of whichever handler happened to start it.
+        # The context is empty, or the task would count as the work of whichever handler happened to start it.
         task = asyncio.create_task(work, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
