@@ -20,8 +20,8 @@ def bundled(name: Literal["workers", "broker_config"]) -> Path:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Wait for sole use of `path`. The system drops the lock when its holder dies."""
+def locked(path: Path) -> Iterator[int]:
+    """Wait for sole use of `path`. Gives a file descriptor, and the lock lasts while any process has that open."""
     import fcntl  # absent on Windows, where the rest of the package must still import
 
     try:
@@ -33,4 +33,4 @@ def locked(path: Path) -> Iterator[None]:
         ) from None
     with file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+        yield file.fileno()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
+import json
 import shutil
+import subprocess
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from reach_mq.local.files import locked
@@ -34,55 +33,64 @@ def fetch(package: str, version: str, home: Path, say: Say | None = None) -> Pat
     # Written last, so an interrupted fetch starts over. It names the prefix because the programs
     # have that path built in: a folder that was moved is fetched again.
     receipt = prefix / "fetched"
-    with locked(prefix.with_name(f"{prefix.name}.lock")):
+    with locked(prefix.with_name(f"{prefix.name}.lock")) as lock:
         if not (receipt.exists() and receipt.read_bytes() == bytes(prefix)):
             shutil.rmtree(prefix, ignore_errors=True)
-            with _outlasting_native_threads():
-                asyncio.run(_install(package, version, prefix, downloads, say))
+            _install(package, version, prefix, downloads, lock, say)
             receipt.write_bytes(bytes(prefix))
             shutil.rmtree(downloads, ignore_errors=True)
     return prefix
 
 
-@contextmanager
-def _outlasting_native_threads() -> Iterator[None]:
-    """rattler's thread is still in `call_soon_threadsafe` when we wake. Python crashes if it exits then."""
-    before = set(sys._current_frames())
-    try:
-        yield
-    finally:
-        while sys._current_frames().keys() - before - _python_threads():
-            time.sleep(0.005)
-
-
-def _python_threads() -> set[int | None]:
-    return {each.ident for each in threading.enumerate() if not isinstance(each, threading._DummyThread)}
-
-
-async def _install(package: str, version: str, prefix: Path, downloads: Path, say: Say | None) -> None:
-    from rattler import Gateway, Subdir, VirtualPackage, VirtualPackageOverrides, install, solve
-    from rattler.exceptions import GatewayError, InstallerError, IoError, SolverError
-
+def _install(package: str, version: str, prefix: Path, downloads: Path, lock: int, say: Say | None) -> None:
     if say:
         say(f"Looking for {package} {version} on conda-forge. This happens once.")
-    try:
-        records = await solve(
-            ["conda-forge"],
-            [f"{package} {version}.*"],
-            gateway=Gateway(cache_dir=downloads / "index"),
-            virtual_packages=VirtualPackage.detect(VirtualPackageOverrides.from_env()),
-        )
-        if say:
-            say(f"Fetching {sum(record.size or 0 for record in records) / 1e6:.0f} MB into {prefix}")
-        await install(records, prefix, cache_dir=downloads / "packages", show_progress=say is not None)
-    except SolverError as error:
+    script = Path(__file__).with_name("installer.py")
+    with subprocess.Popen(
+        [
+            sys.executable,
+            "-P",
+            script,
+            f"{package} {version}.*",
+            prefix,
+            downloads,
+            "show" if say else "hide",
+        ],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=[lock],  # If we are killed, the next fetch must still wait until the installer has gone.
+        start_new_session=True,  # Ctrl-C comes to us alone, so the program decides what it means.
+    ) as installer:
+        try:
+            outcome, detail = _await_outcome(installer, prefix, say)
+        except BaseException:
+            installer.kill()
+            installer.wait()
+            raise
+    if outcome == "no_build":
         raise ConfigError(
-            f"conda-forge has no build of {package} {version} for this system ({Subdir.current()}). "
-            + INSTEAD,
+            f"conda-forge has no build of {package} {version} for this system ({detail}). {INSTEAD}",
             "unsupported_platform",
-        ) from error
-    except (GatewayError, InstallerError, IoError) as error:
+        )
+    if outcome != "installed":
         raise Unavailable(
-            f"Could not fetch {package} from conda-forge: {error}\n"
+            f"Could not fetch {package} from conda-forge: {detail}\n"
             f"Check the network and the free disk space, then try again. Or do without it: {INSTEAD}"
-        ) from error
+        )
+
+
+def _await_outcome(installer: subprocess.Popen[bytes], prefix: Path, say: Say | None) -> tuple[str, str]:
+    assert installer.stdin and installer.stdout
+    for line in installer.stdout:
+        try:
+            event, detail = json.loads(line)
+        except (ValueError, TypeError):
+            continue  # Python's start-up can print too, through a `sitecustomize` for example.
+        if event != "size":
+            return event, detail
+        if say:
+            say(f"Fetching {detail / 1e6:.0f} MB into {prefix}")
+        with suppress(BrokenPipeError):
+            installer.stdin.write(b"\n")  # It waits for this before it draws its progress bars.
+    return "failed", f"the installer ended with exit code {installer.wait()}"

@@ -1,13 +1,11 @@
 """`reach broker`, as a user runs it."""
 
-import asyncio
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -197,22 +195,77 @@ def test_a_system_with_no_build_is_told_what_to_do_instead(user):
     assert "docker compose up" in done.stderr
 
 
+SLOW_TO_WAKE = """
+import asyncio, atexit, os, time
+
+wake = asyncio.SelectorEventLoop.call_soon_threadsafe
+
+def note(what):
+    with open(os.path.join(os.path.dirname(__file__), "notes"), "a") as notes:
+        print(what, os.getpid(), file=notes)
+
+def wake_and_lose_the_processor(loop, *args, **options):
+    note("entered")
+    handle = wake(loop, *args, **options)
+    time.sleep(1)
+    return handle
+
+asyncio.SelectorEventLoop.call_soon_threadsafe = wake_and_lose_the_processor
+atexit.register(note, "shutting-down")
+print("Start-up can print too.")
+"""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="glibc is Linux's")
-def test_a_fetch_leaves_no_native_thread_in_python_to_crash_the_exit(tmp_path, monkeypatch):
-    wake, entered, left = asyncio.SelectorEventLoop.call_soon_threadsafe, [], []
-
-    def wake_and_lose_the_processor(loop, *args, **options):
-        entered.append(threading.get_ident())
-        handle = wake(loop, *args, **options)
-        time.sleep(1)
-        left.append(threading.get_ident())
-        return handle
-
-    monkeypatch.setattr(asyncio.SelectorEventLoop, "call_soon_threadsafe", wake_and_lose_the_processor)
+def test_a_fetch_leaves_no_native_thread_in_python_to_crash_the_exit(tmp_path, monkeypatch, capfd):
+    (tmp_path / "sitecustomize.py").write_text(SLOW_TO_WAKE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("CONDA_OVERRIDE_GLIBC", "2.5")
-    with pytest.raises(ConfigError, match="no build"):
+    with pytest.raises(ConfigError, match="no build") as refusal:
         fetch("rabbitmq-server", RABBITMQ_VERSION, tmp_path)
-    assert len(left) == len(entered) > 0
+    assert refusal.value.code == "unsupported_platform"
+    # rattler's thread entered Python in one other process, which has ended without shutting Python down.
+    (note,) = set((tmp_path / "notes").read_text().splitlines())
+    what, pid = note.split()
+    assert what == "entered" and not psutil.pid_exists(int(pid))
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.fixture
+def stuck_fetch(user):
+    """`reach broker up` and its installer, which waits for a proxy that never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        proxy = f"http://127.0.0.1:{server.getsockname()[1]}"
+        env = {"HTTPS_PROXY": proxy, "https_proxy": proxy, "NO_PROXY": None, "no_proxy": None}
+        command = user.spawn("broker", "up", "--port", free_port(), "--ui-port", free_port(), env=env)
+        with server.accept()[0]:
+            (installer,) = psutil.Process(command.pid).children()
+            yield command, installer
+            if alive(installer):
+                installer.kill()
+
+
+def test_ctrl_c_ends_a_fetch_quietly(stuck_fetch):
+    command, installer = stuck_fetch
+    os.killpg(command.pid, signal.SIGINT)
+    assert command.wait() == 130
+    assert not alive(installer)
+    assert command.output == "Looking for rabbitmq-server 4.2 on conda-forge. This happens once.\n"
+
+
+def test_a_fetch_does_not_outlive_a_command_that_is_killed(stuck_fetch):
+    command, installer = stuck_fetch
+    command.kill()
+    eventually_sync(lambda: not alive(installer), timeout=10)
+
+
+def test_an_installer_that_is_killed_is_a_failed_fetch(stuck_fetch, user):
+    command, installer = stuck_fetch
+    installer.kill()
+    assert command.wait() == 3
+    assert "Could not fetch rabbitmq-server" in command.output
+    assert not list(user.home.glob("programs/*/fetched"))
 
 
 def test_no_network_is_named(user):
