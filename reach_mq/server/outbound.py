@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import re
 import socket
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Any
 
@@ -19,6 +20,22 @@ Address = IPv4Address | IPv6Address
 LOOPBACK = "127.0.0.0/8, ::1"
 CONNECT_TIMEOUT = 5  # for each address, so that a dead one leaves time for the next
 _NAME = re.compile(r"(\*\.)?([a-z0-9_-]+\.)*[a-z_][a-z0-9_-]*")
+# The first that matches is raised, so each general kind comes after its special cases.
+_HTTPX_ERRORS: dict[type[Exception], type[httpx.TransportError]] = {
+    httpcore.ConnectTimeout: httpx.ConnectTimeout,
+    httpcore.ReadTimeout: httpx.ReadTimeout,
+    httpcore.WriteTimeout: httpx.WriteTimeout,
+    httpcore.PoolTimeout: httpx.PoolTimeout,
+    httpcore.TimeoutException: httpx.TimeoutException,
+    httpcore.ConnectError: httpx.ConnectError,
+    httpcore.ReadError: httpx.ReadError,
+    httpcore.WriteError: httpx.WriteError,
+    httpcore.NetworkError: httpx.NetworkError,
+    httpcore.LocalProtocolError: httpx.LocalProtocolError,
+    httpcore.RemoteProtocolError: httpx.RemoteProtocolError,
+    httpcore.ProtocolError: httpx.ProtocolError,
+    httpcore.UnsupportedProtocol: httpx.UnsupportedProtocol,
+}
 
 
 class AllowList:
@@ -106,15 +123,62 @@ class _CheckedNetwork(httpcore.AsyncNetworkBackend):
         raise httpcore.ConnectError(reason)
 
 
-class Outbound(httpx.AsyncHTTPTransport):
-    """A bare transport follows no redirect and uses no proxy. TLS still verifies the URL's name."""
+class Outbound(httpx.AsyncBaseTransport):
+    """It follows no redirect and uses no proxy. httpx's own transport has no option for the network backend.
+
+    The pool sees the URL's name and never the address. So TLS verifies that name, and a connection is reused
+    only for the name that it was checked for.
+    """
 
     def __init__(self, allowed: AllowList) -> None:
-        # httpx has no option for the network backend, so we make the pool that it would have made.
-        self._pool = httpcore.AsyncConnectionPool(
+        self._connections = httpcore.AsyncConnectionPool(
             ssl_context=httpx.create_ssl_context(),
             max_connections=None,  # each capability's `concurrency` bounds them
             max_keepalive_connections=100,
             keepalive_expiry=2,
             network_backend=_CheckedNetwork(allowed),
         )
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        assert isinstance(request.stream, httpx.AsyncByteStream)
+        url = request.url
+        outgoing = httpcore.Request(
+            request.method,
+            httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path),
+            headers=request.headers.raw,
+            content=request.stream,
+            extensions=request.extensions,
+        )
+        with _as_httpx_errors():
+            response = await self._connections.handle_async_request(outgoing)
+        return httpx.Response(
+            response.status, headers=response.headers, stream=_Body(response), extensions=response.extensions
+        )
+
+    async def aclose(self) -> None:
+        with _as_httpx_errors():
+            await self._connections.aclose()
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, response: httpcore.Response) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _as_httpx_errors():
+            async for chunk in self._response.aiter_stream():
+                yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+@contextmanager
+def _as_httpx_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        for httpcore_kind, httpx_kind in _HTTPX_ERRORS.items():
+            if isinstance(error, httpcore_kind):
+                raise httpx_kind(str(error)) from error
+        raise
