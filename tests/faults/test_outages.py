@@ -209,8 +209,8 @@ def test_no_broker_is_named_without_its_password(closed_url):
 
 
 def test_a_failed_connection_is_closed_or_it_would_warn_when_collected(closed_url, monkeypatch):
-    made, connect = [], aio_pika.Connection.connect
-    monkeypatch.setattr(aio_pika.Connection, "connect", lambda c, **kw: made.append(c) or connect(c, **kw))
+    made, init = [], aio_pika.Connection.__init__
+    monkeypatch.setattr(aio_pika.Connection, "__init__", lambda c, url: made.append(c) or init(c, url))
     with closing(SyncClient(closed_url)) as client:
         assert client.call("work").error.code == "unavailable"
     assert [connection.is_closed for connection in made] == [True]
