@@ -10,6 +10,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+#: Where a pool is named for its lane, this names the capability's shared queue instead.
+SHARED_QUEUE = None
+
 RUNG_MS = 125
 RUNGS = 25  # together, 48 days
 DUE_MS = 250  # how long a worker has to take a due task on, before the broker does

@@ -21,7 +21,7 @@ class Signature:
     def __init__(
         self, function: Callable[..., Any], *, is_generator: bool, typed_params: bool, typed_result: bool
     ) -> None:
-        """A side that is not typed has a JSON Schema of its own, and its annotations are ignored."""
+        """Params or a result that were given a JSON Schema are not `typed`, and their annotations are ignored."""
         self.typed_params = typed_params
         self._name = getattr(function, "__qualname__", repr(function))
         try:

@@ -115,9 +115,8 @@ class BrokerBackend:
                 # The record stays open. A queue that loses its leader may refuse a message and still keep it.
                 raise unconfirmed(request, "The broker", self._why_refused(sending)) from None
             except asyncio.CancelledError:
-                if (
-                    store and not sending.may_have_left
-                ):  # or its record would wait for a message that never comes
+                # If nothing was sent, the record must not wait for a message that never comes.
+                if store and not sending.may_have_left:
                     with suppress(Unavailable):
                         await store.reject(
                             error_reply(request, Status.CANCELLED, "cancelled", "The task was cancelled.")

@@ -50,7 +50,7 @@ class Routing:
     async def choose_pool(self, request: Request, *, require_agent: bool, waits: bool) -> str | None:
         """The pool whose lane takes the request, or None for the shared queue. Raises `TaskError`."""
         if not self._directory.acquainted.is_set():
-            # Or a short-lived client would never follow the weights, and a canary would get half its tasks.
+            # Without this wait a short-lived client would know no weights, and a canary would get half its tasks.
             await self._directory.acquainted.wait()
         await self.resolve(request)
         if request.agent or require_agent:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,24 +13,24 @@ from reach_mq.execution import peers
 from reach_mq.execution.attempt import Shutdown
 from reach_mq.execution.backlog import Backlog
 from reach_mq.execution.capability import ServedCapability
+from reach_mq.execution.observer import Observer
 from reach_mq.protocol.codec import ENVELOPE
 from reach_mq.protocol.control import FEATURES, State
 from reach_mq.protocol.errors import ReachError
-from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import ErrorInfo, Request, utc_now
 from reach_mq.protocol.names import in_pool
 from reach_mq.settings import Settings
 from reach_mq.store.base import Store
 from reach_mq.store.records import Again, End, UnreadableRecord
-
-log = get_logger("reach_mq.worker")
+from reach_mq.topology import SHARED_QUEUE
 
 
 @dataclass(slots=True)
 class Admitted:
     """The task is this worker's to claim.
 
-    So is one that must not run. Only the store knows whether it has already ended, or runs elsewhere.
+    A task that must be refused is claimed too, with a `refusal`. Only the store knows whether it has already
+    ended or runs elsewhere, and then it is not refused.
     """
 
     arguments: dict[str, Any]
@@ -54,6 +52,7 @@ class Admission:
         directory: Directory,
         store: Store,
         backlog: Backlog,
+        observer: Observer,
         *,
         reserved: Callable[[], State | None],
         shutdown: Shutdown,
@@ -63,13 +62,12 @@ class Admission:
         """`reserved` says why only directed tasks are taken, if that is so."""
         self._capability, self._directory, self._store, self._backlog = capability, directory, store, backlog
         self._reserved, self._shutdown, self._awaited_children = reserved, shutdown, awaited_children
-        self._can_wait_for_store = can_wait_for_store
+        self._observer, self._can_wait_for_store = observer, can_wait_for_store
         self._max_depth, self.max_message_bytes = settings.max_depth, settings.max_message_bytes
         self.largest_message = settings.max_message_bytes + ENVELOPE
-        self._warned_at = -math.inf
 
     async def admit(self, request: Request, size: int) -> Admitted | End | Again:
-        """`size` is that of its message. An `End` is for a task that is another's, but has ended meanwhile."""
+        """`size` is that of the message. A task for another worker is passed on, unless it has ended."""
         capability = self._capability
         if request.requires and not FEATURES.issuperset(request.requires):
             return await self._leave_to_a_later_version(request)
@@ -82,8 +80,9 @@ class Admission:
         if not request.agent and (reserved := self._reserved()):
             others_cannot_run_it = request.refused_by or request.requires
             if not (reserved == "standby" and others_cannot_run_it):
-                return Again(pools=[None])
-        if size > self.largest_message or len(request.path) > self._max_depth + 1:
+                return Again(pools=[SHARED_QUEUE])
+        too_deep = len(request.path) > self._max_depth + 1  # a callback lies one level below its task
+        if too_deep or size > self.largest_message:
             return Admitted({}, self._over_a_limit(size))
         try:
             arguments = capability.handler.bind(request.params)
@@ -96,7 +95,6 @@ class Admission:
         if size > self.largest_message:
             message = f"The message has {size:,} bytes and the limit is {self.max_message_bytes:,}."
             return ErrorInfo(code="too_large", message=f"{message} See REACH_MAX_MESSAGE_BYTES.")
-        # The path may be one longer than this, because a callback lies one below its task.
         message = f"The task is more than {self._max_depth} calls deep. See REACH_MAX_DEPTH."
         return ErrorInfo(code="too_deep", message=message)
 
@@ -118,9 +116,7 @@ class Admission:
             onward = self._to_peer(peer)
         else:
             onward = Again(2, pools=self._capability.way_back(request))
-            if time.monotonic() - self._warned_at > 60:
-                self._warned_at = time.monotonic()
-                log.warning("no live worker has what a task requires; upgrade one", requires=request.requires)
+            self._observer.unsupported(request)
         try:
             # That version may keep more in a record than we would, so we make one only to end the task.
             return await self._unless_ended(request, onward, make_record=request.seconds_left() == 0)

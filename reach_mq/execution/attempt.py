@@ -161,7 +161,8 @@ class Attempt:
         if not self.record.repeatable:
             # It has raised `Retry`, so a cancel or a crash during the wait must not leave it in doubt.
             await retry_while_unavailable(partial(self._store.release, self.record, retry, lingering=True))
-        # A task that it spawned may be a connection's, which never ends. So the retry keeps half its time.
+        # An asyncio task that it started may keep a connection and never end. So those are waited for
+        # only until half of the time to the deadline is gone.
         await self._wait_while(
             lambda: self._leftovers.tasks_running and not news.done(),
             min(self.grace_left(), self._time_left() / 2),

@@ -23,13 +23,16 @@ from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.messages import Request
 from reach_mq.transport.base import Depth, Transport
 
-LOOK_INTERVAL, LOOK_HOLDS = 0.1, 2.0  # seconds between two looks at the queues, and for which one is trusted
-BARELY_WAITED = 0.05  # of the time that the task was given
+LOOK_INTERVAL = 0.1  # seconds between two looks at the queues
+LOOK_HOLDS = 2.0  # seconds for which a look is trusted
+BARELY_WAITED = 0.05  # a task that has waited less than this share of its time always gets its chance
 SAMPLES = 200
 LATEST = 16  # these show a change, such as a provider's recovery, long before all the samples do
 REMEMBERED = 600  # seconds, or ten times what a task is given if that is longer
-WORTHWHILE = 0.9  # of the successes that the same time would bring if it were spent on fresh tasks
-SAFE_SHARE = 0.995  # of runs that must fit, where one that is cut short needs a person
+# A task is started if such tasks bring this share of the successes that fresh ones would in the same time.
+WORTHWHILE = 0.9
+# An unrepeatable task that is cut short needs a person, so it is started only if this share of runs would fit.
+SAFE_SHARE = 0.995
 
 
 class Run(NamedTuple):
@@ -154,4 +157,5 @@ def _wastes_its_slot(runs: Sequence[Run], left: float, given: float) -> bool:
     fitting = sum(_with_margin(run.seconds) < left for run in runs)
     fitting_if_fresh = sum(run.seconds <= given for run in runs)
     spent, spent_if_fresh = (sum(min(run.seconds, limit) for run in runs) for limit in (left, given))
+    # Two rates of successes per second are compared. Multiplying out their divisors allows for a time of zero.
     return not fitting or fitting * spent_if_fresh < WORTHWHILE * fitting_if_fresh * spent

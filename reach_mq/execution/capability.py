@@ -12,6 +12,7 @@ from reach_mq.agents.agent import Agent
 from reach_mq.agents.handler import Handler
 from reach_mq.agents.policy import Policy
 from reach_mq.protocol.messages import Request
+from reach_mq.topology import SHARED_QUEUE
 
 
 class ServedCapability:
@@ -32,7 +33,7 @@ class ServedCapability:
 
     def way_back(self, request: Request) -> list[str | None]:
         """The `Again.pools` for a task that stays ours: our lane if it is directed, else the shared queue."""
-        return [self.pool if request.agent else None]
+        return [self.pool if request.agent else SHARED_QUEUE]
 
     def in_thread(self, work: Callable[[], Any]) -> Awaitable[Any]:
         future = self._threads.submit(contextvars.copy_context().run, work)

@@ -19,7 +19,7 @@ from reach_mq.store.records import Key
 
 
 class _Submitted(Task):
-    """A child that, like a call, leaves its key to the next once the handler has seen it fail."""
+    """A submitted child. Once the handler has seen it fail, an equal submit gets its key, as with a call."""
 
     def __init__(self, request: Request, tracker: Tracker, keys: ChildKeys) -> None:
         super().__init__(request.task_id, tracker)
@@ -46,7 +46,7 @@ class Children:
         self._parent, self._agent, self._allowed = parent, agent.name, agent.calls
         self._backend, self._fabric, self._awaited = backend, backend.fabric, awaited
         self._keys = ChildKeys(parent)
-        self.attached = False  # whether a cancel of the parent has any to reach
+        self.attached = False  # whether it has made a call, which a cancel of the parent must reach
         self.used_keys: set[Key] = set()
 
     async def call(

@@ -16,7 +16,6 @@ from structlog.contextvars import bind_contextvars
 
 from reach_mq.agents.handler import BadResult
 from reach_mq.background import retry_while_unavailable
-from reach_mq.execution import our_errors
 from reach_mq.execution.admission import Admission, Admitted, fix_deadline
 from reach_mq.execution.attempt import Attempt, Shutdown
 from reach_mq.execution.capability import ServedCapability
@@ -24,6 +23,7 @@ from reach_mq.execution.children import Children
 from reach_mq.execution.decide import Outcome, decide
 from reach_mq.execution.health import Health
 from reach_mq.execution.observer import Observer
+from reach_mq.execution.our_errors import OurErrors, report
 from reach_mq.execution.replies import ReplySender
 from reach_mq.execution.running import RunningTasks
 from reach_mq.execution.updates import Reporter
@@ -33,10 +33,11 @@ from reach_mq.protocol.codec import decode_request
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.log import get_logger
-from reach_mq.protocol.messages import Request, Status, error_reply, new_task_id, utc_now
+from reach_mq.protocol.messages import ErrorInfo, Request, Status, error_reply, new_task_id, utc_now
 from reach_mq.protocol.names import digest
 from reach_mq.store.base import Store
 from reach_mq.store.records import Again, ClaimRequest, End, Record, Suspect
+from reach_mq.topology import SHARED_QUEUE
 from reach_mq.transport.base import Delivery, Message
 
 log = get_logger("reach_mq.worker")
@@ -72,64 +73,73 @@ class Executor:
     shutdown: Shutdown
     can_wait_for_store: Callable[[], bool]
 
-    async def execute(self, delivery: Delivery, free_slot: Callable[[], None]) -> bool:
-        """Gives whether the task was claimed. `free_slot` is called early if it is certain not to be."""
-        step: Admitted | Attempt | End | Again | None
-        request, step = self.decode(delivery.message)
-        try:
-            step = step or await self.admit(delivery, request, free_slot)
-            if isinstance(step, Admitted):
-                step = await self.claim(delivery, request, step)
-        except Exception as error:
-            step = await self._end_unclaimed(request, error)
-        if not isinstance(step, Attempt):
-            await self.settle(delivery, request, step)
-            return False
+    def __post_init__(self) -> None:
+        self._our_errors = OurErrors(self.capability, self.store, self.can_wait_for_store)
 
-        attempt = step
+    async def execute(self, delivery: Delivery, free_slot: Callable[[], None]) -> bool:
+        """Gives whether the task was claimed. `free_slot` is called if it turns out that no handler will run."""
+        request, decided_at_once = self.decode(delivery.message)
+        attempt = decided_at_once or await self._admit_and_claim(delivery, request, free_slot)
+        if not isinstance(attempt, Attempt):
+            await self.settle(delivery, request, decision=attempt)
+            return False
         try:
-            outcome = await self.run(delivery, attempt)
-            decision = self.decide(attempt, outcome)
-            decision = await self.record(attempt, outcome, decision)
-        except Exception as error:
-            outcome = Outcome("raised", lingering=attempt.lingers)
-            decision = await self._end_claimed(attempt, outcome, error)
-        await self.settle(delivery, request, decision)
-        await self.outlast(attempt, outcome)
+            try:
+                outcome = await self.run(delivery, attempt)
+                decision = self.decide(attempt, outcome)
+                decision = await self.record(attempt, outcome, decision)
+            except Exception as error:
+                outcome = Outcome("raised", lingering=attempt.lingers)
+                decision = await self._our_errors.end_attempt(attempt, error, lingering=outcome.lingering)
+            await self.settle(delivery, request, decision)
+            if attempt.interruption or outcome.lingering:
+                await self.outlast(attempt, outcome, decision)
+        finally:
+            self.running.remove(attempt)
         return True
 
     def decode(self, message: Message) -> tuple[Request, End | Again | None]:
         """The request, and a decision if the message cannot be admitted as it is."""
-        request = message.damage or decode_request(message.body)
-        if isinstance(request, str):
-            task_id = new_task_id()
-            stand_in = Request(task_id=task_id, trace_id=digest(task_id), capability=self.capability.name)
-            _name_the_logs(stand_in)
-            return stand_in, End(
-                error_reply(stand_in, Status.REJECTED, "invalid_message", request), dead=True
-            )
-        request.capability, came_without_id = self.capability.name, not request.task_id
-        if came_without_id:
-            request.task_id, request.created_at = new_task_id(), request.created_at or utc_now()
-            fix_deadline(request)
-        request.trace_id = request.trace_id or digest(request.task_id)
-        if "priority" not in request.model_fields_set and message.priority is not None:
-            request.priority = min(message.priority, 9)
-        _name_the_logs(request)
+        try:
+            request = message.damage or decode_request(message.body)
+            if isinstance(request, str):
+                return self._unreadable(Status.REJECTED, ErrorInfo(code="invalid_message", message=request))
+            request.capability, came_without_id = self.capability.name, not request.task_id
+            if came_without_id:
+                request.task_id, request.created_at = new_task_id(), request.created_at or utc_now()
+                fix_deadline(request)
+            request.trace_id = request.trace_id or digest(request.task_id)
+            if "priority" not in request.model_fields_set and message.priority is not None:
+                request.priority = min(message.priority, 9)
+            _name_the_logs(request)
+        except Exception as error:
+            return self._unreadable(Status.FAILED, report(error))
         if came_without_id and len(message.body) <= self.admission.largest_message:
             # The id must be in the broker before the task runs, or a redelivery would be taken for a new task.
             # If the shared queue is full, our own lane does as well.
-            return request, Again(pools=[None, self.capability.pool])
+            return request, Again(pools=[SHARED_QUEUE, self.capability.pool])
         return request, None
 
-    async def admit(
+    def _unreadable(self, status: Status, error: ErrorInfo) -> tuple[Request, End]:
+        """A made-up request stands in for the message, so that it gets a reply and a dead letter."""
+        task_id = new_task_id()
+        stand_in = Request(task_id=task_id, trace_id=digest(task_id), capability=self.capability.name)
+        _name_the_logs(stand_in)
+        return stand_in, End(error_reply(stand_in, status, error.code, error.message), dead=True)
+
+    async def _admit_and_claim(
         self, delivery: Delivery, request: Request, free_slot: Callable[[], None]
-    ) -> Admitted | End | Again:
-        answer = await self.admission.admit(request, len(delivery.message.body))
-        # Under a rate it keeps its slot, because only the slots bound how many messages are pulled.
-        if isinstance(answer, Admitted) and answer.too_late and not self.capability.policy.rate:
-            free_slot()
-        return answer
+    ) -> Attempt | End | Again:
+        try:
+            admitted = await self.admission.admit(request, len(delivery.message.body))
+            if not isinstance(admitted, Admitted):
+                return admitted
+            # Under a rate it keeps its slot, because only the slots bound how many messages are pulled.
+            if admitted.too_late and not self.capability.policy.rate:
+                free_slot()
+            return await self.claim(delivery, request, admitted)
+        except Exception as error:
+            return await self._our_errors.end_unclaimed(request, error)
 
     async def claim(self, delivery: Delivery, request: Request, admitted: Admitted) -> Attempt | End | Again:
         capability = self.capability
@@ -146,26 +156,31 @@ class Executor:
         answer = await self._ask_for_claim(delivery, request, asked)
         if isinstance(answer, Suspect) and self.running.has_room_for_suspect(request.trace_id):
             answer = await self._ask_for_isolated_claim(delivery, request, asked)
-        if isinstance(answer, Again):
-            return replace(answer, pools=capability.way_back(request))
         if isinstance(answer, End):
             return answer
         if answer.deadline and not request.deadline:
+            # The record has fixed it from `timeout_ms`. A copy must carry it, because it may outlive the record.
             request.deadline = datetime.fromtimestamp(answer.deadline, UTC)
-        if request.attempt != answer.attempt:
-            request.attempt = answer.attempt
-            _name_the_logs(request)
-        return Attempt(
-            capability,
-            request,
-            answer,
-            admitted.arguments,
-            store=self.store,
-            shutdown=self.shutdown,
-            max_bytes=self.admission.max_message_bytes,
-            new_reporter=partial(Reporter, self.fabric, request, delivery.message),
-            new_children=self.new_children,
-        )
+        if isinstance(answer, Again):
+            return replace(answer, pools=capability.way_back(request))
+        try:
+            if request.attempt != answer.attempt:
+                request.attempt = answer.attempt
+                _name_the_logs(request)
+            return Attempt(
+                capability,
+                request,
+                answer,
+                admitted.arguments,
+                store=self.store,
+                shutdown=self.shutdown,
+                max_bytes=self.admission.max_message_bytes,
+                new_reporter=partial(Reporter, self.fabric, request, delivery.message),
+                new_children=self.new_children,
+            )
+        except Exception as error:
+            self.running.suspect_traces.pop(asked.token, None)
+            return await self._our_errors.end_claimed(request, answer, error)
 
     async def run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
         request, last_seq = attempt.request, 0
@@ -175,14 +190,14 @@ class Executor:
         self.running.attempts[attempt.token] = attempt
         with spans.processing(request) as span:
             outcome = await attempt.run(last_seq)
-            # This is asked before a success is recorded, so that the store and the caller tell the same story.
-            if outcome.kind == "returned" and (
-                error := attempt.unsendable_update
-                or await self.replies.too_large(delivery, request, outcome.result)
-            ):
-                outcome = replace(
-                    outcome, kind="raised", result=None, error=BadResult(error.code, error.message)
+            if outcome.kind == "returned":
+                # This is asked before a success is recorded, so that store and caller tell the same story.
+                error = attempt.unsendable_update or await self.replies.too_large(
+                    delivery, request, outcome.result
                 )
+                if error:
+                    bad_result = BadResult(error.code, error.message)
+                    outcome = replace(outcome, kind="raised", result=None, error=bad_result)
             self.observer.ran(request, outcome, span)
         return outcome
 
@@ -209,7 +224,10 @@ class Executor:
         assert isinstance(decision, Again)
         if children:
             parent = (record.capability, record.key)
-            await retry_while_unavailable(partial(store.keep_for_parent, children.used_keys, parent))
+            try:
+                await retry_while_unavailable(partial(store.keep_for_parent, children.used_keys, parent))
+            except Exception as error:
+                return await self._our_errors.end_unclaimed(request, error)
         self.observer.postponed(request, decision)
         request.attempt = record.attempt
         return replace(decision, pools=self.capability.way_back(request)) if decision.error else Again()
@@ -220,7 +238,7 @@ class Executor:
             try:
                 published = await self.publish(delivery, request, decision)
             except Exception as error:
-                decision = await self._end_unclaimed(request, error)
+                decision = await self._our_errors.end_unclaimed(request, error)
                 published = await self.publish(delivery, request, decision)
             if published:
                 if isinstance(decision, End) and decision.awaits_message:
@@ -229,7 +247,7 @@ class Executor:
                 delivery.ack()
                 return
         except Exception as error:
-            await our_errors.hand_back(error)
+            await self._our_errors.hand_back(error)
         delivery.requeue()
 
     async def publish(self, delivery: Delivery, request: Request, decision: End | Again) -> bool:
@@ -253,27 +271,19 @@ class Executor:
         forward = partial(publisher.forward, copy, pools=again.pools, delay=again.delay)
         await retry_while_unavailable(forward, as_long_as=lambda: delivery.held)
 
-    async def outlast(self, attempt: Attempt, outcome: Outcome) -> None:
+    async def outlast(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> None:
         """A handler that would not stop keeps its slot and its claim until it does."""
-        try:
-            if attempt.interruption or outcome.lingering:
-                await self._wait_until_stopped(attempt)
-                if late := attempt.late_success() or (Again() if outcome.lingering else None):
-                    await retry_while_unavailable(partial(self.store.release, attempt.record, late))
-        finally:
-            self.running.attempts.pop(attempt.token, None)
-            self.running.suspect_traces.pop(attempt.token, None)
-            if attempt.own_outcome:
-                # The traceback leads back to the attempt, and that cycle would keep the handler's locals.
-                attempt.own_outcome.error = None
-
-    async def _wait_until_stopped(self, attempt: Attempt) -> None:
         if not await attempt.stops_within(attempt.grace_left()):
             self.health.stuck += 1
             try:
                 await attempt.stops_within(math.inf)
             finally:
                 self.health.stuck -= 1
+        late_success = attempt.late_success()
+        if late_success or outcome.lingering:
+            # Writing the same decision again only ends the claim.
+            release = partial(self.store.release, attempt.record, late_success or decision)
+            await retry_while_unavailable(release)
 
     async def _ask_for_claim(
         self, delivery: Delivery, request: Request, asked: ClaimRequest
@@ -304,14 +314,6 @@ class Executor:
         finally:
             if not isinstance(answer, Record):
                 del self.running.suspect_traces[asked.token]
-
-    async def _end_unclaimed(self, request: Request, error: Exception) -> End | Again:
-        way_back = self.capability.way_back(request)
-        return await our_errors.end_unclaimed(self.store, request, error, way_back, self.can_wait_for_store)
-
-    async def _end_claimed(self, attempt: Attempt, outcome: Outcome, error: Exception) -> End | Again:
-        way_back = self.capability.way_back(attempt.request)
-        return await our_errors.end_claimed(self.store, attempt, error, way_back, lingering=outcome.lingering)
 
 
 def _name_the_logs(request: Request) -> None:

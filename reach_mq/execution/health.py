@@ -50,7 +50,7 @@ class Health:
         if not worked:
             self._note_failure(task_id)
         elif self._failed_tasks:
-            self._close_breaker()
+            self._forget_failures()
 
     def error_rate(self) -> float:
         """The past fades, so that a pool which gets no work regains its share."""
@@ -74,7 +74,7 @@ class Health:
 
     def remove_breaker(self) -> None:
         self._threshold = None
-        self._close_breaker()
+        self._forget_failures()
 
     @property
     def _pause_is_over(self) -> bool:
@@ -91,7 +91,7 @@ class Health:
                 self.breaker_open, self._paused_until = True, self._clock() + self._pause
                 self.on_change()
 
-    def _close_breaker(self) -> None:
+    def _forget_failures(self) -> None:
         self._failed_tasks.clear()
         if self.breaker_open:
             self.breaker_open, self.trial_running, self._pause = False, False, FIRST_PAUSE

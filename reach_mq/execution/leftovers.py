@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 Starter = asyncio.Task[Any] | None
 KILL_AFTER = 1.0  # seconds between SIGTERM and SIGKILL
-# Their tasks keep connections, or wait for children, whose keys already prevent a second run.
+# A retry does not wait for the asyncio tasks of these packages. They only keep a connection, or wait for
+# a child task, and a child's key already keeps it from running twice.
 OUR_OWN = ("reach_mq", "aiormq", "aio_pika")
 
 current: ContextVar[Leftovers | None] = ContextVar("leftovers", default=None)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec
@@ -41,6 +43,13 @@ class Observer:
     ) -> None:
         self._events, self._health, self._backlog = events, health, backlog
         self._where = {"agent": capability.pool, "instance": capability.instance}
+        self._warned_at = -math.inf
+
+    @_harmless
+    def unsupported(self, request: Request) -> None:
+        if time.monotonic() - self._warned_at > 60:
+            self._warned_at = time.monotonic()
+            log.warning("no live worker has what a task requires; upgrade one", requires=request.requires)
 
     @_harmless
     def started(self, request: Request) -> None:

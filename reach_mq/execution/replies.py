@@ -21,6 +21,7 @@ from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, utc_no
 from reach_mq.protocol.names import CALLBACK, callback_id
 from reach_mq.store.base import Store
 from reach_mq.store.records import End
+from reach_mq.topology import SHARED_QUEUE
 from reach_mq.transport.base import Delivery, Message, Refused, TooLarge
 
 log = get_logger("reach_mq.worker")
@@ -137,7 +138,7 @@ class ReplySender:
             # The queue is declared here, so that callbacks wait while no gateway runs.
             await self._publisher.ensure_declared(CALLBACK, lambda: self._topology.capability(CALLBACK))
             await self._store.put_new("names", CALLBACK, CALLBACK)
-            await self._publisher.forward(self._publisher.message_for(callback), pools=[None])
+            await self._publisher.forward(self._publisher.message_for(callback), pools=[SHARED_QUEUE])
 
     async def _to_queue(self, message: Message) -> None:
         if not await self._publisher.publish(message):

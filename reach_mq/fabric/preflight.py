@@ -25,7 +25,7 @@ async def check(fabric: FabricConnection) -> None:
 
 
 async def _first_refusal(fabric: FabricConnection) -> ReachError | None:
-    """A worker's start goes on to use its own queues, so of those only the ladder's are tried here."""
+    """The worker is about to use its own queues anyway. The delay ladder's are needed only later, so one is tried."""
     try:
         await try_queue(fabric, fabric.topology.rung_queue(0))
         await try_exchanges(fabric)
@@ -35,7 +35,10 @@ async def _first_refusal(fabric: FabricConnection) -> ReachError | None:
 
 
 async def try_exchanges(fabric: FabricConnection) -> None:
-    """Try to publish to each exchange but the ladder's, which have the names of its queues and so their rights."""
+    """Try to publish to each exchange.
+
+    The ladder's exchanges are left out. Rights go by names, and they have the same names as its queues.
+    """
     topology = fabric.topology
     # The default exchange carries replies, dead letters and tasks for one pool.
     for exchange in ("", topology.tasks, topology.results, topology.control):

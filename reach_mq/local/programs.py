@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -56,6 +57,8 @@ def _install(package: str, version: str, prefix: Path, downloads: Path, lock: in
             downloads,
             "show" if say else "hide",
         ],
+        # The program may have added to its path, as a zipapp does, and rattler may be there.
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

@@ -83,7 +83,7 @@ class Record:
     @property
     def attempts(self) -> int:
         """How many have begun, while the task has not ended."""
-        return self.attempt - (self.status is not Status.RUNNING)
+        return self.attempt if self.status is Status.RUNNING else self.attempt - 1
 
     @property
     def success(self) -> Reply | None:
@@ -188,9 +188,10 @@ class Again:
     delay: float = 0
     error: ErrorInfo | None = None  # why the attempt failed; without an error, no retry is spent
     starts_over: bool = False  # readers of its updates must see a new attempt
-    # A copy goes to the lane of the first of these pools that has room. None stands for the shared queue.
+    # A copy goes to the lane of the first of these pools that has room. `SHARED_QUEUE` may be among them.
     pools: Sequence[str | None] = ()
     ahead: bool = False  # the copy passes any backlog, because the task has already had its turn
+    deadline: float | None = None  # the record's, if the store has said that the task must wait
 
 
 class Suspect(Again):

@@ -88,7 +88,8 @@ def reconsider(ledger: Ledger, task_id: str) -> None:
     if not record or not record.reply or record.expires_at or record.doubt or record.awaits_message:
         return
     if not needed or parents != (record.kept_for or []):
-        record.kept_for, record.expires_at = parents or None, None if needed else ledger.now
+        record.kept_for = parents or None
+        record.expires_at = None if needed else ledger.now
         ledger.save(record)
 
 

@@ -46,43 +46,38 @@ def claim(ledger: Ledger, request: Request, asked: ClaimRequest) -> Record | End
             return record
         record.owner = None
         save(ledger, record)
-    if not record.reply:
-        wait = _claim_open_task(ledger, record, request, asked)
-        if wait:
-            return wait
-        if record.reply and record.awaits_message:
-            record.awaits_message = False  # it has ended just now, and the worker has its message
-            save(ledger, record)
-    return record.end or record
+    return record.end or _claim_open_task(ledger, record, request, asked)
 
 
-def _claim_open_task(ledger: Ledger, record: Record, request: Request, asked: ClaimRequest) -> Again | None:
-    """End the task, or grant the claim. If neither is possible yet, say how long to wait."""
+def _claim_open_task(
+    ledger: Ledger, record: Record, request: Request, asked: ClaimRequest
+) -> Record | End | Again:
     record.capability = request.capability  # the producer may have used an alias
     if _running(ledger, record, asked.may_take_over):
-        return Again(_pause_for(ledger, running=record), ahead=record.status is Status.RUNNING)
+        had_its_turn = record.status is Status.RUNNING
+        return Again(_pause_for(ledger, running=record), ahead=had_its_turn, deadline=record.deadline)
     if not record.reply:
         _end_if_unwanted(ledger, record, request, asked)
     if record.reply:
-        return None
+        return _ended_by_claim(ledger, record)
     if record.not_before and record.not_before > ledger.now + 0.01:
         save(ledger, record)
-        return Again(record.not_before - ledger.now)
+        return Again(record.not_before - ledger.now, deadline=record.deadline)
 
     params_digest = digest(request.params) if request.idempotency_key and not request.step else None
     if holder := holder_of(ledger, (record.capability, record.key), besides=record.task_id):
         holder_runs = _running(ledger, holder, asked.may_take_over)
         _end_if_answered(ledger, record, holder, params_digest)
         if record.reply:
-            return None
+            return _ended_by_claim(ledger, record)
         if holder_runs:
             save(ledger, record)
-            return Again(_pause_for(ledger, running=holder))
+            return Again(_pause_for(ledger, running=holder), deadline=record.deadline)
     if asked.too_late:
         _end_as_too_late(ledger, record)
-        return None
+        return _ended_by_claim(ledger, record)
     if record.crashes >= SUSPECT_CRASHES and not asked.isolated:
-        return Suspect(0.25, ahead=True)
+        return Suspect(0.25, ahead=True, deadline=record.deadline)
 
     record.status, record.repeatable, record.awaits_message = Status.RUNNING, asked.repeatable, False
     record.owner, record.token = asked.owner, asked.token
@@ -94,8 +89,16 @@ def _claim_open_task(ledger: Ledger, record: Record, request: Request, asked: Cl
         note_parent(ledger, record, request.parent_id)
     if holder or record.idempotency_key:
         ledger.hold(record)
-    save(ledger, record)
-    return None
+    return save(ledger, record)
+
+
+def _ended_by_claim(ledger: Ledger, record: Record) -> End:
+    """The worker that asks has the task's message, so the record need not be kept for one."""
+    if record.awaits_message:
+        record.awaits_message = False
+        save(ledger, record)
+    assert record.end
+    return record.end
 
 
 def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: bool) -> Record | None:

@@ -27,7 +27,7 @@ from reach_mq.settings import Settings
 from reach_mq.store.records import Again, End
 from reach_mq.store.sqlite import DATABASES
 from reach_mq.topology import Topology
-from reach_mq.transport.base import Delivery
+from reach_mq.transport.base import Delivery, Message
 from reach_mq.transport.memory import BROKERS, Broker
 from reach_mq.worker.lease import Lease
 from reach_mq.worker.runtime import WorkerRuntime
@@ -146,20 +146,20 @@ class _RiggedExecutor(Executor):
         self._real = None if self.capability.agent.name.startswith("stub-") else self.capability.handler
         self._spoiled: dict[Attempt, tuple[Fault, Delivery]] = {}
 
-    async def admit(
-        self, delivery: Delivery, request: Request, free_slot: Callable[[], None]
-    ) -> Admitted | End | Again:
+    def decode(self, message: Message) -> tuple[Request, End | Again | None]:
         if stub := self._script.stubs.get(self._name):
             self.capability.handler = stub
             self.health.remove_breaker()
-        answer = await super().admit(delivery, request, free_slot)
-        if stub and self._real and isinstance(answer, Admitted):
+        return super().decode(message)
+
+    async def claim(self, delivery: Delivery, request: Request, admitted: Admitted) -> Attempt | End | Again:
+        if self._real and self._name in self._script.stubs:
             try:
                 # A stub accepts nothing that the real handler would refuse.
                 self._real.bind(request.params)
             except ReachError as error:
-                answer.refusal = ErrorInfo(code=error.code, message=error.message)
-        return answer
+                admitted = replace(admitted, refusal=ErrorInfo(code=error.code, message=error.message))
+        return await super().claim(delivery, request, admitted)
 
     async def run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
         self._script.calls[self._name].append(copy.deepcopy(attempt.request.params))

@@ -82,8 +82,8 @@ class Intake:
         async with self._adjusting:
             before, self._prefetch = self._prefetch, self._fitting_prefetch()
             resized = before != self._prefetch
-            pushed = self._prefetch and not self._policy.rate and not self.availability.halted()
-            wanted = self.availability.queues() if pushed else {}
+            uses_consumers = self._prefetch > 0 and not self._policy.rate and not self.availability.halted()
+            wanted = self.availability.queues() if uses_consumers else {}
             for queue in [queue for queue in self._subscriptions if resized or queue not in wanted]:
                 await self._subscriptions.pop(queue).cancel()
             # These go back only after the consumers are gone, or the broker would push them to us again.
@@ -109,7 +109,7 @@ class Intake:
             return slots * SHEDDING_PREFETCH
         if not self._waiting and self._prefetch == slots:
             return slots
-        uncounted = sum(not (held.in_prefetch or task.done()) for task, held in self.executions.items())
+        uncounted = sum(not (each.in_prefetch or task.done()) for task, each in self.executions.items())
         room = slots - uncounted
         # A change of prefetch restarts the consumers, so it is made only when it matters.
         holds_too_many = self._waiting and room < self._prefetch
@@ -157,7 +157,7 @@ class Intake:
             delivery.requeue()  # the worker stops, and had no time left to settle it
         elif error := execution.exception():
             log.error("a task's execution failed", exc_info=error)
-            delivery.requeue()
+            asyncio.get_running_loop().call_later(1, delivery.requeue)  # at once, the message would spin
         elif self._policy.rate and not execution.result():
             self._unused_turns += 1
         self._free_slot(delivery)

@@ -19,7 +19,7 @@ from reach_mq.background import Background, Clock, retry_while_unavailable
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.log import get_logger
 from reach_mq.store.base import Store
-from reach_mq.topology import Binding
+from reach_mq.topology import SHARED_QUEUE, Binding
 from reach_mq.transport.base import Delivery
 
 log = get_logger("reach_mq.worker")
@@ -182,7 +182,7 @@ class Janitor:
         If that is full it goes to the ladder. Handed back to the lane, it would count against a delivery limit.
         """
         copy = self._publisher.copy_of(delivery.message, capability)
-        forward = partial(self._publisher.forward, copy, pools=[None])
+        forward = partial(self._publisher.forward, copy, pools=[SHARED_QUEUE])
         had_room = await retry_while_unavailable(forward, as_long_as=lambda: delivery.held)
         delivery.ack()
         return had_room

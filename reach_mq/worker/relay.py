@@ -12,6 +12,7 @@ from functools import partial
 from reach_mq.background import retry_while_unavailable
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ConfigError
+from reach_mq.topology import SHARED_QUEUE
 from reach_mq.transport.base import Consumer, Delivery, Subscription
 
 # What does not fit in these is left to the broker. Tasks that were delayed together fall due together.
@@ -86,7 +87,7 @@ class Relay:
         async with self._moving:
             if delivery.held:
                 pool = self._topology.pool_in(due.headers or {})
-                pools = [pool if pool and self._lane_is_in_use(capability, pool) else None]
+                pools = [pool if pool and self._lane_is_in_use(capability, pool) else SHARED_QUEUE]
                 forward = partial(self._publisher.forward, message, pools=pools)
                 await retry_while_unavailable(forward, as_long_as=lambda: delivery.held)
                 delivery.ack()
@@ -96,5 +97,6 @@ class Relay:
         pools = providers.pools if (providers := directory.providers.get(capability)) else {}
         if pool not in pools:
             return not directory.warm
-        # While nobody reads the shared queue either, the task waits for its pool, which may never read that one.
+        # A task stays in an unread lane while nobody reads the shared queue either. Its pool may be one that
+        # takes only directed tasks, and would never find it there.
         return pools[pool].reads_lane or not any(each.states["serving"] for each in pools.values())

@@ -124,16 +124,12 @@ class WorkerRuntime:
         self.store = await self.fabric.store()
         await self._backend.open()
         await preflight.check(self.fabric)
-        self._running, self._shutdown, self._operator = (
-            RunningTasks(),
-            Shutdown(self._grace),
-            OperatorSettings(),
-        )
-        self._replies, self.relay, self._chores = (
-            ReplySender(self.fabric, self.store),
-            Relay(self.fabric),
-            Background(),
-        )
+        self._running = RunningTasks()
+        self._shutdown = Shutdown(self._grace)
+        self._operator = OperatorSettings()
+        self._replies = ReplySender(self.fabric, self.store)
+        self._chores = Background()
+        self.relay = Relay(self.fabric)
         self._loop_watch = supervisor.LoopWatch(self._running.attempts)
         self.lease = Lease(self.store, self.fabric.id, self._settings.lease, self._loop_watch.check)
         await self.lease.take()
@@ -168,12 +164,14 @@ class WorkerRuntime:
             topology=fabric.topology,
         )
         backlog = Backlog(capability.policy, fabric.transport, availability.queues, fabric.background)
+        observer = Observer(capability, fabric.events, health, backlog)
         admission = Admission(
             capability,
             self._settings,
             fabric.directory,
             self.store,
             backlog,
+            observer,
             reserved=availability.reserved,
             shutdown=self._shutdown,
             awaited_children=self._running.awaited_children,
@@ -182,7 +180,7 @@ class WorkerRuntime:
         executor = self._new_executor(
             capability=capability,
             admission=admission,
-            observer=Observer(capability, fabric.events, health, backlog),
+            observer=observer,
             health=health,
             new_children=partial(Children, capability.agent, self._backend, self._running.awaited_children),
             fabric=fabric,
@@ -267,9 +265,8 @@ class WorkerRuntime:
     async def _obey(self, order: Control) -> None:
         match order:
             case Probe(sender=sender):
-                if (
-                    sender == self.fabric.id
-                ):  # we have just begun to listen, and may have missed others' probes
+                # Our own probe means that we have just begun to listen, and may have missed those of others.
+                if sender == self.fabric.id:
                     self._presence.news.set()
                 await self._presence.beat(f"to.{sender}")
             case Describe(sender=sender, instance=instance):

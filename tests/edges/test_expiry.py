@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from reach_mq import Agent, Context, Reply, Retry, Status
+from reach_mq.execution.executor import Executor
 from reach_mq.protocol.messages import Request, new_task_id
 from reach_mq.store.records import ClaimRequest, End, Query
 from tests.support import eventually
@@ -103,3 +104,23 @@ async def test_a_paid_child_is_remembered_for_as_long_as_its_parent_may_ask_agai
 
     assert ((await task.result(30)).result, child.ran) == (True, [0])
     await gone(store, task.id, payment.task_id)
+
+
+async def test_a_copy_that_waits_for_its_key_carries_the_deadline_of_its_record(fleet, monkeypatch):
+    """It may outlive its record, and `timeout_ms` would then count from the start again."""
+    send_again, copies, may_end = Executor.send_again, [], asyncio.Event()
+
+    async def note(executor, delivery, request, again):
+        copies.append(request)
+        await send_again(executor, delivery, request, again)
+
+    monkeypatch.setattr(Executor, "send_again", note)
+    agent = await fleet.start(echo_agent(work=lambda _: may_end.wait()))
+    await fleet.publish(task_id="first", idempotency_key="k")
+    await eventually(lambda: agent.ran)
+    await fleet.publish(task_id="second", idempotency_key="k", timeout_ms=60_000)
+    await eventually(lambda: copies)
+    may_end.set()
+
+    record = await (await fleet.fabric.store()).record("second")
+    assert copies[0].deadline.timestamp() == pytest.approx(record.deadline, abs=0.001)

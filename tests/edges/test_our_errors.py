@@ -2,16 +2,18 @@
 
 import asyncio
 import json
+import logging
+import threading
 from dataclasses import dataclass
 
 import pytest
 
-from reach_mq import Fail, ReachError, Retry, Status
+from reach_mq import Agent, Context, Fail, ReachError, Retry, Status
 from reach_mq.admin import dead
 from reach_mq.execution import admission, attempt, executor, replies
 from reach_mq.execution.health import Health
 from reach_mq.protocol.messages import Request
-from reach_mq.store import rules
+from reach_mq.store import retention, rules
 from reach_mq.store.records import Query, Record
 from tests.support import eventually
 from tests.support.fleet import echo_agent
@@ -78,6 +80,7 @@ async def test_an_exception_that_never_called_our_init_ends_its_task(fleet, erro
     [
         (admission.Admission, "admit", False, "internal_error", 0),
         (rules, "claim", False, "internal_error", 0),
+        (attempt.Attempt, "__init__", False, "internal_error", 0),
         (attempt.Attempt, "run", False, "internal_error", 0),
         (executor, "decide", True, "internal_error", 1),
         (executor, "decide", False, "outcome_unknown", 1),
@@ -95,6 +98,73 @@ async def test_a_bug_at_any_step_ends_the_task_as_a_dead_letter(
     assert (reply.status, reply.error.code, len(agent.ran)) == (Status.FAILED, code, runs)
     assert [letter.task_id for letter in await dead.letters(fleet.fabric)] == [reply.task_id]
     assert await drained(fleet, agent)
+
+
+async def test_a_bug_in_decoding_makes_one_dead_letter(fleet, monkeypatch):
+    agent = await fleet.start(echo_agent())
+    monkeypatch.setattr(executor, "decode_request", broken)
+    await fleet.publish(task_id="t")
+    (letter,) = await eventually(lambda: dead.letters(fleet.fabric))
+    assert (letter.error.code, await drained(fleet, agent), agent.ran) == ("internal_error", True, [])
+
+
+async def test_an_unknown_outcome_that_could_not_be_recorded_is_recorded_once_its_handler_stops(
+    fleet, monkeypatch
+):
+    may_stop, runs, store = threading.Event(), [], await fleet.fabric.store()
+    agent = Agent("shop")
+
+    @agent.capability("pay", repeatable=False, timeout=0.05)
+    def pay() -> None:
+        runs.append(1)
+        may_stop.wait(30)
+        raise KeyError
+
+    await fleet.start(agent)
+    with monkeypatch.context() as patch:
+        patch.setattr(rules, "release", broken)
+        first = await fleet.client.call("pay", idempotency_key="k", timeout=30)
+    may_stop.set()
+
+    second = await fleet.client.call("pay", idempotency_key="k", timeout=30)
+    assert (first.error.code, second.error.code, runs) == ("outcome_unknown", "outcome_unknown", [1])
+    assert await store.in_doubt("pay", "k")
+
+
+async def test_a_bug_after_a_retry_was_recorded_leaves_no_doubt(fleet, monkeypatch):
+    agent = Agent("shop", calls=["echo"])
+
+    @agent.capability("pay", repeatable=False)
+    async def pay(ctx: Context) -> None:
+        await ctx.call("echo")
+        raise Retry
+
+    await fleet.start(agent, echo_agent())
+    monkeypatch.setattr(retention, "keep_for_parent", broken)
+    reply = await fleet.client.call("pay", idempotency_key="k", timeout=30)
+    assert (reply.error.code, await (await fleet.fabric.store()).in_doubt("pay", "k")) == (
+        "internal_error",
+        False,
+    )
+
+
+async def test_a_log_filter_that_raises_does_not_end_a_task_that_waits_for_a_later_version(
+    fleet, monkeypatch
+):
+    seen = []
+
+    def refuse_lists(record):
+        if "requires" in record.msg:
+            seen.append(record)
+            raise TypeError
+        return True
+
+    monkeypatch.setattr(logging.getLogger("reach_mq.worker"), "filters", [refuse_lists])
+    agent = await fleet.start(echo_agent())
+    await fleet.publish(task_id="t", requires=["teleporting"])
+    await eventually(lambda: seen)
+    await fleet.stop(agent)
+    assert await dead.letters(fleet.fabric) == []
 
 
 @pytest.mark.parametrize(("owner", "name"), [(Health, "observe"), (replies, "callback_id")])
