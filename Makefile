@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n 3 --dist loadfile
 
-.PHONY: help demo test test-3.13 lint chaos bench compiled
+.PHONY: help demo check test test-3.13 lint chaos bench compiled
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/installed ## Run real tasks through a real RabbitMQ
 	$(BIN)/reach demo $(ARGS)
+
+check: lint compiled ## Lint, and run the quick tests that need no server
+	REACH_TEST_NO_SERVERS=1 $(PYTEST) -q -m "not slow" $(ARGS)
 
 test: compiled ## Run the tests
 	$(PYTEST) $(ARGS)
@@ -31,7 +34,7 @@ bench: .venv/installed-dev ## Compare speed with other task queues
 
 # Once, and not in each of the hundreds of processes that the tests start.
 compiled: .venv/installed-dev
-	@$(BIN)/python -m compileall -q reach_mq
+	@$(BIN)/python -m compileall -q reach_mq workers tests/support tests/faults
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("reach-mq needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

@@ -1,20 +1,72 @@
 """Fixtures for all tests. No test can reach a broker, a store or a REACH_HOME that it did not make."""
 
+import dataclasses
+import gc
 import os
 import secrets
+import shutil
 import signal
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from tests.support import Broker, Reach, Redis, free_port, program
-from tests.support.servers import CACHE
+from reach_mq.local.node import Ports
+from reach_mq.transport.memory import BROKERS
+from tests.support import Broker, ForkedReach, Redis, free_port, program
+from tests.support.servers import CACHE, NoServers
+
+pytest.register_assert_rewrite("tests.faults.scene")
+
+# Tests never load a broker enough for more threads to help, and waking them takes a tenth of its time.
+os.environ.setdefault("REACH_TEST_ERL_FLAGS", "+S 1:1 +SDcpu 1:1 +SDio 2")
+SHARED_BROKER = pytest.StashKey()
+# Brokers and stores sync every write. On a disk that is a quarter of their work, and no test cuts the power.
+IN_MEMORY = Path("/dev/shm")
+if IN_MEMORY.is_dir() and shutil.disk_usage(IN_MEMORY).free > 4 * 2**30:
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(IN_MEMORY))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """With `-n`, the controlling process starts one broker for all processes that run tests."""
+    config = node.config
+    with suppress(NoServers):
+        if SHARED_BROKER not in config.stash:
+            folder = tempfile.TemporaryDirectory(
+                prefix="reach-rabbitmq-", dir=os.environ.get("PYTEST_DEBUG_TEMPROOT")
+            )
+            config.add_cleanup(folder.cleanup)
+            config.stash[SHARED_BROKER] = Broker(folder.name)
+            config.add_cleanup(config.stash[SHARED_BROKER].close)
+            config.stash[SHARED_BROKER].launch()
+        shared = config.stash[SHARED_BROKER]
+        node.workerinput["broker"] = str(shared.folder), dataclasses.astuple(shared.ports)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays, so the collector need not search it again and again.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Under `make check`, a test that asks for a server is skipped."""
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(NoServers):
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, str(call.excinfo.value))
+    return report
 
 
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
-    """Shared by many tests. One that stops or reconfigures a broker starts a `Broker` of its own."""
-    with Broker(tmp_path_factory.mktemp("rabbitmq")) as broker:
-        yield broker
+def broker(request, tmp_path_factory):
+    """Shared by all tests. One that stops or reconfigures a broker starts a `Broker` of its own."""
+    if shared := getattr(request.config, "workerinput", {}).get("broker"):
+        folder, ports = shared
+        yield Broker(folder, ports=Ports(*ports)).start()
+    else:
+        with Broker(tmp_path_factory.mktemp("rabbitmq")) as broker:
+            yield broker
 
 
 @pytest.fixture(scope="session")
@@ -74,10 +126,20 @@ def namespace():
 
 
 @pytest.fixture
-def where(broker, namespace, tmp_path):
-    """The arguments for `Client(**where)` and `Worker(agent, **where)`."""
-    yield {"url": broker.url, "store": f"sqlite:///{tmp_path / 'store.db'}", "namespace": namespace}
-    broker.delete_namespace(namespace)
+def where(request, namespace, tmp_path):
+    """The arguments for `Client(**where)` and `Worker(agent, **where)`.
+
+    They name RabbitMQ, unless the test is marked `in_memory` and not `on_broker`.
+    """
+    where = {"store": f"sqlite:///{tmp_path / 'store.db'}", "namespace": namespace}
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if "in_memory" in marks and "on_broker" not in marks:
+        yield {"url": f"memory://{namespace}", **where}
+        BROKERS.pop(namespace, None)
+    else:
+        broker = request.getfixturevalue("broker")
+        yield {"url": broker.url, **where}
+        broker.delete_namespace(namespace)
 
 
 @pytest.fixture
@@ -88,7 +150,7 @@ def reach(where, tmp_path):
         "REACH_STORE_URL": where["store"],
         "REACH_NAMESPACE": where["namespace"],
     }
-    command = Reach(tmp_path, env)
+    command = ForkedReach(tmp_path, env)
     yield command
     command.close()
 
@@ -96,6 +158,6 @@ def reach(where, tmp_path):
 @pytest.fixture
 def offline_reach(tmp_path):
     """The `reach` command with no broker behind it."""
-    command = Reach(tmp_path)
+    command = ForkedReach(tmp_path)
     yield command
     command.close()

@@ -156,7 +156,8 @@ class BrokerTracker:
             about = request.model_dump(include={"task_id", "trace_id", "capability"})
             with suppress(TimeoutError):
                 await self._broadcast(Cancel(**about, reply_to=reply_to))
-                await asyncio.wait_for(self.result(), 5)
+                async with asyncio.timeout(5):
+                    await self.result()
         return await self.status()
 
     async def record(self) -> Record:

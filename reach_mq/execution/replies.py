@@ -66,7 +66,8 @@ class ReplySender:
             # A broker that is away must not keep the result from being recorded.
             with suppress(Unavailable, ConfigError, TimeoutError):
                 try:
-                    await asyncio.wait_for(self._transport.check_size(size), SIZE_PATIENCE)
+                    async with asyncio.timeout(SIZE_PATIENCE):
+                        await self._transport.check_size(size)
                 except TooLarge as error:
                     return error
         return None

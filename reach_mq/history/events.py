@@ -86,4 +86,5 @@ class EventLog:
 
     async def close(self) -> None:
         with suppress(ReachError, TimeoutError):
-            await asyncio.wait_for(self.flush(), 1)
+            async with asyncio.timeout(1):
+                await self.flush()

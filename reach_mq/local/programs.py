@@ -46,6 +46,8 @@ def fetch(package: str, version: str, home: Path, say: Say | None = None) -> Pat
 def _install(package: str, version: str, prefix: Path, downloads: Path, lock: int, say: Say | None) -> None:
     if say:
         say(f"Looking for {package} {version} on conda-forge. This happens once.")
+    # The program may have added to its path, as a zipapp does, and rattler may be there.
+    path = [os.environ.get("PYTHONPATH"), *sys.path]
     script = Path(__file__).with_name("installer.py")
     with subprocess.Popen(
         [
@@ -57,8 +59,7 @@ def _install(package: str, version: str, prefix: Path, downloads: Path, lock: in
             downloads,
             "show" if say else "hide",
         ],
-        # The program may have added to its path, as a zipapp does, and rattler may be there.
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))},
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

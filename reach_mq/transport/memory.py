@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import heapq
 import itertools
+import math
 import re
 import threading
 import time
@@ -13,11 +14,12 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
-from reach_mq.topology import Binding, Exchange, Layout, Queue
+from reach_mq.topology import RUNG_MS, Binding, Exchange, Layout, Queue
 from reach_mq.transport.base import Consumer, Delivery, Depth, Message, Subscription, Transport
 
 Entry = tuple[int, int, Message]  # minus the priority, the order of arrival, the message
 STREAM_LENGTH = 10_000
+SHORTEST_TTL = RUNG_MS / 1000  # so nothing that is published between two looks falls due before the second
 
 
 @dataclass
@@ -94,14 +96,16 @@ class Broker:
             heapq.heappush(self._expiries, (due, order, queue))
         self.dispatch(queue)
 
-    def expire(self) -> None:
-        """Dead-letter every message whose time in its queue is up."""
+    def expire(self) -> float:
+        """Dead-letter every message whose time in its queue is up. Gives the seconds until the next look."""
         with self.lock:
             while self._expiries and self._expiries[0][0] <= time.monotonic():
                 _, order, queue = heapq.heappop(self._expiries)
                 if queue.ready and queue.ready[0][1] == order:
                     target = queue.spec.arguments["x-dead-letter-exchange"]
                     self.publish(replace(heapq.heappop(queue.ready)[2], exchange=target))
+            next_due = self._expiries[0][0] - time.monotonic() if self._expiries else math.inf
+        return min(next_due, SHORTEST_TTL)
 
     def dispatch(self, queue: _Queue) -> None:
         if queue.is_stream:
@@ -240,8 +244,7 @@ class MemoryTransport(Transport):
     async def _tick(self) -> None:
         # Time passes through whichever transports are open, so a delay outlasts the one that began it.
         while True:
-            self.broker.expire()
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(self.broker.expire())
 
     @property
     def connected(self) -> bool:

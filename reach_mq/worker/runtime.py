@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, Self
 
 from reach_mq.agents.agent import Agent, handlers
-from reach_mq.background import Background
+from reach_mq.background import Background, Clock
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.execution import leftovers
 from reach_mq.execution.admission import Admission
@@ -50,12 +51,15 @@ class WorkerRuntime:
         grace: float,
         *,
         new_executor: Callable[..., Executor] = Executor,
+        clock: Clock = time.monotonic,
     ) -> None:
+        """`clock` times the breaker's pauses, the memory of run times and the life of unused lanes."""
         _check(agents)
         self._agents, self._settings, self._grace, self._new_executor = agents, settings, grace, new_executor
         #: Add to these before the start. Each is called with every event of this worker.
         self.event_listeners: list[Callable[[dict[str, Any]], None]] = []
         self.intakes: list[Intake] = []
+        self._clock = clock
         self._outlasting: list[Attempt] = []
         self._started = False
         self._store_has_room = True
@@ -152,7 +156,7 @@ class WorkerRuntime:
 
     def _assemble(self, capability: ServedCapability) -> Intake:
         """Make the parts that serve one capability."""
-        fabric, health = self.fabric, Health(capability.policy.breaker)
+        fabric, health = self.fabric, Health(capability.policy.breaker, self._clock)
         availability = Availability(
             capability=capability,
             health=health,
@@ -163,7 +167,9 @@ class WorkerRuntime:
             directory=fabric.directory,
             topology=fabric.topology,
         )
-        backlog = Backlog(capability.policy, fabric.transport, availability.queues, fabric.background)
+        backlog = Backlog(
+            capability.policy, fabric.transport, availability.queues, fabric.background, self._clock
+        )
         observer = Observer(capability, fabric.events, health, backlog)
         admission = Admission(
             capability,
@@ -210,14 +216,15 @@ class WorkerRuntime:
         await self._relay_what_is_delayed()
         # A memory alarm holds up the first heartbeat, and that is when a worker is needed most.
         with suppress(Unavailable, TimeoutError):
-            await asyncio.wait_for(self._presence.beat(), 2)
+            async with asyncio.timeout(2):
+                await self._presence.beat()
         chores.spawn(self._presence.keep())
         chores.every(0.25, self._tick)
         chores.every(ADJUST_INTERVAL, self.relay.adjust)
         chores.every(
             supervisor.AUDIT_INTERVAL, partial(supervisor.audit, self._running.attempts.values(), self.store)
         )
-        chores.every(janitor.ROUND, janitor.Janitor(self.fabric, self.store, self._serves).sweep)
+        chores.every(janitor.ROUND, janitor.Janitor(self.fabric, self.store, self._serves, self._clock).sweep)
         chores.every(1.5, partial(self._operator.read, self.store))
         chores.every(5, self._try_the_store)
         chores.every(15, self._presence.register)
@@ -294,9 +301,11 @@ class WorkerRuntime:
             self._started = False
             await self._chores.close()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.relay.close(), 1)
+                async with asyncio.timeout(1):
+                    await self.relay.close()
             with suppress(Unavailable, TimeoutError):
-                await asyncio.wait_for(self._presence.beat(leaving=True), 1)
+                async with asyncio.timeout(1):
+                    await self._presence.beat(leaving=True)
 
     def _executions(self) -> set[asyncio.Task[bool]]:
         return {execution for intake in self.intakes for execution in intake.executions}

@@ -25,9 +25,8 @@ class Fabric:
 
 @pytest.fixture(params=["memory", "amqp", "http"])
 async def fabric(request, namespace):
-    where = (
-        {"url": f"memory://{namespace}"} if request.param == "memory" else request.getfixturevalue("where")
-    )
+    # Behind the gateway is a client like any other, and that one is held to this suite on RabbitMQ.
+    where = request.getfixturevalue("where") if request.param == "amqp" else {"url": f"memory://{namespace}"}
     async with AsyncExitStack() as stack:
         client_where = where
         if request.param == "http":

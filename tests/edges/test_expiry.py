@@ -60,6 +60,7 @@ async def test_a_cancel_outlasts_the_last_message_of_an_id_that_was_submitted_tw
     assert ((await behind_it.result(30)).ok, agent.ran) == (True, [7])
 
 
+@pytest.mark.in_memory
 async def test_the_child_of_a_cancelled_parent_does_not_start_once_that_is_forgotten(fleet):
     parent = Agent("parent", calls=["echo"])
 
@@ -80,6 +81,7 @@ async def test_the_child_of_a_cancelled_parent_does_not_start_once_that_is_forgo
 
 
 @pytest.mark.parametrize("waits", ["for its retry", "in its first attempt"])
+@pytest.mark.in_memory
 async def test_a_paid_child_is_remembered_for_as_long_as_its_parent_may_ask_again(fleet, waits):
     parent, go_on = Agent("parent", calls=["echo"]), asyncio.Event()
 

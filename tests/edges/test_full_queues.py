@@ -73,12 +73,12 @@ async def test_a_caller_is_told_which_queue_is_full_and_can_submit_again(fleet, 
 @contextmanager
 def trying_again_soon(broker):
     """Quorum queues that are declared within this try a full target again after 2 s, and not after 180."""
-    setting = "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, {})."
-    broker.ctl("eval", setting.format(2000))
+    setting = "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, {})"
+    broker.eval(setting.format(2000))
     try:
         yield
     finally:
-        broker.ctl("eval", setting.format(180_000))
+        broker.eval(setting.format(180_000))
 
 
 @pytest.mark.parametrize("its_worker", ["paused", "gone"])

@@ -11,7 +11,7 @@ from reach_mq.worker import supervisor
 from tests.support import eventually
 from tests.support.fleet import echo_agent
 
-pytestmark = pytest.mark.usefixtures("each_store")
+pytestmark = [pytest.mark.in_memory, pytest.mark.usefixtures("each_store")]
 
 
 async def test_a_run_that_was_taken_over_adds_nothing_to_the_stored_stream(where, client, monkeypatch):

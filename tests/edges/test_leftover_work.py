@@ -12,6 +12,8 @@ from reach_mq import Agent, Context, Fail, Retry, Status, Worker
 from tests.support import eventually
 from tests.support.fleet import echo_agent
 
+pytestmark = pytest.mark.in_memory
+
 
 class Work:
     """Slow work for a first attempt. It ends a while after that attempt has."""
@@ -176,6 +178,7 @@ async def test_a_program_in_a_branch_that_outlasts_the_wait_ends_before_the_retr
         assert (await client.call("slow", timeout=30)).result is False
 
 
+@pytest.mark.on_broker
 async def test_a_worker_that_stops_during_the_wait_leaves_the_retry_to_another(where, client):
     agent, release, gave_up = Agent("slow"), threading.Event(), asyncio.Event()
 

@@ -13,8 +13,15 @@ from reach_mq.worker import janitor, relay
 from tests.edges.test_full_queues import fill, limit
 from tests.edges.test_lane_deletion import quorum  # noqa: F401
 from tests.faults.test_strict_broker import memory_alarm
-from tests.support import eventually
+from tests.support import Broker, eventually
 from tests.support.fleet import echo_agent
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    """An alarm would hold up every test on the shared one."""
+    with Broker(tmp_path_factory.mktemp("alarms")) as broker:
+        yield broker
 
 
 @pytest.fixture
@@ -56,7 +63,7 @@ def hold_up_moves(monkeypatch):
 
 
 def relay_of(fleet, agent):
-    return fleet._workers[agent]._runtime.relay
+    return fleet.workers[agent].relay
 
 
 async def relaying(fleet):
@@ -96,24 +103,25 @@ async def test_an_alarm_does_not_multiply_the_tasks_of_a_lane(fleet, broker, pub
     monkeypatch.setattr(janitor, "MARK_PATIENCE", 1)
     await fleet.stop(await fleet.start(echo_agent(version="1")))
     await strand(fleet, range(20))
-    go, pull, store, marks = asyncio.Event(), AmqpTransport.pull, await fleet.fabric.store(), set()
+    go, pull, mark, marks = asyncio.Event(), AmqpTransport.pull, janitor.mark, []
 
     async def pull_later(*args):
         pulling.set()
         await go.wait()
         return await pull(*args)
 
-    async def marked_for_many_rounds():
-        marks.add((await store.entries("lanes"))["echo@echo@1"])
-        return len(marks) > 40
+    async def mark_and_note(store, lanes, *purpose):
+        await mark(store, lanes, *purpose)
+        marks.extend(lanes)
 
     pulling = asyncio.Event()
     monkeypatch.setattr(AmqpTransport, "pull", pull_later)
     agent = await fleet.start(echo_agent(version="2"))
     await pulling.wait()
     with memory_alarm(broker):
+        monkeypatch.setattr(janitor, "mark", mark_and_note)
         go.set()
-        await eventually(marked_for_many_rounds)
+        await eventually(lambda: marks.count("echo@echo@1") > 40)
         assert publishes["echo"] == 1
 
     await eventually(lambda: len(set(agent.ran)) == 20)
@@ -177,7 +185,7 @@ async def test_a_due_task_passes_by_a_lane_whose_pool_is_gone(fleet, monkeypatch
     monkeypatch.setattr(janitor.Janitor, "sweep", never)
     await fleet.stop(await fleet.start(echo_agent(version="1")))
     staying = await start_relaying(fleet, echo_agent(version="2"))
-    await fleet._workers[staying]._runtime.fabric.directory.warmed()
+    await fleet.workers[staying].fabric.directory.warmed()
 
     message = Message(fleet.fabric.topology.tasks, "echo", b'{"params": {"n": 7}}')
     assert await fleet.fabric.publisher.send(message, pool="echo@1", delay=0.1)

@@ -18,6 +18,8 @@ from reach_mq.store.records import Query, Record
 from tests.support import eventually
 from tests.support.fleet import echo_agent
 
+pytestmark = pytest.mark.in_memory
+
 
 @dataclass
 class Declined(Fail):
@@ -87,6 +89,7 @@ async def test_an_exception_that_never_called_our_init_ends_its_task(fleet, erro
         (rules, "release", False, "outcome_unknown", 1),
     ],
 )
+@pytest.mark.on_broker
 async def test_a_bug_at_any_step_ends_the_task_as_a_dead_letter(
     fleet, monkeypatch, owner, name, repeatable, code, runs
 ):
@@ -189,6 +192,7 @@ class FromTheFuture(Record):
         return json.dumps({"task_id": self.task_id, "capability": "echo", "status": "hibernating"}).encode()
 
 
+@pytest.mark.on_broker
 async def test_a_record_that_cannot_be_read_fails_alone(each_store, fleet):
     agent, store = await fleet.start(echo_agent(repeatable=False, concurrency=64)), await fleet.fabric.store()
     odd = [f"odd-{n}" for n in range(5)]

@@ -5,7 +5,7 @@ import pytest
 from reach_mq import Agent, Context, Fail, Retry
 from reach_mq.store import steps
 
-pytestmark = pytest.mark.usefixtures("each_store")
+pytestmark = [pytest.mark.in_memory, pytest.mark.usefixtures("each_store")]
 
 
 def shop(plans, *, stock=5):

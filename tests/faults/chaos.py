@@ -24,7 +24,7 @@ from reach_mq.transport import transport_for
 from reach_mq.transport.base import Consumer
 from tests.faults import audit
 from tests.faults.journal import Journal
-from tests.support import Broker, Cluster, Proxy, Reach, Redis, eventually
+from tests.support import Broker, Cluster, ForkedReach, Proxy, Redis, eventually
 
 NAMESPACE = "chaos"
 WORKERS = 3
@@ -79,7 +79,7 @@ class Fleet:
             [stack.enter_context(Proxy(node.url)) for node in self.nodes[party:] + self.nodes[:party]]
             for party in range(WORKERS + 1)
         ]
-        self.reach = Reach(folder, {"REACH_STORE_URL": self.redis.url, "REACH_NAMESPACE": NAMESPACE})
+        self.reach = ForkedReach(folder, {"REACH_STORE_URL": self.redis.url, "REACH_NAMESPACE": NAMESPACE})
         stack.callback(self.reach.close)
         self.workers = [self.spawn(number) for number in range(WORKERS)]
         for worker in self.workers:
@@ -231,7 +231,11 @@ def run(folder, *, tasks, rounds, seed, cluster):
     if cluster:  # the last round runs on two nodes, which can spare no other
         last_round = faults[-len(FAULTS) :]
         faults[-len(FAULTS) :] = ["lose_node", *(f for f in last_round if not f.endswith("broker"))]
-    env = {name: value for name, value in os.environ.items() if not name.startswith("REACH_")}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("REACH_TEST_") or not name.startswith("REACH_")
+    }
     with patch.dict(os.environ, env, clear=True, REACH_QUEUE_TYPE=queue_type), ExitStack() as stack:
         fleet = Fleet(stack, Path(folder), rng, cluster)
         began = time.monotonic()

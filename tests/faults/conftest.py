@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.faults.scene")
-
-from tests.faults.scene import Health, Scene  # noqa: E402
+from tests.faults.scene import Health, Scene
 
 
 @pytest.fixture

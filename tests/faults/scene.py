@@ -11,7 +11,7 @@ import httpx
 
 from reach_mq import SyncClient
 from tests.faults.journal import Journal
-from tests.support import Proxy, Reach, eventually_sync, free_port
+from tests.support import ForkedReach, Proxy, eventually_sync, free_port
 
 LEASE = 4
 
@@ -25,7 +25,7 @@ class Scene(ExitStack):
         self.journal = Journal(folder / "journal.jsonl")
         self.workers = []
         env = {"URL": broker.url, "STORE_URL": self.store, "NAMESPACE": self.namespace, "LEASE": LEASE}
-        self.reach = Reach(folder, {f"REACH_{name}": value for name, value in env.items()})
+        self.reach = ForkedReach(folder, {f"REACH_{name}": value for name, value in env.items()})
         self.callback(lambda: broker.pid and broker.delete_namespace(self.namespace))
         self.callback(self.reach.close)
 

@@ -1,6 +1,5 @@
 """`reach dead replay` and `purge`, killed halfway."""
 
-import json
 from collections import Counter
 
 import pytest
@@ -29,10 +28,11 @@ def killed_midway(scene, *args, after):
     assert command.returncode is None, command.output
     command.kill()
     proxy.refuse()
-    path = scene.path("queues", "dead.fragile")
-    depths = ("list_queues", "name", "messages_unacknowledged", "--formatter", "json")
-    idle = {"name": path.rpartition("/")[2], "messages_unacknowledged": 0}
-    eventually_sync(lambda: idle in json.loads(scene.broker.ctl(*depths)))
+    queue = f'rabbit_misc:r(<<"/">>, queue, <<"{scene.namespace}.dead.fragile">>)'
+    unacked = (
+        f"{{ok, Q}} = rabbit_amqqueue:lookup({queue}), rabbit_amqqueue:info(Q, [messages_unacknowledged])"
+    )
+    eventually_sync(lambda: scene.broker.eval(unacked) == "[{messages_unacknowledged, 0}]")
     return [letter["task_id"] for letter in scene.messages("dead.fragile")]
 
 

@@ -54,21 +54,29 @@ def test_a_child_that_ends_is_replaced(scene, health, number):
     assert len(left) == 2 and not any(map(alive, left))
 
 
-@pytest.mark.parametrize("how", ["SIGTERM", "Ctrl-C", "hangup", "killed"])
-def test_children_finish_their_tasks_and_end_with_their_parent(scene, how):
+@pytest.mark.parametrize(
+    ("number", "exit_code"),
+    [
+        (signal.SIGTERM, 0),
+        (signal.SIGINT, 0),
+        (signal.SIGHUP, -signal.SIGHUP),
+        (signal.SIGKILL, -signal.SIGKILL),
+    ],
+    ids=["SIGTERM", "Ctrl-C", "hangup", "killed"],
+)
+def test_children_finish_their_tasks_and_end_with_their_parent(scene, number, exit_code):
     parent = scene.spawn("--processes", 2).wait_for("worker ready", count=2)
     task = scene.client.submit("work", {"gate": "gate"})
     scene.started(task.id)
     family = children(parent)
 
-    numbers = {"SIGTERM": signal.SIGTERM, "Ctrl-C": signal.SIGINT, "hangup": signal.SIGHUP}
-    os.killpg(parent.pid, numbers.get(how, signal.SIGKILL))
+    os.killpg(parent.pid, number)
     eventually_sync(lambda: len(parent.logs("worker stopping")) == 2)
     scene.open_gate()
 
     assert task.result(30).ok and len(scene.runs(task.id)) == 1
     eventually_sync(lambda: not any(map(alive, family)))
-    assert parent.wait() == 0 or how in ("hangup", "killed")
+    assert parent.wait() == exit_code
 
 
 def test_a_signal_to_every_process_cuts_no_grace_short(scene):

@@ -20,17 +20,17 @@ deprecated_features.permit.global_qos = false
 def broker(tmp_path_factory):
     with Broker(tmp_path_factory.mktemp("strict"), CONF) as broker:
         # It would look for overdue acks only once a minute.
-        broker.ctl("eval", "application:set_env(rabbit, channel_tick_interval, 250).")
+        broker.eval("application:set_env(rabbit, channel_tick_interval, 250)")
         yield broker
 
 
 @contextmanager
 def memory_alarm(broker):
-    broker.ctl("set_vm_memory_high_watermark", "0.0000001")
+    broker.eval("vm_memory_monitor:set_vm_memory_high_watermark(0.0000001)")
     try:
         yield
     finally:
-        broker.ctl("set_vm_memory_high_watermark", "0.6")
+        broker.eval("vm_memory_monitor:set_vm_memory_high_watermark(0.6)")
 
 
 def timeouts(broker, namespace):

@@ -32,6 +32,7 @@ def no_trials(monkeypatch):
     monkeypatch.setattr(health, "FIRST_PAUSE", 600)
 
 
+@pytest.mark.in_memory
 async def test_one_failing_instance_of_three_fails_few_tasks_and_works_again_once_healed(fleet, caplog):
     sick = await fleet.start(sick_agent(), echo_agent("one"), echo_agent("two"))
     assert 10 <= sum(not reply.ok for reply in await fleet.calls(2000)) < 40
@@ -40,6 +41,7 @@ async def test_one_failing_instance_of_three_fails_few_tasks_and_works_again_onc
     assert {each.agent for each in found.instances if not each.healthy} == {"sick"}
 
     sick.sick = False
+    fleet.clock.skip(health.LONGEST_PAUSE)
     async with fleet.load(1) as replies:  # so light that no task ever waits in the queue
         await eventually(lambda: by_pool(replies)["sick@1"] > 10, timeout=60)
     assert fleet.states()["sick@1"] == "serving"
@@ -49,7 +51,7 @@ async def test_one_failing_instance_of_three_fails_few_tasks_and_works_again_onc
 async def test_calls_alone_can_close_the_only_breaker(fleet, short_pauses, options):
     sick = await fleet.start(sick_agent(breaker=2, **options))
     await fleet.calls(2)
-    await eventually(lambda: fleet.states()["sick@1"] != "serving")
+    await fleet.recorded("breaker_opened")
     sick.sick = False
 
     async def succeeds():
@@ -61,10 +63,11 @@ async def test_calls_alone_can_close_the_only_breaker(fleet, short_pauses, optio
 async def test_a_weighted_pool_gets_a_task_for_its_trial(fleet, short_pauses):
     sick = await fleet.start(sick_agent(breaker=2, weight=50), echo_agent("well"))
     await fleet.calls(2, agent="sick")
-    await eventually(lambda: fleet.states()["sick@1"] != "serving")
+    await fleet.recorded("breaker_opened")
     sick.sick = False
     async with fleet.load(1):
-        await eventually(lambda: fleet.states()["sick@1"] == "serving")
+        await fleet.recorded("breaker_closed")
+    await eventually(lambda: fleet.states()["sick@1"] == "serving")
 
 
 async def test_a_trial_is_one_task(fleet, short_pauses):
@@ -82,6 +85,7 @@ async def test_a_trial_is_one_task(fleet, short_pauses):
     assert min(began[n + 1] - began[n] for n in range(3)) >= 0.5
 
 
+@pytest.mark.in_memory
 async def test_while_all_are_open_a_call_is_refused_and_a_submit_queues(fleet, no_trials):
     sick = await fleet.start(sick_agent(breaker=3))
     await fleet.calls(3)
@@ -95,6 +99,7 @@ async def test_while_all_are_open_a_call_is_refused_and_a_submit_queues(fleet, n
     assert len(sick.ran) == 3
 
 
+@pytest.mark.in_memory
 async def test_what_counts_towards_the_breaker(fleet, no_trials):
     raised = {1: Fail("NO", "no"), 2: Retry(), 3: ValueError(), 4: ConnectionError()}
 
@@ -112,6 +117,7 @@ async def test_what_counts_towards_the_breaker(fleet, no_trials):
     await eventually(lambda: fleet.states() == {"echo@1": "open"})
 
 
+@pytest.mark.in_memory
 async def test_none_turns_the_breaker_off(fleet, no_trials):
     await fleet.start(sick_agent(breaker=None))
     assert {reply.error.code for reply in await fleet.calls(40, window=2)} == {"handler_error"}

@@ -9,6 +9,8 @@ import pytest
 from reach_mq import Agent, Client, Context, Fail, Retry, SyncContext, Worker
 from tests.support import eventually
 
+pytestmark = pytest.mark.in_memory
+
 
 @pytest.fixture
 def agent():
@@ -46,6 +48,7 @@ async def test_a_child_inherits_trace_and_deadline(agent, client, where):
     assert seen["submitted"][1] is None
 
 
+@pytest.mark.on_broker
 async def test_a_child_inherits_priority_and_overtakes_a_backlog(agent, client, where):
     order, gate, sent = [], asyncio.Event(), asyncio.Event()
 
@@ -184,6 +187,7 @@ async def test_an_agent_may_call_only_what_it_lists(agent, client, where, method
     assert "calls" in error.message
 
 
+@pytest.mark.on_broker
 async def test_a_loop_is_refused_at_once_and_no_queue_grows(client, where, broker):
     runs, agents = [], []
     for name, following in ("ab", "bc", "ca"):

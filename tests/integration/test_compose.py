@@ -139,7 +139,7 @@ def test_rabbitmq_boots_with_the_mounted_configuration(services, tmp_path):
 
     extra = "\n".join(source.read_text() for target, source in mounted.items() if "/conf.d/" in target)
     with Broker(tmp_path, extra) as broker:
-        assert broker.ctl("eval", "application:get_env(rabbit, loopback_users).").strip() == "{ok,[]}"
+        assert broker.eval("application:get_env(rabbit, loopback_users)") == "{ok, []}"
         _, tool, *arguments = service["healthcheck"]["test"]
         broker.ctl(*(broker.port if word == "5672" else word for word in arguments), tool=tool)
 

@@ -34,6 +34,7 @@ async def test_discover_follows_instances_as_they_come_and_go(fleet):
     assert await fleet.client.discover("text") == []
 
 
+@pytest.mark.in_memory
 async def test_a_pattern_picks_a_live_capability_and_the_same_one_for_a_key(fleet):
     names = ["text.one", "text.deep.two", "textile"]
     await fleet.start(*(echo_agent(f"a{i}", capability=name) for i, name in enumerate(names)))

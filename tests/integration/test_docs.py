@@ -52,15 +52,35 @@ def test_a_caller_prints_what_its_page_says(python, reach, page, target):
     assert python("-c", code).splitlines()[: len(expected)] == expected
 
 
-@pytest.mark.parametrize("arguments", [["test_library.py"], ["test_views.py", "-p", "no:asyncio"]])
+@pytest.mark.parametrize("arguments", [["test_library.py", "-p", "asyncio"], ["test_views.py"]])
 def test_the_example_tests_pass(python, arguments):
-    assert "2 passed" in python("-m", "pytest", *arguments)
+    assert "2 passed" in python("-m", "pytest", "--disable-plugin-autoload", *arguments)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    for file, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    ):
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield f"{file}#{anchor}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)(?:#[^)]*)?\)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert list(broken_links(page)) == []
+
+
+def test_a_link_to_a_missing_page_or_heading_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# A `call`, and more\n[a](#a-call-and-more) [b](page.md#gone) [c](#lost) [d](other.md)")
+    assert list(broken_links(page)) == ["page.md#gone", "#lost", "other.md#"]
 
 
 WEB_USER = """

@@ -15,6 +15,8 @@ from reach_mq.fabric.connection import FabricConnection
 from reach_mq.settings import Settings
 from tests.support import eventually
 
+pytestmark = pytest.mark.in_memory
+
 
 @pytest.fixture
 def agent():
@@ -116,6 +118,7 @@ async def test_what_is_raised_decides_retries_and_dead_letters(
     assert [letter.task_id for letter in await dead.letters(fabric)] == [reply.task_id] * is_dead
 
 
+@pytest.mark.on_broker
 async def test_a_retry_waits_its_delay_and_frees_its_slot(agent, running):
     starts = []
 
@@ -220,6 +223,7 @@ async def test_an_unrepeatable_task_is_unknown_until_its_late_success_settles_th
     assert charges == [1]
 
 
+@pytest.mark.on_broker
 async def test_only_a_forced_replay_runs_an_unknown_outcome_again(agent, running, fabric):
     keys = []
 
@@ -247,6 +251,7 @@ async def test_a_result_must_fit_its_annotation(agent, running):
     assert (error.code, "day" in error.message, "secret" in error.message) == ("invalid_result", True, False)
 
 
+@pytest.mark.on_broker
 async def test_a_cancel_while_no_worker_is_up_holds(agent, running, where):
     runs = []
 
@@ -279,6 +284,7 @@ async def test_a_worker_removes_expired_records_and_the_key_protects_no_longer(
         assert (reply.ok, (await client.call("work", idempotency_key="k")).replayed) == (True, False)
 
 
+@pytest.mark.on_broker
 async def test_a_caller_gets_a_reply_that_was_lost_with_its_queue(agent, running, fabric):
     gate, started = asyncio.Event(), asyncio.Event()
 

@@ -20,15 +20,17 @@ from reach_mq.local.daemon import Daemon, listening
 from reach_mq.local.node import Node, Ports
 from reach_mq.local.programs import fetch
 from reach_mq.protocol.errors import ConfigError, Unavailable
-from tests.support import Reach, eventually_sync, free_port, program
+from tests.support import ForkedReach, eventually_sync, free_port, program
 from tests.support.servers import CACHE, RABBITMQ_VERSION
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def user(tmp_path):
     """Someone whose REACH_HOME is still empty, and has a space and Chinese in its path."""
     home = tmp_path / "Application Support" / "数据"
-    command = Reach(tmp_path, {"REACH_HOME": home})
+    command = ForkedReach(tmp_path, {"REACH_HOME": home})
     command.home = home
     yield command
     command.close()

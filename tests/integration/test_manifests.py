@@ -23,6 +23,8 @@ from reach_mq.workflows.files import load_agent
 from tests.support import free_port
 from tests.support.stand_in import Answer, StandIn
 
+pytestmark = pytest.mark.in_memory
+
 STOCK = """
 from reach_mq import Context
 
@@ -63,6 +65,7 @@ capabilities:
 """
 
 
+@pytest.mark.on_broker
 async def test_plain_functions_join_unchanged(reach, where, tmp_path):
     folder = tmp_path / "库存 service"
     folder.mkdir()

@@ -14,6 +14,8 @@ from tests.support import Process, eventually
 from tests.support.gateway import gateway
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

@@ -87,6 +87,7 @@ async def by_submit(ctx, step):
 
 @pytest.mark.parametrize("step", [None, "pay"])
 @pytest.mark.parametrize("pay", [by_pattern, by_submit])
+@pytest.mark.in_memory
 async def test_it_also_pays_once_after_a_refusal_and_through_submit(where, pay, step):
     shop, bank, answers, refused = Agent("shop", calls=["pay.*"]), Agent("bank"), [], asyncio.Event()
 

@@ -35,6 +35,7 @@ def ran_once_each(replies, *agents):
     return Counter(n for agent in agents for n in agent.ran) == Counter(range(len(replies)))
 
 
+@pytest.mark.in_memory
 async def test_80_20_holds_within_three_points(fleet):
     await fleet.start(echo_agent(version="1", weight=80), echo_agent(version="2", weight=20))
     assert by_pool(await fleet.calls(2000))["echo@2"] / 2000 == pytest.approx(0.2, abs=0.03)
@@ -87,6 +88,7 @@ async def test_weight_0_is_a_full_rollback(fleet):
     assert (await fleet.client.call("echo", agent="echo@2")).agent == "echo@2"
 
 
+@pytest.mark.in_memory
 async def test_a_failing_pools_share_falls_by_itself(fleet):
     async def mostly_fail(n):
         if n % 10:
@@ -97,7 +99,7 @@ async def test_a_failing_pools_share_falls_by_itself(fleet):
     )
     assert [each.share for each in shares(fleet.fabric)] == [0.5, 0.5]
     async with fleet.load() as replies:
-        await eventually(lambda: shares(fleet.fabric)[1].share < 0.2)
+        await eventually(lambda: shares(fleet.fabric)[1].share < 0.2, longest_pause=0.01)
         await more(replies, 50)
         later = await more(replies, 400)
     assert 0 < sum(reply.agent == "echo@2" for reply in later) < 400 * 0.3

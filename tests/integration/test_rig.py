@@ -13,7 +13,7 @@ from reach_mq.local.daemon import listening
 from reach_mq.settings import Settings
 from tests.support import Process, Proxy, Redis, eventually, eventually_sync, free_port
 from tests.support.processes import ROOT
-from tests.support.servers import RABBITMQ_VERSION
+from tests.support.servers import RABBITMQ_VERSION, REDIS_VERSION, program
 
 
 def gone(pid):
@@ -86,6 +86,7 @@ def test_an_orphan_ends_with_its_process(tmp_path):
 
 
 def test_a_server_ends_with_a_run_that_is_killed(tmp_path):
+    program("redis-server", REDIS_VERSION)  # The script needs it.
     script = "import os, sys, tests.support as s\n"
     script += "print(s.Redis(sys.argv[1]).start().pid, flush=True); os._exit(1)"
     run = subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, capture_output=True, text=True)

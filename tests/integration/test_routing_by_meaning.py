@@ -13,6 +13,8 @@ from reach_mq.semantic.encoders import load_encoder
 from reach_mq.semantic.router import MAX_CHARACTERS
 from tests.support import eventually
 
+pytestmark = pytest.mark.slow
+
 BOTH = "I want to return this jacket, and where is my parcel?"
 OFF_TOPIC = "Who painted the Mona Lisa?"
 
@@ -80,6 +82,7 @@ async def client(where, encoder):
         yield client
 
 
+@pytest.mark.in_memory
 async def test_route_decides_among_capabilities_that_take_text(client):
     routes = await client.route(BOTH, split=True)
     assert [(route.capability, route.text) for route in routes] == [
@@ -92,6 +95,7 @@ async def test_route_decides_among_capabilities_that_take_text(client):
         await client.route("x" * (MAX_CHARACTERS + 1))
 
 
+@pytest.mark.in_memory
 async def test_ask_gives_each_its_part_and_the_params_it_declares(client):
     replies = await client.ask(BOTH, {"order_id": "A1", "unknown": 1}, split=True)
     assert [reply.unwrap() for reply in replies] == [
@@ -104,6 +108,7 @@ async def test_ask_gives_each_its_part_and_the_params_it_declares(client):
     assert (reply.status, reply.error.code) == ("rejected", "no_route")
 
 
+@pytest.mark.in_memory
 async def test_an_agent_that_asks_keeps_to_its_allow_list(client, where):
     front = Agent("front", calls=["parcel.*"])
 
@@ -117,6 +122,7 @@ async def test_an_agent_that_asks_keeps_to_its_allow_list(client, where):
     assert reply.unwrap() == [["order.return", "forbidden"], ["parcel.track", None]]
 
 
+@pytest.mark.in_memory
 async def test_it_follows_the_directory_and_embeds_only_what_changed_off_the_loop(client, where, encoder):
     text = "I have lost my password"
 

@@ -138,6 +138,7 @@ async def test_the_other_errors_of_a_stream_have_the_key_too(agent, namespace):
     assert (error.code, error.idempotency_key) == ("timeout", error.task_id)
 
 
+@pytest.mark.in_memory
 async def test_a_stale_workers_updates_are_skipped_and_leave_no_hole_in_a_stream(where, agent, monkeypatch):
     @agent.capability("letters")
     async def letters(ctx: Context):

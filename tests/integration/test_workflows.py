@@ -13,6 +13,8 @@ from reach_mq.workflows.files import load_agent
 from reach_mq.workflows.run import FOR_EACH_WINDOW
 from tests.support import Proxy, eventually
 
+pytestmark = pytest.mark.in_memory
+
 
 class Nodes:
     """Capabilities for workflows to call. `hold` waits until the test opens its gate."""
@@ -226,6 +228,7 @@ async def test_timeouts_of_a_node_and_of_the_whole_run(running, nodes):
         await eventually(lambda: "b" in nodes.cancelled)
 
 
+@pytest.mark.on_broker
 async def test_a_field_outside_allow_fields_is_not_in_the_published_bytes(running, where):
     flow = """
     workflow: w
@@ -254,6 +257,7 @@ async def test_a_field_outside_allow_fields_is_not_in_the_published_bytes(runnin
     assert properties.priority == 8
 
 
+@pytest.mark.on_broker
 async def test_200_runs_at_once_all_finish(running, nodes):
     flow = """
     workflow: w
@@ -305,6 +309,7 @@ output: {path: d.output}
 """
 
 
+@pytest.mark.on_broker
 async def test_a_run_outlives_its_worker_killed_at_each_node_in_turn(reach, where, tmp_path):
     (tmp_path / "flow.yaml").write_text(DURABLE)
     agent, runs = Agent("steady"), Counter()
@@ -330,6 +335,7 @@ async def test_a_run_outlives_its_worker_killed_at_each_node_in_turn(reach, wher
             assert runs == dict.fromkeys(["a", "b", "c0", "c1", "c2", "d"], 1)
 
 
+@pytest.mark.on_broker
 async def test_a_node_that_still_runs_when_its_workflow_resumes_is_not_started_twice(
     reach, where, nodes, tmp_path
 ):
@@ -348,6 +354,7 @@ async def test_a_node_that_still_runs_when_its_workflow_resumes_is_not_started_t
     assert (nodes.holding, nodes.cancelled) == ({"left": 1, "right": 1}, [])
 
 
+@pytest.mark.on_broker
 async def test_a_run_goes_on_after_its_worker_lost_the_broker(where, nodes, tmp_path):
     (tmp_path / "flow.yaml").write_text(BRANCHES)
     with Proxy(where["url"]) as proxy:

@@ -1,6 +1,11 @@
-"""Run with 0.1.0 on the path: prints every kind of fault that the model of a task's life finds in its rules."""
+"""Run with 0.1.0 on the path: prints the kinds of fault that the model of a task's life finds in its rules.
+
+It stops as soon as it has found all those that its arguments name.
+"""
 
 import json
+import sys
+from contextlib import suppress
 
 from hypothesis import Phase
 from reach_mq.worker.decide import Outcome, decide
@@ -10,7 +15,11 @@ from reach_mq.store import rules
 from reach_mq.store.records import Again, Bid
 from tests.support.life import CASTS, Life
 
-found = set()
+wanted, found = set(sys.argv[1:]), set()
+
+
+class FoundAll(BaseException):
+    """It is no `Exception`, which hypothesis would take for a failure."""
 
 
 class Released(Life):
@@ -35,9 +44,12 @@ class Released(Life):
         if not holds and not hasattr(self, "fault"):
             self.fault = fault
             found.add(fault)
+            if wanted and wanted <= found:
+                raise FoundAll
 
 
 if __name__ == "__main__":
-    for cast in CASTS:
-        Released.search(cast, phases=[Phase.generate])
+    with suppress(FoundAll):
+        for cast in sorted(CASTS):
+            Released.search(cast, phases=[Phase.generate])
     print(json.dumps(sorted(found)))

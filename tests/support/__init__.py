@@ -1,5 +1,6 @@
 """Real servers and processes for tests, private and on loopback."""
 
+from tests.support.forked import ForkedReach
 from tests.support.ports import free_port
 from tests.support.processes import Process, Reach
 from tests.support.proxy import Proxy
@@ -9,6 +10,7 @@ from tests.support.waiting import eventually, eventually_sync
 __all__ = [
     "Broker",
     "Cluster",
+    "ForkedReach",
     "Process",
     "Proxy",
     "Reach",

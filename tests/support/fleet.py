@@ -7,9 +7,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from reach_mq import Agent, Client, Worker
+from reach_mq import Agent, Client
 from reach_mq.admin import controls
+from reach_mq.settings import Settings
 from reach_mq.transport.base import Message
+from reach_mq.worker.runtime import WorkerRuntime
+from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
 
@@ -40,30 +43,39 @@ def by_pool(replies):
 class Fleet:
     def __init__(self, where, client, reach):
         self.where, self.client, self._reach = where, client, reach
-        self._workers = {}
+        self.workers, self.events, self.clock = {}, [], SkippingClock()
 
     async def start(self, *agents):
         """A worker for each. Returns when the client has heard of them."""
         for agent in agents:
-            self._workers[agent] = await Worker(agent, **self.where, grace=5).__aenter__()
+            settings = Settings.load(
+                url=self.where["url"], store_url=self.where["store"], namespace=self.where["namespace"]
+            )
+            worker = WorkerRuntime([agent], settings, grace=5, clock=self.clock)
+            worker.event_listeners.append(self.events.append)
+            self.workers[agent] = await worker.__aenter__()
         await self._settle()
         return agents[0]
 
     async def stop(self, *agents):
-        await asyncio.gather(*(self._workers.pop(agent).__aexit__() for agent in agents))
+        await asyncio.gather(*(self.workers.pop(agent).__aexit__() for agent in agents))
         await self._settle()
 
     async def close(self):
-        await asyncio.gather(*(worker.__aexit__() for worker in self._workers.values()))
+        await asyncio.gather(*(worker.__aexit__() for worker in self.workers.values()))
 
     async def _settle(self):
-        wanted = Counter(f"{agent.name}@{agent.version}" for agent in self._workers)
+        wanted = Counter(f"{agent.name}@{agent.version}" for agent in self.workers)
         heard = self.fabric.directory.heard
         await eventually(lambda: Counter(each.heartbeat.agent for each in heard.values()) == wanted)
 
     @property
     def fabric(self):
         return self.client._backend.fabric
+
+    async def recorded(self, kind):
+        """Wait until a worker has had such an event. Unlike a state, that cannot pass between two looks."""
+        await eventually(lambda: any(event["kind"] == kind for event in self.events))
 
     def states(self, capability="echo"):
         return {
@@ -125,7 +137,7 @@ class Fleet:
 async def more(replies, count):
     """The next `count` replies of a `load`."""
     start = len(replies)
-    await eventually(lambda: len(replies) >= start + count, timeout=90)
+    await eventually(lambda: len(replies) >= start + count, timeout=90, longest_pause=0.01)
     return replies[start : start + count]
 
 

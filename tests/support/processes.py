@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,24 +17,21 @@ from tests.support.waiting import eventually_sync
 ROOT = Path(__file__).resolve().parents[2]
 
 
+def _start(command, env, cwd, **streams):
+    return subprocess.Popen(command, env=env, cwd=cwd, start_new_session=True, **streams)
+
+
 class Process:
     """A process in a group of its own, with stdout and stderr together in a file."""
 
-    def __init__(self, command, log, env=None, cwd=None):
+    def __init__(self, command, log, env=None, cwd=None, start=_start):
         self.log = Path(log)
-        with self.log.open("ab") as file:
-            self.popen = subprocess.Popen(
-                command,
-                env=env,
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                start_new_session=True,
-            )
-        self.pid = self.popen.pid
-        self._process = psutil.Process(self.pid)
-        tether(self.pid)
+        with open(os.devnull) as nothing, self.log.open("ab") as file:
+            self.popen = start(command, env, cwd, stdin=nothing, stdout=file, stderr=file)
+        self.pid, self._process = self.popen.pid, None
+        with suppress(psutil.NoSuchProcess):  # A forked command may have ended already.
+            self._process = psutil.Process(self.pid)
+            tether(self.pid)
 
     @property
     def output(self):
@@ -76,7 +74,8 @@ class Process:
 
     def close(self):
         """Kill the process and all that it started, orphans included."""
-        kill_tree(self._process)
+        if self._process:
+            kill_tree(self._process)
         self.popen.wait()
         # A group keeps its id from being reused, so a live process with that id means ours is gone.
         if not psutil.pid_exists(self.pid):
@@ -92,20 +91,29 @@ class Reach:
         self.env = dict(env or {})
         self.spawned = []
 
+    def start(self, args, env, cwd, **streams):
+        command = [sys.executable, "-m", "reach_mq", *map(str, args)]
+        return _start(command, self.environment(env), cwd or self.folder, **streams)
+
     def run(self, *args, env=None, input="", cwd=None, timeout=120):
-        return subprocess.run(
-            _command(args),
-            env=self.environment(env),
-            cwd=cwd or self.folder,
-            input=input,
-            capture_output=True,
-            encoding=None if isinstance(input, bytes) else "utf-8",
-            timeout=timeout,
-        )
+        """As `subprocess.run`, with a pipe for each stream. The output is bytes if `input` is."""
+        mode = "b" if isinstance(input, bytes) else ""
+        (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = (_pipe(mode) for _ in range(3))
+        with stdin, stdout, stderr:
+            popen = self.start(args, env, cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+        with from_stdout, from_stderr, ThreadPoolExecutor(3) as threads:
+            threads.submit(_feed, to_stdin, input)
+            outputs = [threads.submit(stream.read) for stream in (from_stdout, from_stderr)]
+            try:
+                code = popen.wait(timeout)
+            except BaseException:
+                kill_tree(psutil.Process(popen.pid))
+                raise
+            return subprocess.CompletedProcess(args, code, *(output.result() for output in outputs))
 
     def spawn(self, *args, env=None, cwd=None):
         log = self.folder / f"reach-{len(self.spawned)}.log"
-        self.spawned.append(Process(_command(args), log, self.environment(env), cwd or self.folder))
+        self.spawned.append(Process(args, log, env, cwd, self.start))
         return self.spawned[-1]
 
     def environment(self, env=None):
@@ -118,5 +126,12 @@ class Reach:
             process.close()
 
 
-def _command(args):
-    return [sys.executable, "-m", "reach_mq", *map(str, args)]
+def _pipe(mode):
+    encoding = None if mode else "utf-8"
+    reading, writing = os.pipe()
+    return open(reading, f"r{mode}", encoding=encoding), open(writing, f"w{mode}", encoding=encoding)
+
+
+def _feed(stream, data):
+    with suppress(BrokenPipeError), stream:
+        stream.write(data)

@@ -24,7 +24,7 @@ class Proxy:
         self._target_port = target.port
         self._server = None
         self._allowance = math.inf
-        self._links = set()
+        self._relays = set()
         self._flowing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="proxy", daemon=True)
@@ -33,7 +33,7 @@ class Proxy:
 
     @property
     def connections(self):
-        return len(self._links)
+        return len(self._relays)
 
     @property
     def silent(self):
@@ -80,9 +80,9 @@ class Proxy:
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _cut(self):
-        for fabric in self._links:
-            fabric.cancel()
-        await asyncio.gather(*self._links, return_exceptions=True)
+        for relay in self._relays:
+            relay.cancel()
+        await asyncio.gather(*self._relays, return_exceptions=True)
 
     async def _silence(self):
         self._flowing.clear()
@@ -102,12 +102,12 @@ class Proxy:
             writer.transport.abort()
             return
         self.accepted += 1
-        fabric = asyncio.create_task(self._fabric(reader, writer))
-        self._links.add(fabric)
-        fabric.add_done_callback(self._links.discard)
-        fabric.add_done_callback(lambda _: writer.transport.abort() if fabric.cancelled() else writer.close())
+        relay = asyncio.create_task(self._relay(reader, writer))
+        self._relays.add(relay)
+        relay.add_done_callback(self._relays.discard)
+        relay.add_done_callback(lambda _: writer.transport.abort() if relay.cancelled() else writer.close())
 
-    async def _fabric(self, reader, writer):
+    async def _relay(self, reader, writer):
         with suppress(OSError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target_port)
             try:

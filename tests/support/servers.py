@@ -3,12 +3,11 @@
 Every method blocks. From a coroutine that must keep running, use `asyncio.to_thread`.
 """
 
+import functools
 import os
 import secrets
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import quote
 
 import httpx
 import redis
@@ -25,12 +24,36 @@ from tests.support.waiting import eventually_sync
 CACHE = user_cache_path("reach-mq-tests", appauthor=False)
 RABBITMQ_VERSION = os.environ.get("REACH_TEST_RABBITMQ") or "4.2"
 REDIS_VERSION = "8"
+# One call, where the management API would need one for each queue and exchange.
+# An exclusive queue is left to go with its connection.
+DELETE_NAMESPACE = """
+Ours = fun({resource, _, _, Name}) -> string:prefix(Name, "NAMESPACE.") =/= nomatch end,
+[rabbit_amqqueue:delete(Q, false, false, <<"guest">>)
+ || Q <- rabbit_amqqueue:list(<<"/">>), Ours(amqqueue:get_name(Q)), not rabbit_amqqueue:is_exclusive(Q)],
+[rabbit_exchange:delete(X, false, <<"guest">>) || X <- rabbit_exchange:list_names(), Ours(X)],
+ok"""
+
+
+class NoServers(Exception):
+    """The run may start no server."""
 
 
 def program(package, version):
     """The folder of a conda-forge package, fetched once for all test runs."""
-    with ThreadPoolExecutor(1) as thread:  # `fetch` runs an event loop, and the test may be in one
-        return thread.submit(fetch, package, version, CACHE).result()
+    if os.environ.get("REACH_TEST_NO_SERVERS"):
+        raise NoServers(f"It needs {package}.")
+    return fetch(package, version, CACHE)
+
+
+class _Node(Node):
+    def environment(self, prefix, ports):
+        return super().environment(prefix, ports) | {"ERL_FLAGS": os.environ.get("REACH_TEST_ERL_FLAGS", "")}
+
+
+@functools.cache
+def _http():
+    # The API is plain HTTP. Without `verify`, no certificates are loaded.
+    return httpx.Client(auth=("guest", "guest"), timeout=60, trust_env=False, verify=False)
 
 
 class Server:
@@ -56,14 +79,24 @@ class Server:
 class Broker(Server):
     """`conf` holds extra lines for rabbitmq.conf, which are read at each start."""
 
-    def __init__(self, folder, conf=(), *, version=RABBITMQ_VERSION, name="reach", epmd=None, epmd_port=None):
+    def __init__(
+        self,
+        folder,
+        conf=(),
+        *,
+        version=RABBITMQ_VERSION,
+        name="reach",
+        epmd=None,
+        epmd_port=None,
+        ports=None,
+    ):
         self.folder = Path(folder)
         self.conf = conf.splitlines() if isinstance(conf, str) else list(conf)
         self.version = version
         self.prefix = program("rabbitmq-server", version)
-        self.node = Node(self.folder, name, epmd)
+        self.node = _Node(self.folder, name, epmd)
         self.name = self.node.name
-        self.ports = Ports(free_port(), free_port(), free_port(), epmd_port or free_port())
+        self.ports = ports or Ports(free_port(), free_port(), free_port(), epmd_port or free_port())
         self.port, self.ui_port = self.ports.amqp, self.ports.ui
         self.url, self.ui_url = self.ports.url, self.ports.ui_url
 
@@ -104,17 +137,18 @@ class Broker(Server):
             raise RuntimeError(f"{tool} {args} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         return done.stdout
 
+    def eval(self, expression):
+        """Evaluate Erlang on the node. `rabbitmqctl eval` would start a whole Erlang system for that."""
+        (erl_call,) = self.prefix.glob("lib/erlang/erts-*/bin/erl_call")
+        cookie = (self.folder / ".erlang.cookie").read_text()
+        command = [erl_call, "-address", f"127.0.0.1:{self.ports.distribution}", "-c", cookie, "-R", "-e"]
+        answer = subprocess.run(command, input=f"{expression}.\n", capture_output=True, text=True, timeout=60)
+        assert answer.stdout.startswith("{ok, "), answer.stdout + answer.stderr
+        return answer.stdout.removeprefix("{ok, ").strip().removesuffix("}")
+
     def api(self, path, method="GET", json=None):
         """Call the management API, as in `api("queues/%2F")`. Return its JSON, or None for a 404."""
-        response = httpx.request(
-            method,
-            f"{self.ui_url}api/{path}",
-            json=json,
-            auth=("guest", "guest"),
-            timeout=60,
-            trust_env=False,
-            verify=False,  # plain HTTP; this only skips loading the certificates for each call
-        )
+        response = _http().request(method, f"{self.ui_url}api/{path}", json=json)
         if response.status_code == 404:
             return None
         return response.raise_for_status().json() if response.content or response.is_error else None
@@ -125,13 +159,8 @@ class Broker(Server):
         return sorted(item["name"] for item in found if item["name"].startswith(f"{namespace}."))
 
     def delete_namespace(self, namespace):
-        for kind in ("queues", "exchanges"):
-            for name in self.names(kind, namespace):
-                try:
-                    self.api(f"{kind}/%2F/{quote(name, safe='')}", "DELETE")
-                except httpx.HTTPStatusError as error:
-                    if "exclusive" not in error.response.text:  # such a queue goes with its connection
-                        raise
+        """Exchanges go too, or every later declaration would have more to search."""
+        self.eval(DELETE_NAMESPACE.replace("NAMESPACE", namespace))
 
 
 class Cluster(Server):

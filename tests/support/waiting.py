@@ -4,10 +4,14 @@ import asyncio
 import inspect
 import time
 
-INTERVAL = 0.05
+
+def _pause(deadline, timeout, longest=0.2):
+    """It looks often at first, and less often in a long wait, where looking would cost more than the work."""
+    waited = timeout - (deadline - time.monotonic())
+    return min(0.01 + waited / 10, longest)
 
 
-async def eventually(predicate, timeout=30):
+async def eventually(predicate, timeout=30, longest_pause=0.2):
     """Call `predicate`, sync or async, until it returns something true, and return that."""
     deadline = time.monotonic() + timeout
     while True:
@@ -17,7 +21,7 @@ async def eventually(predicate, timeout=30):
         if value:
             return value
         _give_up_after(deadline, predicate, value)
-        await asyncio.sleep(INTERVAL)
+        await asyncio.sleep(_pause(deadline, timeout, longest_pause))
 
 
 def eventually_sync(predicate, timeout=30):
@@ -25,7 +29,7 @@ def eventually_sync(predicate, timeout=30):
     deadline = time.monotonic() + timeout
     while not (value := predicate()):
         _give_up_after(deadline, predicate, value)
-        time.sleep(INTERVAL)
+        time.sleep(_pause(deadline, timeout))
     if inspect.isawaitable(value):
         raise TypeError("An async predicate needs `await eventually(...)`.")
     return value

@@ -15,6 +15,8 @@ from reach_mq.semantic.evaluation import Suite
 from reach_mq.semantic.router import MAX_CHARACTERS
 from reach_mq.semantic.splitting import MAX_CUTS
 
+pytestmark = pytest.mark.slow
+
 TRACK = {
     "name": "parcel.track",
     "description": "Find out where a parcel is.",

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from reach_mq import Worker
+from reach_mq.worker.presence import Presence
 from tests.support import eventually
 from tests.support.fleet import echo_agent
 
@@ -110,3 +111,19 @@ async def test_a_forked_child_gets_its_handler_back_from_a_run_of_its_own(namesp
     await eventually(lambda: child.exitcode is not None)
     await cancel(running)
     assert child.exitcode == 0
+
+
+async def test_a_cancel_that_comes_as_the_first_heartbeat_is_sent_ends_the_run(
+    namespace, number, monkeypatch
+):
+    beat, found = Presence.beat, signal.getsignal(number)
+
+    async def beat_and_be_cancelled(*args, **options):
+        monkeypatch.setattr(Presence, "beat", beat)
+        await beat(*args, **options)
+        running.cancel()
+
+    monkeypatch.setattr(Presence, "beat", beat_and_be_cancelled)
+    running = asyncio.create_task(Worker(echo_agent(), url=f"memory://{namespace}").run())
+    await eventually(running.done, timeout=10)
+    assert (running.cancelled(), signal.getsignal(number)) == (True, found)

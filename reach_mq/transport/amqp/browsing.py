@@ -95,7 +95,8 @@ class Browser:
         give_up_at = time.monotonic() + RPC_TIMEOUT
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(complete.wait(), SILENCE)
+                async with asyncio.timeout(SILENCE):
+                    await complete.wait()
             if complete.is_set() or not await self._count_ready():
                 return
             if time.monotonic() > give_up_at:

@@ -170,7 +170,8 @@ class Connection:
                 self._current = None
                 self.up.clear()
                 with suppress(Unavailable), failures_as(Unavailable, "Closing"):
-                    await asyncio.wait_for(connection.close(), 3)
+                    async with asyncio.timeout(3):
+                        await connection.close()
             log.warning("broker connection lost", connection=self._name)
             connection = await self._reconnect()
             log.info("broker connection restored", connection=self._name)

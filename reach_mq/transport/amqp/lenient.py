@@ -46,7 +46,8 @@ class _Underlay(UnderlayConnection):
         cls, url: URL, timeout: TimeoutType = None, **options: Any
     ) -> aiormq.Connection:
         connection = _AiormqConnection(url, **options)
-        await asyncio.wait_for(connection.connect(), timeout)
+        async with asyncio.timeout(timeout):
+            await connection.connect()
         return connection
 
 

@@ -72,7 +72,8 @@ class AmqpTransport(Transport):
 
     async def close(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._hand_back(), 3)
+            async with asyncio.timeout(3):
+                await self._hand_back()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -54,7 +54,8 @@ async def test_an_agent_registers_serves_with_retries_and_deduplication_and_leav
         assert problem(await served.http.post(f"/v1/agents/{agent_id}/heartbeat")) == (404, "agent_not_found")
 
 
-async def test_weights_and_the_breaker_apply(memory, service):
+async def test_weights_and_the_breaker_apply(memory, service, monkeypatch):
+    monkeypatch.setattr("reach_mq.execution.health.FIRST_PAUSE", 600)  # so that the breaker stays open
     async with gateway(memory, agent_silence=600) as served, Client(served.url) as client:
         await register(served, manifest(service, weight=0))
         await register(served, manifest(service, version="2", retries=0))

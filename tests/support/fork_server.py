@@ -1,0 +1,111 @@
+"""Imports reach-mq once, and then forks a `reach` command for each request. `forked.py` is its client.
+
+A request is one byte on stdin, which is a socket, with four descriptors: the command's three streams, and a
+line to the client. On that line comes the command as JSON. Back go its process id, and later its exit code.
+"""
+
+import atexit
+import gc
+import importlib
+import io
+import json
+import os
+import runpy
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+# Three are scripts. The last starts threads when it is imported, which a fork does not copy.
+NOT_PRELOADED = ("reach_mq.__main__", "reach_mq.cli.reaper", "reach_mq.local.installer", "reach_mq.semantic")
+lines = {}  # by process id
+exit_codes = []  # the command's, once it has one
+
+
+def preload():
+    import reach_mq
+    from reach_mq.protocol.messages import Model
+
+    package = Path(reach_mq.__file__).parent
+    for file in sorted(package.rglob("*.py")):
+        name = ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+        if not name.startswith(NOT_PRELOADED):
+            importlib.import_module(name)
+    assert psutil.Process().num_threads() == 1, "An import has started a thread. Add it to NOT_PRELOADED."
+    models = [Model]
+    for model in models:
+        model.model_rebuild()
+        models += model.__subclasses__()
+    gc.freeze()  # A collection in a child would otherwise copy every page.
+
+
+def report_exits(*_):
+    for pid in list(lines):
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            with lines.pop(pid) as line, suppress(OSError):
+                line.sendall(b"%d\n" % os.waitstatus_to_exitcode(status))
+
+
+def serve():
+    """Returns only in a child, with its descriptors."""
+    requests = socket.socket(fileno=os.dup(0))
+    signal.signal(signal.SIGCHLD, report_exits)
+    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
+        *streams, line = descriptors
+        # A child that ends at once must not be collected before it is listed.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        if pid := os.fork():
+            lines[pid] = socket.socket(fileno=line)
+            for stream in streams:
+                os.close(stream)
+        else:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (requests, *lines.values()):
+                inherited.close()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        if not pid:
+            return streams, line
+    os._exit(0)
+
+
+def become_command(streams, line):
+    """Leave the process as `python -u -m reach_mq` would find it."""
+    os.setsid()
+    with socket.socket(fileno=line) as client, client.makefile() as text:
+        command = json.loads(text.readline())
+        client.sendall(b"%d\n" % os.getpid())
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
+    sys.stdout = sys.__stdout__ = io.TextIOWrapper(io.FileIO(1, "w", closefd=False), write_through=True)
+    sys.stderr = sys.__stderr__ = io.TextIOWrapper(io.FileIO(2, "w", closefd=False), write_through=True)
+    os.chdir(command["cwd"])
+    os.environ.clear()
+    os.environ.update(command["env"])
+    sys.path.insert(0, command["cwd"])
+    sys.argv[1:] = command["args"]
+
+
+def leave_quickly():
+    """This is the last exit handler. Python would go on to free each preloaded module, and copy every page."""
+    for code in exit_codes:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+
+if __name__ == "__main__":
+    atexit.register(leave_quickly)
+    preload()
+    become_command(*serve())
+    try:
+        runpy.run_module("reach_mq", run_name="__main__", alter_sys=True)
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int):
+            exit_codes.append(leaving.code)
+        raise

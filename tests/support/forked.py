@@ -1,0 +1,96 @@
+"""The `reach` command, forked from a process that has done its imports. That saves most of a second each time."""
+
+import functools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support.processes import ROOT, Reach
+
+# Python and the libraries read these when they start, so a command that sets one needs a new interpreter.
+READ_AT_START = ("PYTHON", "LC_", "LANG", "COLUMNS")
+
+
+class ForkedReach(Reach):
+    """Each command is still a process of its own, with its own streams, signals and exit code."""
+
+    def start(self, args, env, cwd, **streams):
+        if any(name.startswith(READ_AT_START) for name in self.env | (env or {})):
+            return super().start(args, env, cwd, **streams)
+        command = {"args": [*map(str, args)], "env": self.environment(env), "cwd": str(cwd or self.folder)}
+        return ForkedPopen(command, **streams)
+
+
+class ForkedPopen:
+    """As much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, command, stdin, stdout, stderr):
+        self.args, self.returncode = command["args"], None
+        self._line, far_end = socket.socketpair()
+        with far_end:
+            socket.send_fds(_server(), [b"!"], [each.fileno() for each in (stdin, stdout, stderr, far_end)])
+        self._line.sendall(json.dumps(command).encode() + b"\n")
+        self._answers = self._line.makefile("rb")
+        self.pid = int(self._answers.readline())
+        self._ended = threading.Event()
+        self._process = None
+        with suppress(psutil.NoSuchProcess):
+            self._process = psutil.Process(self.pid)
+        threading.Thread(target=self._await_exit, daemon=True).start()
+
+    def _await_exit(self):
+        with self._line, self._answers:
+            if code := self._answers.readline():
+                self.returncode = int(code)
+                self._ended.set()
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if not self._ended.wait(timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        # psutil refuses a process id that has been reused.
+        with suppress(psutil.NoSuchProcess):
+            if self._process:
+                self._process.send_signal(number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+_starting = threading.Lock()
+
+
+def _server():
+    with _starting:
+        return _start_server()[0]
+
+
+@functools.cache
+def _start_server():
+    """It ends when this process does, because its socket closes then."""
+    requests, far_end = socket.socketpair()
+    with far_end:
+        server = subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("fork_server.py")],
+            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            stdin=far_end,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    return requests, server
