@@ -7,7 +7,6 @@ import secrets
 import shutil
 import signal
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ import pytest
 from reach_mq.local.node import Ports
 from reach_mq.transport.memory import BROKERS
 from tests.support import Broker, ForkedReach, Redis, free_port, program
-from tests.support.servers import CACHE, NoServers
+from tests.support.servers import CACHE, NO_SERVERS
 
 pytest.register_assert_rewrite("tests.faults.scene")
 
@@ -32,30 +31,22 @@ if IN_MEMORY.is_dir() and shutil.disk_usage(IN_MEMORY).free > 4 * 2**30:
 def pytest_configure_node(node):
     """With `-n`, the controlling process starts one broker for all processes that run tests."""
     config = node.config
-    with suppress(NoServers):
-        if SHARED_BROKER not in config.stash:
-            folder = tempfile.TemporaryDirectory(
-                prefix="reach-rabbitmq-", dir=os.environ.get("PYTEST_DEBUG_TEMPROOT")
-            )
-            config.add_cleanup(folder.cleanup)
-            config.stash[SHARED_BROKER] = Broker(folder.name)
-            config.add_cleanup(config.stash[SHARED_BROKER].close)
-            config.stash[SHARED_BROKER].launch()
-        shared = config.stash[SHARED_BROKER]
-        node.workerinput["broker"] = str(shared.folder), dataclasses.astuple(shared.ports)
+    if os.environ.get(NO_SERVERS):
+        return
+    if SHARED_BROKER not in config.stash:
+        folder = tempfile.TemporaryDirectory(
+            prefix="reach-rabbitmq-", dir=os.environ.get("PYTEST_DEBUG_TEMPROOT")
+        )
+        config.add_cleanup(folder.cleanup)
+        config.stash[SHARED_BROKER] = Broker(folder.name)
+        config.add_cleanup(config.stash[SHARED_BROKER].close)
+        config.stash[SHARED_BROKER].launch()
+    shared = config.stash[SHARED_BROKER]
+    node.workerinput["broker"] = str(shared.folder), dataclasses.astuple(shared.ports)
 
 
 def pytest_collection_finish():
     gc.freeze()  # What is imported by now stays, so the collector need not search it again and again.
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    """Under `make check`, a test that asks for a server is skipped."""
-    report = yield
-    if call.excinfo and call.excinfo.errisinstance(NoServers):
-        report.outcome, report.longrepr = "skipped", (str(item.path), 0, str(call.excinfo.value))
-    return report
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,7 @@ from tests.support.waiting import eventually_sync
 CACHE = user_cache_path("reach-mq-tests", appauthor=False)
 RABBITMQ_VERSION = os.environ.get("REACH_TEST_RABBITMQ") or "4.2"
 REDIS_VERSION = "8"
+NO_SERVERS = "REACH_TEST_NO_SERVERS"  # `make check` sets it
 # One call, where the management API would need one for each queue and exchange.
 # An exclusive queue is left to go with its connection.
 DELETE_NAMESPACE = """
@@ -34,14 +35,12 @@ Ours = fun({resource, _, _, Name}) -> string:prefix(Name, "NAMESPACE.") =/= noma
 ok"""
 
 
-class NoServers(Exception):
-    """The run may start no server."""
-
-
 def program(package, version):
     """The folder of a conda-forge package, fetched once for all test runs."""
-    if os.environ.get("REACH_TEST_NO_SERVERS"):
-        raise NoServers(f"It needs {package}.")
+    if os.environ.get(NO_SERVERS):
+        import pytest  # The benchmarks use this module too.
+
+        pytest.skip(f"It needs {package}.")
     return fetch(package, version, CACHE)
 
 
