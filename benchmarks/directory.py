@@ -73,7 +73,7 @@ def simulate(url: str, namespace: str, instances: int, clock_error: float) -> No
 async def choosing_us(routing: Routing, capability: str, agent: str | None) -> float:
     requests = [Request(task_id=str(n), capability=capability, agent=agent) for n in range(CHOICES)]
     start = time.process_time()
-    pools = [await routing.choose_pool(request, require_agent=False, waits=True) for request in requests]
+    pools = [await routing.choose_pool(request, require_agent=False, fail_fast=True) for request in requests]
     spent = time.process_time() - start
     assert all(pools)
     return spent / CHOICES * 1e6

@@ -17,6 +17,7 @@ log = get_logger("reach_mq")
 #: Gives seconds that only go forward. Parts that age something take one, so that a test can move time.
 Clock = Callable[[], float]
 
+TICK = 0.25
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
 FAILURES_BEFORE_WARNING = 5  # a short hiccup is not worth a line, and a long outage is worth only one
 
@@ -35,7 +36,7 @@ class Background:
     def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
         async def repeat() -> None:
             while True:
-                await asyncio.sleep(seconds)
+                await asyncio.sleep(until_next_tick() if seconds == TICK else seconds)
                 try:
                     await chore()
                 except Exception as error:
@@ -53,6 +54,11 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             _report(error)
+
+
+def until_next_tick() -> float:
+    """Waking an idle process costs more than its frequent chores do. So those all run on the same ticks."""
+    return TICK - asyncio.get_running_loop().time() % TICK
 
 
 def _report(error: BaseException) -> None:

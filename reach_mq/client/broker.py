@@ -64,7 +64,7 @@ class BrokerBackend:
                     if not self.fabric.opened:
                         await self.fabric.connect()
                     sending.pool = await self.routing.choose_pool(
-                        request, require_agent=require_agent, waits=True
+                        request, require_agent=require_agent, fail_fast=True
                     )
                     self.fabric.events.about(request, "created")
                     await retry_while_unavailable(
@@ -91,13 +91,14 @@ class BrokerBackend:
         await self.fabric.connect()
         store = await self.fabric.store() if self.fabric.has_store else None
         sending = _Sending(request)
+        # Our inbox reads live updates and batches of replies, if a reply is wanted at all.
         request.live = request.batch = reply
         if request.not_before and not self.fabric.pace:
             request.not_before = None
         with spans.sending(request):
             try:
                 sending.pool = await self.routing.choose_pool(
-                    request, require_agent=require_agent, waits=False
+                    request, require_agent=require_agent, fail_fast=False
                 )
                 if store:
                     await self._enqueue(store, request)

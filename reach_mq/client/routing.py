@@ -47,8 +47,11 @@ class Routing:
             request, "capability_not_found", f"No live capability matches `{request.capability}`."
         )
 
-    async def choose_pool(self, request: Request, *, require_agent: bool, waits: bool) -> str | None:
-        """The pool whose lane takes the request, or None for the shared queue. Raises `TaskError`."""
+    async def choose_pool(self, request: Request, *, require_agent: bool, fail_fast: bool) -> str | None:
+        """The pool whose lane takes the request, or None for the shared queue. Raises `TaskError`.
+
+        With `fail_fast` it is refused while every instance's breaker is open.
+        """
         if not self._directory.acquainted.is_set():
             # Without this wait a short-lived client would know no weights, and a canary would get half its tasks.
             await self._directory.acquainted.wait()
@@ -58,12 +61,12 @@ class Routing:
         if request.not_before:
             await self._require_queue(request)
         providers = self._directory.providers.get(request.capability)
-        if waits and providers and providers.all_open and not self._directory.warm:
+        if fail_fast and providers and providers.all_breakers_open and not self._directory.warm:
             await self._directory.warmed()  # a healthy instance may not have answered yet
             providers = self._directory.providers.get(request.capability)
         if not providers:
             return None
-        if waits and providers.all_open:
+        if fail_fast and providers.all_breakers_open:
             message = (
                 f"Every instance of `{request.capability}` keeps failing, and has stopped taking tasks. "
             )

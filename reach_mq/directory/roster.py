@@ -69,7 +69,7 @@ class Providers:
         self._tables: dict[str | None, tuple[list[str], list[float]]] = {}
 
     @property
-    def all_open(self) -> bool:
+    def all_breakers_open(self) -> bool:
         return self.open == self.instances
 
     def update(self, heartbeat: Heartbeat, offer: Offer | None) -> None:

@@ -26,7 +26,7 @@ from reach_mq.topology import SHARED_QUEUE
 
 
 @dataclass(slots=True)
-class Admitted:
+class ToClaim:
     """The task is this worker's to claim.
 
     A task that must be refused is claimed too, with a `refusal`. Only the store knows whether it has already
@@ -54,19 +54,20 @@ class Admission:
         backlog: Backlog,
         observer: Observer,
         *,
-        reserved: Callable[[], State | None],
+        directed_only: Callable[[], State | None],
         shutdown: Shutdown,
         awaited_children: Container[str],
         can_wait_for_store: Callable[[], bool],
     ) -> None:
-        """`reserved` says why only directed tasks are taken, if that is so."""
+        """`directed_only` says why only directed tasks are taken, if that is so."""
         self._capability, self._directory, self._store, self._backlog = capability, directory, store, backlog
-        self._reserved, self._shutdown, self._awaited_children = reserved, shutdown, awaited_children
+        self._directed_only = directed_only
+        self._shutdown, self._awaited_children = shutdown, awaited_children
         self._observer, self._can_wait_for_store = observer, can_wait_for_store
         self._max_depth, self.max_message_bytes = settings.max_depth, settings.max_message_bytes
         self.largest_message = settings.max_message_bytes + ENVELOPE
 
-    async def admit(self, request: Request, size: int) -> Admitted | End | Again:
+    async def admit(self, request: Request, size: int) -> ToClaim | End | Again:
         """`size` is that of the message. A task for another worker is passed on, unless it has ended."""
         capability = self._capability
         if request.requires and not FEATURES.issuperset(request.requires):
@@ -77,19 +78,19 @@ class Admission:
             # A stopping worker reads its queue only for children that its handlers wait for.
             # The delay takes this task out of the queue, so that those can get past it.
             return Again(0.5, pools=capability.way_back(request))
-        if not request.agent and (reserved := self._reserved()):
+        if not request.agent and (directed_only := self._directed_only()):
             others_cannot_run_it = request.refused_by or request.requires
-            if not (reserved == "standby" and others_cannot_run_it):
+            if not (directed_only == "standby" and others_cannot_run_it):
                 return Again(pools=[SHARED_QUEUE])
         too_deep = len(request.path) > self._max_depth + 1  # a callback lies one level below its task
         if too_deep or size > self.largest_message:
-            return Admitted({}, self._over_a_limit(size))
+            return ToClaim(arguments={}, refusal=self._over_a_limit(size))
         try:
             arguments = capability.handler.bind(request.params)
         except ReachError as error:
             refusal = ErrorInfo(code=error.code, message=error.message)
-            return await self._offer_to_another_release(request) or Admitted({}, refusal)
-        return Admitted(arguments, too_late=await self._backlog.leaves_no_time_for(request))
+            return await self._offer_to_another_release(request) or ToClaim(arguments={}, refusal=refusal)
+        return ToClaim(arguments, too_late=await self._backlog.leaves_no_time_for(request))
 
     def _over_a_limit(self, size: int) -> ErrorInfo:
         if size > self.largest_message:

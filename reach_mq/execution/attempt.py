@@ -68,7 +68,7 @@ class Attempt:
         self._leftovers = leftovers.Leftovers()
         self._ends_programs = False
         self._loop = asyncio.get_running_loop()
-        self._news: asyncio.Future[None] = self._loop.create_future()
+        self._ended_or_interrupted: asyncio.Future[None] = self._loop.create_future()
 
     async def run(self, last_seq: int) -> Outcome:
         """`last_seq` is the number of the last update that earlier attempts have stored."""
@@ -76,7 +76,7 @@ class Attempt:
         # The handler gets an asyncio task of its own, so that nothing it does to that can reach the executor.
         self.task = self._loop.create_task(self._invoke())
         timer = self._set_timer()
-        await self._news
+        await self._ended_or_interrupted
         if timer:
             timer.cancel()
         outcome = Outcome(self.interruption) if self.interruption else self.own_outcome
@@ -149,31 +149,31 @@ class Attempt:
         self._ends_programs = bool(retry or self.interruption)
         if retry:
             cut_short = await self._make_way_for(retry)
-            outcome.leaving = cut_short and self._shutdown.begun
+            outcome.wait_cut_short = cut_short and self._shutdown.begun
         await self.stops_within(UNWIND)
 
     async def _make_way_for(self, retry: Again) -> bool:
         """No retry may start beside this attempt, so wait for what it has left running.
 
-        Gives whether news, such as an interruption, has cut the wait short.
+        Gives whether the wait ended early, because the handler ended or was interrupted.
         """
-        self._news = news = self._loop.create_future()
+        self._ended_or_interrupted = woken = self._loop.create_future()
         if not self.record.repeatable:
             # It has raised `Retry`, so a cancel or a crash during the wait must not leave it in doubt.
             await retry_while_unavailable(partial(self._store.release, self.record, retry, lingering=True))
         # An asyncio task that it started may keep a connection and never end. So those are waited for
         # only until half of the time to the deadline is gone.
         await self._wait_while(
-            lambda: self._leftovers.tasks_running and not news.done(),
+            lambda: self._leftovers.tasks_running and not woken.done(),
             min(self.grace_left(), self._time_left() / 2),
         )
         self._leftovers.disown()
         time_to_die = 2 * leftovers.KILL_AFTER if self._leftovers.programs else 0
         await self._wait_while(
-            lambda: self.lingers and not news.done(),
+            lambda: self.lingers and not woken.done(),
             min(max(self.grace_left(), time_to_die), self._time_left()),
         )
-        return news.done()
+        return woken.done()
 
     async def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         assert self.task
@@ -189,8 +189,8 @@ class Attempt:
         return (self.record.deadline or math.inf) - time.time()
 
     def _wake(self) -> None:
-        if not self._news.done():
-            self._news.set_result(None)
+        if not self._ended_or_interrupted.done():
+            self._ended_or_interrupted.set_result(None)
 
     # The rest is what a handler's context uses. See `Scope` in `agents/context.py`.
 

@@ -28,7 +28,7 @@ class Outcome:
     streamed: bool = False
     reported: bool = False  # it sent updates
     lingering: bool = False  # it was told to stop and still runs, or has left a thread running
-    leaving: bool = False  # its worker stopped before that work had had its grace period
+    wait_cut_short: bool = False  # the worker's shutdown ended the wait for that work early
 
 
 def ungrouped(error: BaseException, policy: Policy) -> BaseException:
@@ -53,7 +53,8 @@ def decide(
         return End(reply, dead and needs_a_person(status, record.deadline), doubt)
 
     def retry(info: ErrorInfo, status: Status, after: float | None = None) -> End | Again:
-        if record.retries >= policy.retries or (outcome.lingering and not outcome.leaving):
+        refuses_to_stop = outcome.lingering and not outcome.wait_cut_short
+        if record.retries >= policy.retries or refuses_to_stop:
             return end(status, info)
         delay = pace * (policy.delay(record.retries, jitter) if after is None else after)
         if record.deadline and now + delay >= record.deadline:

@@ -16,7 +16,7 @@ from structlog.contextvars import bind_contextvars
 
 from reach_mq.agents.handler import BadResult
 from reach_mq.background import retry_while_unavailable
-from reach_mq.execution.admission import Admission, Admitted, fix_deadline
+from reach_mq.execution.admission import Admission, ToClaim, fix_deadline
 from reach_mq.execution.attempt import Attempt, Shutdown
 from reach_mq.execution.capability import ServedCapability
 from reach_mq.execution.children import Children
@@ -79,10 +79,11 @@ class Executor:
     async def execute(self, delivery: Delivery, free_slot: Callable[[], None]) -> bool:
         """Gives whether the task was claimed. `free_slot` is called if it turns out that no handler will run."""
         request, decided_at_once = self.decode(delivery.message)
-        attempt = decided_at_once or await self._admit_and_claim(delivery, request, free_slot)
-        if not isinstance(attempt, Attempt):
-            await self.settle(delivery, request, decision=attempt)
+        attempt_or_decision = decided_at_once or await self._admit_and_claim(delivery, request, free_slot)
+        if not isinstance(attempt_or_decision, Attempt):
+            await self.settle(delivery, request, attempt_or_decision)
             return False
+        attempt = attempt_or_decision
         try:
             try:
                 outcome = await self.run(delivery, attempt)
@@ -93,7 +94,7 @@ class Executor:
                 decision = await self._our_errors.end_attempt(attempt, error, lingering=outcome.lingering)
             await self.settle(delivery, request, decision)
             if attempt.interruption or outcome.lingering:
-                await self.outlast(attempt, outcome, decision)
+                await self.wait_for_handler(attempt, outcome, decision)
         finally:
             self.running.remove(attempt)
         return True
@@ -101,12 +102,17 @@ class Executor:
     def decode(self, message: Message) -> tuple[Request, End | Again | None]:
         """The request, and a decision if the message cannot be admitted as it is."""
         try:
-            request = message.damage or decode_request(message.body)
-            if isinstance(request, str):
-                return self._unreadable(Status.REJECTED, ErrorInfo(code="invalid_message", message=request))
-            request.capability, came_without_id = self.capability.name, not request.task_id
+            request_or_problem = message.damage or decode_request(message.body)
+            if isinstance(request_or_problem, str):
+                return self._unreadable(
+                    Status.REJECTED, ErrorInfo(code="invalid_message", message=request_or_problem)
+                )
+            request = request_or_problem
+            request.capability = self.capability.name
+            came_without_id = not request.task_id
             if came_without_id:
-                request.task_id, request.created_at = new_task_id(), request.created_at or utc_now()
+                request.task_id = new_task_id()
+                request.created_at = request.created_at or utc_now()
                 fix_deadline(request)
             request.trace_id = request.trace_id or digest(request.task_id)
             if "priority" not in request.model_fields_set and message.priority is not None:
@@ -131,17 +137,17 @@ class Executor:
         self, delivery: Delivery, request: Request, free_slot: Callable[[], None]
     ) -> Attempt | End | Again:
         try:
-            admitted = await self.admission.admit(request, len(delivery.message.body))
-            if not isinstance(admitted, Admitted):
-                return admitted
+            to_claim = await self.admission.admit(request, len(delivery.message.body))
+            if not isinstance(to_claim, ToClaim):
+                return to_claim
             # Under a rate it keeps its slot, because only the slots bound how many messages are pulled.
-            if admitted.too_late and not self.capability.policy.rate:
+            if to_claim.too_late and not self.capability.policy.rate:
                 free_slot()
-            return await self.claim(delivery, request, admitted)
+            return await self.claim(delivery, request, to_claim)
         except Exception as error:
             return await self._our_errors.end_unclaimed(request, error)
 
-    async def claim(self, delivery: Delivery, request: Request, admitted: Admitted) -> Attempt | End | Again:
+    async def claim(self, delivery: Delivery, request: Request, to_claim: ToClaim) -> Attempt | End | Again:
         capability = self.capability
         asked = ClaimRequest(
             owner=self.lease.owner,
@@ -149,9 +155,9 @@ class Executor:
             agent=capability.pool,
             instance=capability.instance,
             repeatable=capability.policy.repeatable,
-            refusal=admitted.refusal,
+            refusal=to_claim.refusal,
             may_take_over=self.lease.may_take_over,
-            too_late=admitted.too_late,
+            too_late=to_claim.too_late,
         )
         answer = await self._ask_for_claim(delivery, request, asked)
         if isinstance(answer, Suspect) and self.running.has_room_for_suspect(request.trace_id):
@@ -171,7 +177,7 @@ class Executor:
                 capability,
                 request,
                 answer,
-                admitted.arguments,
+                to_claim.arguments,
                 store=self.store,
                 shutdown=self.shutdown,
                 max_bytes=self.admission.max_message_bytes,
@@ -230,7 +236,9 @@ class Executor:
                 return await self._our_errors.end_unclaimed(request, error)
         self.observer.postponed(request, decision)
         request.attempt = record.attempt
-        return replace(decision, pools=self.capability.way_back(request)) if decision.error else Again()
+        if decision.error:  # A retry is sent as a copy, because the message itself cannot be delayed.
+            return replace(decision, pools=self.capability.way_back(request))
+        return Again()
 
     async def settle(self, delivery: Delivery, request: Request, decision: End | Again) -> None:
         """Publish, then ack. A message for which that cannot be done goes back to its queue."""
@@ -271,7 +279,7 @@ class Executor:
         forward = partial(publisher.forward, copy, pools=again.pools, delay=again.delay)
         await retry_while_unavailable(forward, as_long_as=lambda: delivery.held)
 
-    async def outlast(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> None:
+    async def wait_for_handler(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> None:
         """A handler that would not stop keeps its slot and its claim until it does."""
         if not await attempt.stops_within(attempt.grace_left()):
             self.health.stuck += 1
@@ -288,19 +296,19 @@ class Executor:
     async def _ask_for_claim(
         self, delivery: Delivery, request: Request, asked: ClaimRequest
     ) -> Record | End | Again:
-        sent = False
+        may_have_been_granted = False
 
         async def send() -> Record | End | Again:
-            nonlocal sent
+            nonlocal may_have_been_granted
             # This is checked before every try. Just after an outage, live workers' leases look like dead ones.
             if not self.lease.held:
                 delivery.requeue()  # other workers may still reach the store
                 raise Unavailable("The store is out of reach.")
-            sent = True
+            may_have_been_granted = True
             return await self.store.claim(request, asked)
 
-        # A request that was sent may have been granted, so from then on only an answer ends the trying.
-        return await retry_while_unavailable(send, as_long_as=lambda: sent)
+        # Once the claim may have been granted, only an answer ends the trying.
+        return await retry_while_unavailable(send, as_long_as=lambda: may_have_been_granted)
 
     async def _ask_for_isolated_claim(
         self, delivery: Delivery, request: Request, asked: ClaimRequest

@@ -29,7 +29,7 @@ class Publisher:
         self._transport, self._topology = transport, topology
         self._declared: dict[str, float] = {}
         self._declaring = asyncio.Lock()
-        self._in_doubt = False
+        self._must_declare_base = False
         self._last_try: dict[str, float] = {}  # by capability, the latest turn that was given out
 
     def message_for(self, request: Request, reply_to: str | None = None) -> Message:
@@ -100,9 +100,9 @@ class Publisher:
         return await self.publish(replace(message, exchange=topology.rung_queue(rungs[0]), headers=headers))
 
     async def publish(self, message: Message) -> bool:
-        if self._in_doubt:
+        if self._must_declare_base:
             await self._transport.declare(self._topology.base())
-            self._in_doubt = False
+            self._must_declare_base = False
         try:
             return await self._transport.publish(message)
         except Refused:
@@ -125,4 +125,4 @@ class Publisher:
     def forget_declarations(self) -> None:
         """Declare everything again before its next use."""
         self._declared.clear()
-        self._in_doubt = True
+        self._must_declare_base = True

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from reach_mq.background import TICK
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.events import Kind
 from reach_mq.protocol.log import get_logger
@@ -19,7 +20,7 @@ from reach_mq.transport.base import Message, Transport
 
 log = get_logger("reach_mq.events")
 
-FLUSH_INTERVAL = 0.25
+FLUSH_INTERVAL = TICK
 BATCH = 1000
 BUFFER = 20_000  # beyond this, the oldest events are dropped
 

@@ -32,7 +32,7 @@ def enqueue(ledger: Ledger, request: Request, submitted: str | None = None) -> R
 def review(ledger: Ledger, task_id: str, request: Request | None = None) -> Record | None:
     """The record, ended first if its deadline has passed while nobody runs it."""
     record = enqueue(ledger, request) if request else ledger.record(task_id)
-    if record and record.deadline and record.deadline <= ledger.now and not _running(ledger, record):
+    if record and record.deadline and record.deadline <= ledger.now and not _still_runs(ledger, record):
         _end_if_overdue(ledger, record)
     return record
 
@@ -53,7 +53,7 @@ def _claim_open_task(
     ledger: Ledger, record: Record, request: Request, asked: ClaimRequest
 ) -> Record | End | Again:
     record.capability = request.capability  # the producer may have used an alias
-    if _running(ledger, record, asked.may_take_over):
+    if _still_runs(ledger, record, asked.may_take_over):
         had_its_turn = record.status is Status.RUNNING
         return Again(_pause_for(ledger, running=record), ahead=had_its_turn, deadline=record.deadline)
     if not record.reply:
@@ -66,7 +66,7 @@ def _claim_open_task(
 
     params_digest = digest(request.params) if request.idempotency_key and not request.step else None
     if holder := holder_of(ledger, (record.capability, record.key), besides=record.task_id):
-        holder_runs = _running(ledger, holder, asked.may_take_over)
+        holder_runs = _still_runs(ledger, holder, asked.may_take_over)
         _end_if_answered(ledger, record, holder, params_digest)
         if record.reply:
             return _ended_by_claim(ledger, record)
@@ -114,6 +114,7 @@ def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: b
         record.dead, record.doubt = decision.dead, decision.doubt
     elif record.status is Status.RUNNING:
         record.status, record.not_before = Status.RETRYING, ledger.now + decision.delay
+        # The attempt is recorded as over. So if its worker dies while the handler lingers, that is no crash.
         record.handed_back = lingering
         if decision.error:
             record.last_error = decision.error
@@ -159,7 +160,7 @@ def reject(ledger: Ledger, task_id: str, reply: Reply) -> None:
 def give_up(ledger: Ledger, request: Request, error: ErrorInfo) -> Record:
     """End a task whose message a worker cannot handle, unless it has ended or runs elsewhere."""
     record = enqueue(ledger, request)
-    if not _running(ledger, record) and not record.reply:
+    if not _still_runs(ledger, record) and not record.reply:
         _end(ledger, record, Status.FAILED, error.code, error.message)
     return record
 
@@ -191,22 +192,27 @@ def return_turns(ledger: Ledger, name: str, seconds: float) -> None:
     ledger.set_next_turn(name, max(ledger.next_turn(name), ledger.now) - seconds)
 
 
-def _running(ledger: Ledger, record: Record, may_take_over: bool = True) -> bool:
+def _still_runs(ledger: Ledger, record: Record, may_take_over: bool = True) -> bool:
     """Whether its handler runs now. A claim whose lease has ended is taken away here."""
     if not record.owner:
         return False
     if ledger.alive(record.owner) or not may_take_over:
         return True
+    _take_claim_from_dead_worker(ledger, record)
+    return False
+
+
+def _take_claim_from_dead_worker(ledger: Ledger, record: Record) -> None:
     record.owner = None
     if record.reply or record.handed_back:
         record.handed_back = False
         save(ledger, record)
-        return False
+        return
     record.crashes += 1
     if not record.repeatable:
         # The token stays, so that the run can still record a late success.
         _end_in_doubt(ledger, record, f"Its worker {record.instance} died")
-        return False
+        return
     record.token = None
     if record.crashes >= MAX_CRASHES:
         message = f"Its worker died {record.crashes} times while running it, last {record.instance}."
@@ -216,7 +222,6 @@ def _running(ledger: Ledger, record: Record, may_take_over: bool = True) -> bool
         record.attempt += 1
         record.last_error = ErrorInfo(code="crashed", message=f"Its worker {record.instance} died.")
         save(ledger, record)
-    return False
 
 
 def _pause_for(ledger: Ledger, running: Record) -> float:
@@ -242,7 +247,7 @@ def _end_if_orphaned(ledger: Ledger, record: Record, parent_id: str, *, recorded
     except UnreadableRecord:
         return  # that is the parent's trouble, and not its child's
     if not parent:
-        # A younger child's parent cannot have expired. Then the store has lost it, and it may still wait.
+        # While the child is younger than the TTL, a missing parent was lost and not expired, and may still wait.
         if recorded and record.created_at + ledger.ttl < ledger.now:
             _end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task had ended long before.")
     elif parent.cancelled:
@@ -320,7 +325,8 @@ def _end(ledger: Ledger, record: Record, status: Status, code: str, message: str
         agent=record.agent,
         instance=record.instance,
     )
-    # A message that has passed its deadline cannot run. Any other would, if its record were gone.
-    record.awaits_message = not (status is Status.TIMEOUT and record.status is Status.QUEUED)
+    # The record is kept until the message comes, which would otherwise run the task. An overdue one would not.
+    expired_in_queue = status is Status.TIMEOUT and record.status is Status.QUEUED
+    record.awaits_message = not expired_in_queue
     record.status, record.dead = status, needs_a_person(status, record.deadline)
     save(ledger, record)

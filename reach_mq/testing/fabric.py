@@ -17,7 +17,7 @@ from reach_mq.agents.handler import BadResult, Handler
 from reach_mq.client.backend import Backend
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import Client
-from reach_mq.execution.admission import Admitted
+from reach_mq.execution.admission import ToClaim
 from reach_mq.execution.attempt import Attempt
 from reach_mq.execution.decide import Outcome
 from reach_mq.execution.executor import Executor
@@ -152,14 +152,14 @@ class _RiggedExecutor(Executor):
             self.health.remove_breaker()
         return super().decode(message)
 
-    async def claim(self, delivery: Delivery, request: Request, admitted: Admitted) -> Attempt | End | Again:
+    async def claim(self, delivery: Delivery, request: Request, to_claim: ToClaim) -> Attempt | End | Again:
         if self._real and self._name in self._script.stubs:
             try:
                 # A stub accepts nothing that the real handler would refuse.
                 self._real.bind(request.params)
             except ReachError as error:
-                admitted = replace(admitted, refusal=ErrorInfo(code=error.code, message=error.message))
-        return await super().claim(delivery, request, admitted)
+                to_claim = replace(to_claim, refusal=ErrorInfo(code=error.code, message=error.message))
+        return await super().claim(delivery, request, to_claim)
 
     async def run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
         self._script.calls[self._name].append(copy.deepcopy(attempt.request.params))

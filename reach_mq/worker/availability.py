@@ -41,7 +41,7 @@ class Availability:
     directory: Directory
     topology: Topology
 
-    def halted(self) -> State | None:
+    def why_halted(self) -> State | None:
         """Why it takes no task at all, if that is so."""
         if self.shutdown.begun and not self._needed_for_a_child():
             return "stopping"
@@ -49,9 +49,11 @@ class Availability:
             return "stalled"
         if self.capability.name in self.operator.paused:
             return "paused"
-        return "open" if self.health.breaker_open and not self.health.wants_trial else None
+        if self.health.breaker_open and not self.health.wants_trial:
+            return "open"
+        return None
 
-    def reserved(self) -> State | None:
+    def why_directed_only(self) -> State | None:
         """Why it takes only directed tasks, if that is so."""
         if self.weight == 0:
             return "directed"
@@ -61,7 +63,11 @@ class Availability:
     def state(self) -> State:
         if self.shutdown.begun:
             return "stopping"
-        return self.halted() or self.reserved() or ("trial" if self.health.breaker_open else "serving")
+        return (
+            self.why_halted()
+            or self.why_directed_only()
+            or ("trial" if self.health.breaker_open else "serving")
+        )
 
     @property
     def weight(self) -> float | None:
@@ -77,7 +83,7 @@ class Availability:
         """The queues that it reads unless it is halted, each with its layout."""
         name, pool = self.capability.name, self.capability.pool
         queues: dict[str, Callable[[], Layout]] = {self.topology.lane_queue(name, pool): self.lane_layout}
-        if not self.reserved():
+        if not self.why_directed_only():
             queues[self.topology.shared_queue(name)] = self.shared_layout
         return queues
 

@@ -9,7 +9,7 @@ import itertools
 import random
 from functools import partial
 
-from reach_mq.background import wait
+from reach_mq.background import until_next_tick, wait
 from reach_mq.execution.backlog import Backlog
 from reach_mq.execution.executor import Executor
 from reach_mq.protocol.errors import ReachError
@@ -20,11 +20,10 @@ from reach_mq.worker.availability import Availability
 
 log = get_logger("reach_mq.worker")
 IDLE_POLL = 0.1
-RECHECK = 0.25
 SHEDDING_PREFETCH = 4  # times the slots
 # Tasks that start together also end together, and their producer idles meanwhile. So they start in waves,
-# each about as many turns of the loop after the last as a quick task needs to reach its reply.
-WAVE, WAVE_TURNS = 32, 10
+# each about as many iterations of the loop after the last as a quick task needs to reach its reply.
+WAVE, ITERATIONS_BETWEEN_WAVES = 32, 10
 
 
 class Intake:
@@ -54,7 +53,7 @@ class Intake:
         self._arrivals = itertools.count()
         self._wave = max(WAVE, self._prefetch // 4)
         self._in_wave = 0
-        self._unused_turns = 0
+        self._unused_rate_turns = 0
         self._poked = asyncio.Event()
         self._adjusting = asyncio.Lock()
         self._context = contextvars.copy_context()
@@ -75,14 +74,16 @@ class Intake:
             except ReachError as error:
                 log.debug("cannot take tasks", capability=self.capability.name, reason=error.message)
                 pause = 0.5
-            await wait(self._poked, RECHECK if pause is None else pause)
+            await wait(self._poked, until_next_tick() if pause is None else pause)
 
     async def adjust(self) -> None:
         """Consume from exactly the queues that the capability's state calls for."""
         async with self._adjusting:
             before, self._prefetch = self._prefetch, self._fitting_prefetch()
             resized = before != self._prefetch
-            uses_consumers = self._prefetch > 0 and not self._policy.rate and not self.availability.halted()
+            uses_consumers = (
+                self._prefetch > 0 and not self._policy.rate and not self.availability.why_halted()
+            )
             wanted = self.availability.queues() if uses_consumers else {}
             for queue in [queue for queue in self._subscriptions if resized or queue not in wanted]:
                 await self._subscriptions.pop(queue).cancel()
@@ -98,10 +99,10 @@ class Intake:
             self._fill_slots()
 
     def _fitting_prefetch(self) -> int:
-        """A run whose message the broker no longer counts, as after a reconnect, still takes a slot.
+        """The prefetch to ask for: the slots, less the runs whose messages the broker no longer counts.
 
-        So does one whose consumer the broker has cancelled, as RabbitMQ 4.3 does at the consumer timeout.
-        A full prefetch would then hold tasks here while other workers are idle.
+        It stops counting them after a reconnect, or when it cancels a consumer, as RabbitMQ 4.3 does at the
+        consumer timeout. A full prefetch would then hold tasks here while other workers are idle.
         """
         slots = self._policy.concurrency
         if self._backlog.shedding:
@@ -123,7 +124,7 @@ class Intake:
     def _fill_slots(self) -> None:
         slots = self._policy.concurrency
         while self._waiting and len(self.slots_taken) < slots and self._in_wave < self._wave:
-            if self.availability.halted():
+            if self.availability.why_halted():
                 self.poke()
                 return
             _, _, delivery = heapq.heappop(self._waiting)
@@ -131,11 +132,11 @@ class Intake:
                 self._start(delivery)
                 self._in_wave += 1
                 if self._in_wave == self._wave:
-                    self._next_wave(WAVE_TURNS)
+                    self._next_wave(ITERATIONS_BETWEEN_WAVES)
 
-    def _next_wave(self, turns: int) -> None:
-        if turns:
-            asyncio.get_running_loop().call_soon(self._next_wave, turns - 1)
+    def _next_wave(self, iterations: int) -> None:
+        if iterations:
+            asyncio.get_running_loop().call_soon(self._next_wave, iterations - 1)
         else:
             self._in_wave = 0
             self._fill_slots()
@@ -159,7 +160,7 @@ class Intake:
             log.error("a task's execution failed", exc_info=error)
             asyncio.get_running_loop().call_later(1, delivery.requeue)  # at once, the message would spin
         elif self._policy.rate and not execution.result():
-            self._unused_turns += 1
+            self._unused_rate_turns += 1
         self._free_slot(delivery)
         if not self._subscriptions:
             self.poke()
@@ -172,12 +173,12 @@ class Intake:
     async def _pull(self) -> float | None:
         """Pull what may start now. Gives the time until the next look, or None if nothing is due."""
         free, rate = self._policy.concurrency - len(self.slots_taken), f"rate:{self.capability.name}"
-        if self.availability.halted() or not (interval := self._policy.interval) or free <= 0:
+        if self.availability.why_halted() or not (interval := self._policy.interval) or free <= 0:
             return None
         # The rate limits runs, so a task that ended unstarted gives its turn back.
         # Otherwise a backlog of overdue tasks would take every turn.
-        if unused := self._unused_turns:
-            self._unused_turns = 0
+        if unused := self._unused_rate_turns:
+            self._unused_rate_turns = 0
             await self._store.return_turns(rate, interval * unused)
         queues = self.availability.queues()
         depths = {queue: depth.ready for queue in queues if (depth := await self._transport.depth(queue))}
@@ -187,7 +188,7 @@ class Intake:
         # The queues are drawn in proportion to their depths, so that neither of them starves.
         for queue in random.sample(list(depths), count, counts=list(depths.values())):
             if delivery := await self._transport.pull(queue):
-                if self.availability.halted():
+                if self.availability.why_halted():
                     delivery.requeue()
                 else:
                     self._start(delivery)

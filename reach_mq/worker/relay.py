@@ -19,7 +19,6 @@ from reach_mq.transport.base import Consumer, Delivery, Subscription
 PREFETCH = 5000
 HELD_BYTES = 64 * 2**20
 MOVES_AT_ONCE = 64
-ADJUST_INTERVAL = 0.25
 
 
 class Relay:

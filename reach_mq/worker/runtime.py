@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 from reach_mq.agents.agent import Agent, handlers
-from reach_mq.background import Background, Clock
+from reach_mq.background import TICK, Background, Clock
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.execution import leftovers
 from reach_mq.execution.admission import Admission
@@ -34,7 +34,7 @@ from reach_mq.worker.availability import Availability, OperatorSettings
 from reach_mq.worker.intake import Intake
 from reach_mq.worker.lease import Lease
 from reach_mq.worker.presence import Presence
-from reach_mq.worker.relay import ADJUST_INTERVAL, Relay
+from reach_mq.worker.relay import Relay
 
 log = get_logger("reach_mq.worker")
 
@@ -178,7 +178,7 @@ class WorkerRuntime:
             self.store,
             backlog,
             observer,
-            reserved=availability.reserved,
+            directed_only=availability.why_directed_only,
             shutdown=self._shutdown,
             awaited_children=self._running.awaited_children,
             can_wait_for_store=self._can_wait_for_store,
@@ -219,8 +219,8 @@ class WorkerRuntime:
             async with asyncio.timeout(2):
                 await self._presence.beat()
         chores.spawn(self._presence.keep())
-        chores.every(0.25, self._tick)
-        chores.every(ADJUST_INTERVAL, self.relay.adjust)
+        chores.every(TICK, self._tick)
+        chores.every(TICK, self.relay.adjust)
         chores.every(
             supervisor.AUDIT_INTERVAL, partial(supervisor.audit, self._running.attempts.values(), self.store)
         )
@@ -336,7 +336,7 @@ def _routing_state(availability: Availability, health: Health) -> tuple[object, 
     error_rate_in_quarters = round(health.error_rate() * 4)  # smaller changes wait for the next heartbeat
     return (
         availability.state,
-        availability.reserved(),
+        availability.why_directed_only(),
         availability.weight,
         availability.aliases,
         bool(health.stuck),

@@ -3,7 +3,7 @@
 import pytest
 
 from reach_mq import Client
-from tests.support.fleet import fleet  # noqa: F401
+from tests.support.fleet import fleet, publishes  # noqa: F401
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from reach_mq.protocol.messages import Request
 from tests.support import eventually
 from tests.support.fleet import by_pool, echo_agent
 
+pytestmark = pytest.mark.in_memory
+
 
 class Old(BaseModel):
     text: str
@@ -50,6 +52,7 @@ async def answers(fleet, params, count=12, **options):
     [("2", {}), ("1", {}), ("2", {"weight": 1}), ("2", {"standby": True}), ("2", {"retries": 2})],
     ids=["a new version", "the same version", "a canary", "a standby", "through retries"],
 )
+@pytest.mark.on_broker
 async def test_a_task_goes_to_the_release_that_accepts_it(fleet, version, options):
     await fleet.start(summarizer(Old, "1"), summarizer(New, version, **options))
     for params in (New(text="hi"), {"text": "too long for the old one"}):
@@ -84,6 +87,7 @@ async def test_a_task_that_has_run_fails_and_is_not_rejected(fleet):
     await eventually(lambda: dead.letters(fleet.fabric))
 
 
+@pytest.mark.on_broker
 async def test_unknown_fields_of_a_request_and_a_record_outlast_a_retry_and_a_replay(each_store, fleet):
     async def fail(_):
         raise ConnectionError

@@ -1,44 +1,20 @@
-"""Workers move tasks out of abandoned lanes and due queues. A full queue or an alarm must not make that harmful."""
+"""Workers move tasks out of abandoned lanes and due queues. A full queue must not make that harmful.
+
+What an alarm does to it is in `tests/faults/test_outages.py`, which has a broker of its own.
+"""
 
 import asyncio
 import json
-from collections import Counter
 
 import pytest
 
 from reach_mq.fabric.publisher import Publisher
-from reach_mq.transport.amqp.transport import AmqpTransport
-from reach_mq.transport.base import Message, Refused
+from reach_mq.transport.base import Message
 from reach_mq.worker import janitor, relay
 from tests.edges.test_full_queues import fill, limit
 from tests.edges.test_lane_deletion import quorum  # noqa: F401
-from tests.faults.test_strict_broker import memory_alarm
-from tests.support import Broker, eventually
+from tests.support import eventually
 from tests.support.fleet import echo_agent
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    """An alarm would hold up every test on the shared one."""
-    with Broker(tmp_path_factory.mktemp("alarms")) as broker:
-        yield broker
-
-
-@pytest.fixture
-def publishes(monkeypatch):
-    """Counts by routing key what this process has begun to publish, and under `refused` what was refused."""
-    counts, publish = Counter(), AmqpTransport.publish
-
-    async def counting(transport, message):
-        counts[message.routing_key] += 1
-        try:
-            return await publish(transport, message)
-        except Refused:
-            counts["refused"] += 1
-            raise
-
-    monkeypatch.setattr(AmqpTransport, "publish", counting)
-    return counts
 
 
 async def strand(fleet, numbers):
@@ -96,56 +72,6 @@ async def test_a_full_queue_and_a_delivery_limit_lose_nothing_of_a_lane(
     policy("cap.", {"delivery-limit": 2})
     finish.set()
     await eventually(lambda: set(agent.ran) >= set(stranded), 60)
-
-
-async def test_an_alarm_does_not_multiply_the_tasks_of_a_lane(fleet, broker, publishes, monkeypatch):
-    monkeypatch.setattr(janitor, "ROUND", 0.05)
-    monkeypatch.setattr(janitor, "MARK_PATIENCE", 1)
-    await fleet.stop(await fleet.start(echo_agent(version="1")))
-    await strand(fleet, range(20))
-    go, pull, mark, marks = asyncio.Event(), AmqpTransport.pull, janitor.mark, []
-
-    async def pull_later(*args):
-        pulling.set()
-        await go.wait()
-        return await pull(*args)
-
-    async def mark_and_note(store, lanes, *purpose):
-        await mark(store, lanes, *purpose)
-        marks.extend(lanes)
-
-    pulling = asyncio.Event()
-    monkeypatch.setattr(AmqpTransport, "pull", pull_later)
-    agent = await fleet.start(echo_agent(version="2"))
-    await pulling.wait()
-    with memory_alarm(broker):
-        monkeypatch.setattr(janitor, "mark", mark_and_note)
-        go.set()
-        await eventually(lambda: marks.count("echo@echo@1") > 40)
-        assert publishes["echo"] == 1
-
-    await eventually(lambda: len(set(agent.ran)) == 20)
-    await fleet.stop(agent)
-    assert (sorted(agent.ran), await fleet.depth("cap.echo")) == (list(range(20)), 0)
-
-
-async def test_delayed_tasks_run_under_an_alarm(fleet, broker, monkeypatch):
-    agent = await start_relaying(fleet, echo_agent())
-    go = hold_up_moves(monkeypatch)
-    for n in range(100):
-        await fleet.client.submit("echo", {"n": n}, delay=0.1, reply=False)
-    await eventually(lambda: len(relay_of(fleet, agent)._moves) == 100)
-    for n in range(100, 110):
-        await fleet.client.submit("echo", {"n": n}, delay=5, reply=False)
-
-    with memory_alarm(broker):
-        go.set()
-        await eventually(lambda: len(agent.ran) == 110)
-        assert not await relaying(fleet)
-
-    await eventually(lambda: relaying(fleet))
-    assert (await fleet.client.call("echo", {"n": 110}, timeout=30)).ok
-    assert sorted(agent.ran) == list(range(111))
 
 
 async def test_many_tasks_that_fall_due_at_a_full_queue_do_not_stall(fleet, policy, publishes):

@@ -71,7 +71,9 @@ class Fleet:
 
     def __init__(self, stack, folder, rng, cluster):
         self.rng, self.journal = rng, Journal(folder / "journal.jsonl")
-        self.broker = stack.enter_context((Cluster if cluster else Broker)(folder / "rabbitmq"))
+        self.broker = stack.enter_context(
+            (Cluster if cluster else Broker)(folder / "rabbitmq").without_management()
+        )
         self.nodes = list(self.broker.nodes) if cluster else [self.broker]
         self.redis = stack.enter_context(Redis(folder / "redis", ["--appendfsync", "always"]))
         # One set of proxies for each worker and one for the caller, each with another node first.

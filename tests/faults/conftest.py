@@ -1,6 +1,7 @@
 import pytest
 
 from tests.faults.scene import Health, Scene
+from tests.support.fleet import fleet, publishes  # noqa: F401
 
 
 @pytest.fixture

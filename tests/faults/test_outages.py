@@ -1,5 +1,6 @@
 """The broker goes away, or the way to it does."""
 
+import asyncio
 import time
 from contextlib import closing
 
@@ -8,8 +9,13 @@ import pytest
 import trustme
 
 from reach_mq import ReachError, Status, SyncClient
+from reach_mq.transport.amqp.transport import AmqpTransport
+from reach_mq.worker import janitor
+from tests.edges.test_moving_tasks import hold_up_moves, relay_of, relaying, start_relaying, strand
 from tests.faults.scene import Scene
-from tests.support import Broker, eventually_sync, free_port
+from tests.faults.test_strict_broker import memory_alarm
+from tests.support import Broker, eventually, eventually_sync, free_port
+from tests.support.fleet import echo_agent
 
 
 @pytest.fixture(scope="module")
@@ -214,3 +220,53 @@ def test_a_failed_connection_is_closed_or_it_would_warn_when_collected(closed_ur
     with closing(SyncClient(closed_url)) as client:
         assert client.call("work").error.code == "unavailable"
     assert [connection.is_closed for connection in made] == [True]
+
+
+async def test_an_alarm_does_not_multiply_the_tasks_of_a_lane(fleet, broker, publishes, monkeypatch):
+    monkeypatch.setattr(janitor, "ROUND", 0.05)
+    monkeypatch.setattr(janitor, "MARK_PATIENCE", 1)
+    await fleet.stop(await fleet.start(echo_agent(version="1")))
+    await strand(fleet, range(20))
+    go, pull, mark, marks = asyncio.Event(), AmqpTransport.pull, janitor.mark, []
+
+    async def pull_later(*args):
+        pulling.set()
+        await go.wait()
+        return await pull(*args)
+
+    async def mark_and_note(store, lanes, *purpose):
+        await mark(store, lanes, *purpose)
+        marks.extend(lanes)
+
+    pulling = asyncio.Event()
+    monkeypatch.setattr(AmqpTransport, "pull", pull_later)
+    agent = await fleet.start(echo_agent(version="2"))
+    await pulling.wait()
+    with memory_alarm(broker):
+        monkeypatch.setattr(janitor, "mark", mark_and_note)
+        go.set()
+        await eventually(lambda: marks.count("echo@echo@1") > 40)
+        assert publishes["echo"] == 1
+
+    await eventually(lambda: len(set(agent.ran)) == 20)
+    await fleet.stop(agent)
+    assert (sorted(agent.ran), await fleet.depth("cap.echo")) == (list(range(20)), 0)
+
+
+async def test_delayed_tasks_run_under_an_alarm(fleet, broker, monkeypatch):
+    agent = await start_relaying(fleet, echo_agent())
+    go = hold_up_moves(monkeypatch)
+    for n in range(100):
+        await fleet.client.submit("echo", {"n": n}, delay=0.1, reply=False)
+    await eventually(lambda: len(relay_of(fleet, agent)._moves) == 100)
+    for n in range(100, 110):
+        await fleet.client.submit("echo", {"n": n}, delay=5, reply=False)
+
+    with memory_alarm(broker):
+        go.set()
+        await eventually(lambda: len(agent.ran) == 110)
+        assert not await relaying(fleet)
+
+    await eventually(lambda: relaying(fleet))
+    assert (await fleet.client.call("echo", {"n": 110}, timeout=30)).ok
+    assert sorted(agent.ran) == list(range(111))

@@ -60,6 +60,7 @@ async def test_calls_alone_can_close_the_only_breaker(fleet, short_pauses, optio
     await eventually(succeeds)
 
 
+@pytest.mark.in_memory
 async def test_a_weighted_pool_gets_a_task_for_its_trial(fleet, short_pauses):
     sick = await fleet.start(sick_agent(breaker=2, weight=50), echo_agent("well"))
     await fleet.calls(2, agent="sick")
@@ -70,6 +71,7 @@ async def test_a_weighted_pool_gets_a_task_for_its_trial(fleet, short_pauses):
     await eventually(lambda: fleet.states()["sick@1"] == "serving")
 
 
+@pytest.mark.in_memory
 async def test_a_trial_is_one_task(fleet, short_pauses):
     began = []
 

@@ -11,6 +11,7 @@ from tests.support import Proxy, eventually
 from tests.support.fleet import by_pool, echo_agent
 
 
+@pytest.mark.in_memory
 async def test_discover_follows_instances_as_they_come_and_go(fleet):
     assert await fleet.client.discover() == []
     old = echo_agent("a", "1.9", capability="text.echo", description="Old.", aliases=["say"])
@@ -47,6 +48,7 @@ async def test_a_pattern_picks_a_live_capability_and_the_same_one_for_a_key(flee
     assert (await fleet.client.call("image.*")).error.code == "capability_not_found"
 
 
+@pytest.mark.in_memory
 async def test_a_known_capability_queues_unless_an_agent_is_required(fleet, caplog):
     await fleet.stop(await fleet.start(echo_agent()))
     assert (await fleet.client.call("echo", require_agent=True)).error.code == "no_agent"
@@ -109,6 +111,7 @@ async def test_preferred_instances_are_served_first_while_they_have_a_slot(fleet
     assert answered.keys() == {"spare@1"}
 
 
+@pytest.mark.in_memory
 async def test_a_standby_works_only_while_no_other_is_healthy(fleet):
     primary = await fleet.start(echo_agent("primary"))
     await fleet.start(echo_agent("spare", standby=True))

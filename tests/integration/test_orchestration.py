@@ -218,6 +218,7 @@ async def test_a_stopping_worker_still_runs_its_handlers_children_and_nothing_el
     assert ran == ["parent", "own"]
 
 
+@pytest.mark.in_memory
 async def test_a_store_outage_during_a_submit_does_not_fail_the_parent(agent, where, monkeypatch):
     monkeypatch.setattr("reach_mq.store.sqlite.BUSY_TIMEOUT", 0.05)
     agent.capability("child")(lambda: None)
@@ -287,6 +288,7 @@ async def test_an_endless_generator_stops_at_the_limit_of_a_result(agent, monkey
     assert (reply.error.code, reply.chunks) == ("too_large", 9)
 
 
+@pytest.mark.in_memory
 async def test_closing_a_client_cancels_a_stream_that_was_left_and_ends_its_calls(agent, where):
     running, stopped = [], []
 

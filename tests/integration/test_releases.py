@@ -56,6 +56,7 @@ async def test_a_new_client_follows_the_weights_from_its_first_call(fleet, monke
         assert (await newcomer.call("echo")).agent == "echo@2"
 
 
+@pytest.mark.in_memory
 async def test_changing_weights_under_load_loses_and_repeats_nothing(fleet):
     v1, v2 = echo_agent(version="1", weight=80), echo_agent(version="2", weight=20)
     await fleet.start(v1, v2)

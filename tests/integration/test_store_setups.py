@@ -115,6 +115,7 @@ async def refused_by_doctor_and_worker(where, words):
             pass
 
 
+@pytest.mark.in_memory
 async def test_each_documented_redis_right_is_needed_and_tried_at_the_start(where, any_redis):
     for right in (rule for rule in documented("redis-cli ACL SETUSER") if rule.startswith("+")):
         any_redis.command("SCRIPT", "FLUSH")
@@ -128,12 +129,14 @@ async def test_each_documented_redis_right_is_needed_and_tried_at_the_start(wher
                 await fabric.close()
 
 
+@pytest.mark.in_memory
 async def test_a_missing_redis_right(where, redis_server):
     with redis_user(redis_server, where, without="+zadd") as lacking:
         await refused_by_doctor_and_worker(lacking, "Grant the rights")
 
 
 @pytest.mark.parametrize("has_slots", [False, True])
+@pytest.mark.in_memory
 async def test_redis_in_cluster_mode(where, tmp_path, has_slots):
     with Redis(
         tmp_path / "redis", ["--cluster-enabled", "yes", "--cluster-port", str(free_port())]
@@ -166,6 +169,7 @@ async def test_a_full_redis_fails_every_check_until_it_has_room(where, tmp_path,
             await eventually(lambda: worker.ready)
 
 
+@pytest.mark.in_memory
 async def test_a_full_sqlite_file(where):
     async with gateway(where) as served:
         fabric = served.app.state.fabric
@@ -178,6 +182,7 @@ async def test_a_full_sqlite_file(where):
     assert "full" in finding.message and "Free space" in finding.fix
 
 
+@pytest.mark.in_memory
 async def test_a_store_that_does_not_answer_is_no_finding(where):
     with pytest.raises(Unavailable, match="out of reach"):
         await errors(where | {"store": f"redis://127.0.0.1:{free_port()}/0"})

@@ -83,6 +83,7 @@ async def test_a_slow_reader_holds_few_chunks_loses_none_and_stalls_no_call(way,
 
 @pytest.mark.parametrize("stored", [False, True])
 @pytest.mark.parametrize("way", ["direct"], indirect=True)
+@pytest.mark.in_memory
 async def test_unread_updates_take_no_memory_and_are_read_a_few_at_a_time(way, stored):
     before = chunks_in_memory()
     async with Client(**way) as client:
@@ -109,6 +110,7 @@ async def test_a_tool_gives_as_many_chunks_as_fit_a_message_and_says_so(agent, n
 
 @pytest.mark.parametrize(("ends", "key"), [(False, None), (True, None), (False, "order-7")])
 @pytest.mark.parametrize("way", ["direct", "gateway"], indirect=True)
+@pytest.mark.in_memory
 async def test_following_the_advice_of_restarted_pays_once(way, agent, ends, key):
     async with Client(**way) as client:
         with pytest.raises(TaskError, match="restarted") as raised:

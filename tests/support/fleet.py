@@ -10,7 +10,8 @@ import pytest
 from reach_mq import Agent, Client
 from reach_mq.admin import controls
 from reach_mq.settings import Settings
-from reach_mq.transport.base import Message
+from reach_mq.transport.amqp.transport import AmqpTransport
+from reach_mq.transport.base import Message, Refused
 from reach_mq.worker.runtime import WorkerRuntime
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
@@ -147,3 +148,20 @@ async def fleet(where, reach):
         fleet = Fleet(where, client, reach)
         yield fleet
         await fleet.close()
+
+
+@pytest.fixture
+def publishes(monkeypatch):
+    """Counts by routing key what this process has begun to publish, and under `refused` what was refused."""
+    counts, publish = Counter(), AmqpTransport.publish
+
+    async def counting(transport, message):
+        counts[message.routing_key] += 1
+        try:
+            return await publish(transport, message)
+        except Refused:
+            counts["refused"] += 1
+            raise
+
+    monkeypatch.setattr(AmqpTransport, "publish", counting)
+    return counts

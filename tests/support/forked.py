@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.processes import ROOT, Reach
+from tests.support.processes import Reach
 
 # Python and the libraries read these when they start, so a command that sets one needs a new interpreter.
 READ_AT_START = ("PYTHON", "LC_", "LANG", "COLUMNS")
@@ -23,7 +23,8 @@ class ForkedReach(Reach):
     """Each command is still a process of its own, with its own streams, signals and exit code."""
 
     def start(self, args, env, cwd, **streams):
-        if any(name.startswith(READ_AT_START) for name in self.env | (env or {})):
+        # There is a server for each PYTHONPATH, as for that of an earlier release.
+        if any(name.startswith(READ_AT_START) for name in {*self.env, *(env or ())} - {"PYTHONPATH"}):
             return super().start(args, env, cwd, **streams)
         command = {"args": [*map(str, args)], "env": self.environment(env), "cwd": str(cwd or self.folder)}
         return ForkedPopen(command, **streams)
@@ -36,7 +37,11 @@ class ForkedPopen:
         self.args, self.returncode = command["args"], None
         self._line, far_end = socket.socketpair()
         with far_end:
-            socket.send_fds(_server(), [b"!"], [each.fileno() for each in (stdin, stdout, stderr, far_end)])
+            socket.send_fds(
+                _server(command["env"]["PYTHONPATH"]),
+                [b"!"],
+                [each.fileno() for each in (stdin, stdout, stderr, far_end)],
+            )
         self._line.sendall(json.dumps(command).encode() + b"\n")
         self._answers = self._line.makefile("rb")
         self.pid = int(self._answers.readline())
@@ -76,19 +81,19 @@ class ForkedPopen:
 _starting = threading.Lock()
 
 
-def _server():
+def _server(python_path):
     with _starting:
-        return _start_server()[0]
+        return _start_server(python_path)[0]
 
 
 @functools.cache
-def _start_server():
+def _start_server(python_path):
     """It ends when this process does, because its socket closes then."""
     requests, far_end = socket.socketpair()
     with far_end:
         server = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("fork_server.py")],
-            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            env=os.environ | {"PYTHONPATH": python_path},
             stdin=far_end,
             stdout=subprocess.DEVNULL,
             start_new_session=True,

@@ -2,15 +2,19 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager, closing, suppress
+import os
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from types import SimpleNamespace
 
 import httpx
+import pytest
 
 from reach_mq.server.app import create_app
 from reach_mq.server.config import GatewaySettings
 from reach_mq.server.serving import serving
 from tests.support import free_port
+
+SYSTEM_CERTIFICATES = os.environ.get("SSL_CERT_FILE")
 
 
 @asynccontextmanager
@@ -21,12 +25,25 @@ async def gateway(where, *, expose=(), **settings):
     )
     app = create_app(loaded, expose=expose)
     headers = {"Authorization": f"Bearer {settings['api_token']}"} if settings.get("api_token") else {}
-    async with (
-        serving(app, "127.0.0.1", 0) as url,
-        # The URL is plain HTTP, and `verify` would load every root certificate for each test.
-        httpx.AsyncClient(base_url=url, headers=headers, timeout=90, trust_env=False, verify=False) as http,
-    ):
-        yield SimpleNamespace(url=url, app=app, http=http)
+    with _without_root_certificates():
+        async with (
+            serving(app, "127.0.0.1", 0) as url,
+            # The URL is plain HTTP, so `verify` would only load certificates.
+            httpx.AsyncClient(
+                base_url=url, headers=headers, timeout=90, trust_env=False, verify=False
+            ) as http,
+        ):
+            yield SimpleNamespace(url=url, app=app, http=http)
+
+
+@contextmanager
+def _without_root_certificates():
+    """The gateway and each of its clients would load them all, and nothing on loopback needs one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("SSL_CERT_FILE") == SYSTEM_CERTIFICATES:  # A test may have named its own.
+            patch.delenv("SSL_CERT_FILE", raising=False)
+            patch.setenv("SSL_CERT_DIR", os.devnull)
+        yield
 
 
 async def spawn_gateway(reach, *arguments, env=None):

@@ -38,13 +38,23 @@ ok"""
 def program(package, version):
     """The folder of a conda-forge package, fetched once for all test runs."""
     if os.environ.get(NO_SERVERS):
-        import pytest  # The benchmarks use this module too.
+        import pytest  # The benchmarks import this module where there is no pytest.
 
         pytest.skip(f"It needs {package}.")
     return fetch(package, version, CACHE)
 
 
 class _Node(Node):
+    management = True
+
+    def _configure(self, ports, conf):
+        super()._configure(ports, conf)
+        if not self.management:
+            (self.folder / "enabled_plugins").write_text("[].")
+            lines = (self.folder / "rabbitmq.conf").read_text().splitlines(keepends=True)
+            kept = (line for line in lines if not line.startswith("management."))
+            (self.folder / "rabbitmq.conf").write_text("".join(kept))
+
     def environment(self, prefix, ports):
         return super().environment(prefix, ports) | {"ERL_FLAGS": os.environ.get("REACH_TEST_ERL_FLAGS", "")}
 
@@ -103,6 +113,11 @@ class Broker(Server):
     def pid(self):
         process = self.node.server.process
         return process and process.pid
+
+    def without_management(self):
+        """Call it before the start. The node then has no `api`, and boots with less work."""
+        self.node.management = False
+        return self
 
     def launch(self):
         if not self.pid:
@@ -194,7 +209,12 @@ class Cluster(Server):
     def running(self):
         """How many nodes run, as the first live one sees it."""
         witness = next(node for node in self.nodes if node.pid)
-        return sum(node["running"] for node in witness.api("nodes?columns=running"))
+        return int(witness.eval("length(rabbit_nodes:list_running())"))
+
+    def without_management(self):
+        for node in self.nodes:
+            node.without_management()
+        return self
 
     def stop(self):
         for node in reversed(self.nodes):

@@ -65,7 +65,7 @@ async def submit_task(
     if request.capability == CALLBACK:  # by way of an alias
         raise rejection(request, "forbidden", f"Only workers publish `{CALLBACK}`.")
     if submission.fail_fast:
-        await backend.routing.choose_pool(request, require_agent=submission.require_agent, waits=True)
+        await backend.routing.choose_pool(request, require_agent=submission.require_agent, fail_fast=True)
     tracker = await backend.submit(
         request, reply=submission.reply and wait > 0, require_agent=submission.require_agent
     )
