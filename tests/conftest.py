@@ -13,13 +13,16 @@ import pytest
 
 from reach_mq.local.node import Ports
 from reach_mq.transport.memory import BROKERS
-from tests.support import Broker, ForkedReach, Redis, free_port, program
+from tests.support import Broker, ForkedReach, Redis, forked, free_port, program
+from tests.support.processes import ROOT
 from tests.support.servers import CACHE, NO_SERVERS
 
 pytest.register_assert_rewrite("tests.faults.scene")
 
 # Tests never load a broker enough for more threads to help, and waking them takes a tenth of its time.
 os.environ.setdefault("REACH_TEST_ERL_FLAGS", "+S 1:1 +SDcpu 1:1 +SDio 2")
+# The idle threads of numpy and scikit-learn spin, in every process that imports them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 SHARED_BROKER = pytest.StashKey()
 # Brokers and stores sync every write. On a disk that is a quarter of their work, and no test cuts the power.
 IN_MEMORY = Path("/dev/shm")
@@ -29,8 +32,9 @@ if IN_MEMORY.is_dir() and shutil.disk_usage(IN_MEMORY).free > 4 * 2**30:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
-    """With `-n`, the controlling process starts one broker for all processes that run tests."""
+    """With `-n`, the controlling process starts one broker and one fork server for all processes that run tests."""
     config = node.config
+    node.workerinput["fork_servers"] = {str(ROOT): forked.server_for(str(ROOT))}
     if os.environ.get(NO_SERVERS):
         return
     if SHARED_BROKER not in config.stash:
@@ -43,6 +47,10 @@ def pytest_configure_node(node):
         config.stash[SHARED_BROKER].launch()
     shared = config.stash[SHARED_BROKER]
     node.workerinput["broker"] = str(shared.folder), dataclasses.astuple(shared.ports)
+
+
+def pytest_configure(config):
+    forked.SERVERS.update(getattr(config, "workerinput", {}).get("fork_servers", {}))
 
 
 def pytest_collection_finish():

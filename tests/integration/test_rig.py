@@ -112,6 +112,11 @@ async def test_eventually_returns_the_value_or_fails():
         await eventually(lambda: False, timeout=0)
 
 
+def test_forked_commands_that_end_together_each_give_their_exit_code(offline_reach):
+    commands = [offline_reach.spawn("no-such-command" if n % 2 else "--help") for n in range(8)]
+    assert [command.wait() for command in commands] == [0, 2] * 4
+
+
 def test_reach_runs_and_spawns_with_the_settings_of_where(reach, namespace):
     assert f'"{namespace}.tasks"' in reach.run("broker", "definitions").stdout
     process = reach.spawn("broker", "status", "--json")

@@ -1,7 +1,8 @@
 """Imports reach-mq once, and then forks a `reach` command for each request. `forked.py` is its client.
 
-A request is one byte on stdin, which is a socket, with four descriptors: the command's three streams, and a
+A request is one datagram on the socket that the argument names, with four descriptors: the command's three streams, and a
 line to the client. On that line comes the command as JSON. Back go its process id, and later its exit code.
+The server ends when its stdin closes.
 """
 
 import atexit
@@ -11,6 +12,7 @@ import io
 import json
 import os
 import runpy
+import select
 import signal
 import socket
 import sys
@@ -43,19 +45,20 @@ def preload():
 
 
 def report_exits(*_):
-    for pid in list(lines):
-        ended, status = os.waitpid(pid, os.WNOHANG)
-        if ended:
+    # A further signal can start this again at any line, so it asks the system and keeps no list of its own.
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG)) != (0, 0):
+            pid, status = ended
             with lines.pop(pid) as line, suppress(OSError):
                 line.sendall(b"%d\n" % os.waitstatus_to_exitcode(status))
 
 
 def serve():
     """Returns only in a child, with its descriptors."""
-    requests = socket.socket(fileno=os.dup(0))
+    requests = socket.socket(fileno=int(sys.argv[1]))
     signal.signal(signal.SIGCHLD, report_exits)
-    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
-        *streams, line = descriptors
+    while sys.stdin not in select.select([sys.stdin, requests], [], [])[0]:
+        _, (*streams, line), _, _ = socket.recv_fds(requests, 1, 4)
         # A child that ends at once must not be collected before it is listed.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         if pid := os.fork():

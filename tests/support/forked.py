@@ -1,12 +1,14 @@
 """The `reach` command, forked from a process that has done its imports. That saves most of a second each time."""
 
-import functools
+import atexit
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -36,12 +38,9 @@ class ForkedPopen:
     def __init__(self, command, stdin, stdout, stderr):
         self.args, self.returncode = command["args"], None
         self._line, far_end = socket.socketpair()
-        with far_end:
-            socket.send_fds(
-                _server(command["env"]["PYTHONPATH"]),
-                [b"!"],
-                [each.fileno() for each in (stdin, stdout, stderr, far_end)],
-            )
+        with far_end, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as requests:
+            requests.connect(server_for(command["env"]["PYTHONPATH"]))
+            socket.send_fds(requests, [b"!"], [each.fileno() for each in (stdin, stdout, stderr, far_end)])
         self._line.sendall(json.dumps(command).encode() + b"\n")
         self._answers = self._line.makefile("rb")
         self.pid = int(self._answers.readline())
@@ -78,24 +77,31 @@ class ForkedPopen:
         self.send_signal(signal.SIGKILL)
 
 
+#: The address of the server for each PYTHONPATH. Those that another process has started can be added.
+SERVERS = {}
 _starting = threading.Lock()
 
 
-def _server(python_path):
+def server_for(python_path):
+    """Its address. A server that is started here ends when this process does."""
     with _starting:
-        return _start_server(python_path)[0]
+        if python_path not in SERVERS:
+            SERVERS[python_path] = _start_server(python_path)
+        return SERVERS[python_path]
 
 
-@functools.cache
 def _start_server(python_path):
-    """It ends when this process does, because its socket closes then."""
-    requests, far_end = socket.socketpair()
-    with far_end:
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as requests:
+        requests.bind(f"{folder}/requests")
         server = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("fork_server.py")],
+            [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), str(requests.fileno())],
             env=os.environ | {"PYTHONPATH": python_path},
-            stdin=far_end,
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
+            pass_fds=[requests.fileno()],
             start_new_session=True,
         )
-    return requests, server
+        atexit.register(server.kill)
+        return requests.getsockname()
