@@ -1,8 +1,8 @@
 """Imports reach-mq once, and then forks a `reach` command for each request. `forked.py` is its client.
 
-A request is one datagram on the socket that the argument names, with four descriptors: the command's three streams, and a
-line to the client. On that line comes the command as JSON. Back go its process id, and later its exit code.
-The server ends when its stdin closes.
+A request is one datagram on the socket that the argument names. It carries four descriptors: the command's three
+streams, and a line to the client. On that line comes the command as JSON. Back go its process id, and later its
+exit code. The server ends when its stdin closes.
 """
 
 import atexit
