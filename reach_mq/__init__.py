@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from reach_mq.client.task import Task
     from reach_mq.directory.views import Capability, Instance
     from reach_mq.protocol.errors import Fail, ReachError, Retry
-    from reach_mq.protocol.messages import ErrorInfo, Reply, Status, TaskError, Update
-    from reach_mq.protocol.routes import Route
+    from reach_mq.protocol.messages import ErrorInfo, Reply, Route, Status, TaskError, Update
     from reach_mq.worker.worker import Worker
 else:
     # Each name is imported on first use, so that a producer never loads the worker's code.
@@ -22,8 +21,7 @@ else:
         "client.task": ["Task"],
         "directory.views": ["Capability", "Instance"],
         "protocol.errors": ["Fail", "ReachError", "Retry"],
-        "protocol.messages": ["ErrorInfo", "Reply", "Status", "TaskError", "Update"],
-        "protocol.routes": ["Route"],
+        "protocol.messages": ["ErrorInfo", "Reply", "Route", "Status", "TaskError", "Update"],
         "agents.agent": ["Agent"],
         "agents.context": ["Context", "SyncContext"],
         "worker.worker": ["Worker"],

@@ -33,8 +33,7 @@ from reach_mq.protocol.names import ROUTE
 
 if TYPE_CHECKING:
     from reach_mq.client.client import Client
-    from reach_mq.protocol.messages import Reply
-    from reach_mq.protocol.routes import Route
+    from reach_mq.protocol.messages import Reply, Route
     from reach_mq.semantic.evaluation import Report
 
 app = typer.Typer()

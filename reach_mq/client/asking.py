@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
-from reach_mq.protocol.messages import ErrorInfo, Reply, Status
+from reach_mq.protocol.messages import ErrorInfo, Reply, Route, Status
 from reach_mq.protocol.names import ROUTE
-from reach_mq.protocol.routes import Route
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability

@@ -14,9 +14,8 @@ from reach_mq.client.requests import build_request
 from reach_mq.client.task import Task, chunks
 from reach_mq.history.spans import current_trace_id
 from reach_mq.protocol.errors import ConfigError, ReachError
-from reach_mq.protocol.messages import DEFAULT_PRIORITY, Reply, TaskError, new_trace_id
+from reach_mq.protocol.messages import DEFAULT_PRIORITY, Reply, Route, TaskError, new_trace_id
 from reach_mq.protocol.names import ROUTE
-from reach_mq.protocol.routes import Route
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability

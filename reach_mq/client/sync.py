@@ -15,8 +15,7 @@ from reach_mq.client.client import Client
 from reach_mq.client.mapping import check_map, key_of
 from reach_mq.client.task import Task
 from reach_mq.protocol.errors import CLOSED, ConfigError
-from reach_mq.protocol.messages import Reply, Status, Update
-from reach_mq.protocol.routes import Route
+from reach_mq.protocol.messages import Reply, Route, Status, Update
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability

@@ -96,7 +96,7 @@ class Executor:
             if attempt.interruption or outcome.lingering:
                 await self.wait_for_handler(attempt, outcome, decision)
         finally:
-            self.running.remove(attempt)
+            self._forget(attempt)
         return True
 
     def decode(self, message: Message) -> tuple[Request, End | Again | None]:
@@ -292,6 +292,13 @@ class Executor:
             # Writing the same decision again only ends the claim.
             release = partial(self.store.release, attempt.record, late_success or decision)
             await retry_while_unavailable(release)
+
+    def _forget(self, attempt: Attempt) -> None:
+        self.running.attempts.pop(attempt.token, None)
+        self.running.suspect_traces.pop(attempt.token, None)
+        if attempt.own_outcome:
+            # The traceback leads back to the attempt, and that cycle would keep the handler's locals.
+            attempt.own_outcome.error = None
 
     async def _ask_for_claim(
         self, delivery: Delivery, request: Request, asked: ClaimRequest

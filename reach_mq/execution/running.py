@@ -15,13 +15,6 @@ class RunningTasks:
     # The capability of each child that a handler here is waiting for, by the child's task id.
     awaited_children: dict[str, str] = field(default_factory=dict)
 
-    def remove(self, attempt: Attempt) -> None:
-        self.attempts.pop(attempt.token, None)
-        self.suspect_traces.pop(attempt.token, None)
-        if attempt.own_outcome:
-            # The traceback leads back to the attempt, and that cycle would keep the handler's locals.
-            attempt.own_outcome.error = None
-
     def has_room_for_suspect(self, trace_id: str) -> bool:
         """Suspects run apart, so that the next crash counts against one of them only.
 

@@ -1,10 +1,11 @@
-"""The messages of a task: request, updates, reply and dead letter."""
+"""The messages of a task: request, updates, reply and dead letter. And `Route`, the router's result."""
 
 from __future__ import annotations
 
 import builtins
 import os
 import time
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar, overload
@@ -230,3 +231,12 @@ class DeadLetter(Wire):
     dead_at: AwareDatetime | None = None
     body: str = ""
     encoding: Literal["utf-8", "base64"] = "utf-8"
+
+
+@dataclass(frozen=True)
+class Route:
+    """Send `text`, the whole message or one part of it, to `capability`. `score` is the fit, from 0 to 1."""
+
+    capability: str
+    text: str
+    score: float

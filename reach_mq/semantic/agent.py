@@ -13,8 +13,8 @@ from pydantic import Field
 from reach_mq.agents.agent import Agent, BuiltinAgent
 from reach_mq.client.client import Client
 from reach_mq.protocol.log import get_logger
+from reach_mq.protocol.messages import Route
 from reach_mq.protocol.names import ROUTE
-from reach_mq.protocol.routes import Route
 from reach_mq.semantic.router import MAX_CHARACTERS, Router
 
 log = get_logger("reach_mq.router")

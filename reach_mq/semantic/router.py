@@ -10,7 +10,7 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.protocol.routes import Route
+from reach_mq.protocol.messages import Route
 from reach_mq.semantic import splitting
 from reach_mq.semantic.catalogue import read_catalogue
 from reach_mq.semantic.classifier import Classifier
