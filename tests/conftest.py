@@ -27,7 +27,9 @@ SHARED_BROKER = pytest.StashKey()
 # Brokers and stores sync every write. On a disk that is a quarter of their work, and no test cuts the power.
 IN_MEMORY = Path("/dev/shm")
 if IN_MEMORY.is_dir() and shutil.disk_usage(IN_MEMORY).free > 4 * 2**30:
-    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(IN_MEMORY))
+    may_run_programs = not os.statvfs(IN_MEMORY).f_flag & os.ST_NOEXEC
+    if may_run_programs:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(IN_MEMORY))
 
 
 @pytest.hookimpl(optionalhook=True)
