@@ -122,9 +122,7 @@ def _work(
         health.serve(listener, health.probes(lambda: worker.ready) | metrics)
 
     async def run() -> None:
-        with worker.stopped_by_signals() as stop:
-            async with worker:
-                await stop.wait()
+        await worker.run_until_signal(worker)
         if worker.handlers_remain():
             # Python would wait for them for ever. Their tasks are handed back, and start once we are gone.
             programs.end(at_once=True)

@@ -12,7 +12,7 @@ from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Update
 from reach_mq.store import retention, rules, steps
-from reach_mq.store.records import Again, ClaimRequest, End, Key, Query, Record, readable
+from reach_mq.store.records import Again, ClaimRequest, End, Key, Ledger, Query, Record, readable
 
 T = TypeVar("T")
 Change = tuple[Callable[..., Any], tuple[Any, ...]]  # a rule, and its arguments after the ledger
@@ -152,9 +152,13 @@ class Store(ABC):
                 if not future.done():
                     future.set_result(result)
 
+    @staticmethod
+    def _apply(ledger: Ledger, changes: Sequence[Change]) -> list[Any]:
+        return [rule(ledger, *arguments) for rule, arguments in changes]
+
     @abstractmethod
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
-        """Apply the rules to one ledger, as one transaction, and give their results.
+        """`_apply` the changes as one transaction, and give their results.
 
         With `durable`, it must outlast a power cut.
         """

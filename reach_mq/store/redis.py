@@ -159,7 +159,7 @@ class RedisStore(Store):
         now = 0.0
         while True:
             ledger = RedisLedger(self._prefix, seen, now, self.ttl)
-            results = [rule(ledger, *arguments) for rule, arguments in changes]
+            results = self._apply(ledger, changes)
             if not ledger.missed:
                 return ledger, seen, results
             keys = [*seen, *ledger.missed]

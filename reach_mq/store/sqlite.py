@@ -251,10 +251,7 @@ class SqliteStore(Store):
         return None
 
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
-        def apply(tables: _Tables) -> list[Any]:
-            return [rule(tables, *arguments) for rule, arguments in changes]
-
-        return await self._use(apply, write=True, durable=durable)
+        return await self._use(lambda tables: self._apply(tables, changes), write=True, durable=durable)
 
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
         return await self._use(lambda tables: [tables.stored(task_id) for task_id in task_ids])

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -65,9 +65,11 @@ class WorkerRuntime:
         self._store_has_room = True
         self._skip_grace = asyncio.Event()
 
-    @contextmanager
-    def stopped_by_signals(self) -> Iterator[asyncio.Event]:
-        """Gives the event that SIGTERM and SIGINT set. A further SIGINT skips the grace period."""
+    async def run_until_signal(self, worker: AbstractAsyncContextManager[object]) -> None:
+        """Stay in `worker` until SIGTERM or SIGINT. A further SIGINT skips the grace period.
+
+        `worker` is this runtime or the `Worker` around it, whose subclass may start and stop in its own way.
+        """
         stop = asyncio.Event()
 
         def on_signal(number: int) -> None:
@@ -77,7 +79,8 @@ class WorkerRuntime:
             stop.set()
 
         with signals.handled_by(on_signal):
-            yield stop
+            async with worker:
+                await stop.wait()
 
     @property
     def ready(self) -> bool:

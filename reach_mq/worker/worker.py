@@ -30,9 +30,7 @@ class Worker:
 
     async def run(self) -> None:
         """Work until SIGTERM or SIGINT, or until cancelled. A further SIGINT skips the grace period."""
-        with self._runtime.stopped_by_signals() as stop:
-            async with self:
-                await stop.wait()
+        await self._runtime.run_until_signal(self)
 
     @property
     def ready(self) -> bool:

@@ -57,16 +57,18 @@ def test_the_example_tests_pass(python, arguments):
     assert "2 passed" in python("-m", "pytest", "--disable-plugin-autoload", *arguments)
 
 
+def without_code(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
 def anchors(page):
     """As GitHub makes them from the headings."""
-    headings = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", without_code(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def broken_links(page):
-    for file, anchor in re.findall(
-        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?ms)^```.*?^```", "", page.read_text())
-    ):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", without_code(page)):
         target = page.parent / file if file else page
         if not target.exists() or (anchor and anchor not in anchors(target)):
             yield f"{file}#{anchor}"
