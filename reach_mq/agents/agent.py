@@ -69,6 +69,8 @@ class Agent:
         breaker: int | None = 10,
         aliases: Sequence[str] = (),
         preferred: bool = False,
+        isolate: bool = False,
+        keep_params: bool = False,
         description: str | None = None,
         examples: Sequence[str] = (),
         text_param: str | Literal[False] | None = None,
@@ -91,6 +93,8 @@ class Agent:
             "rate": rate,
             "breaker": breaker,
             "preferred": preferred,
+            "isolate": isolate,
+            "keep_params": keep_params,
         }
         try:
             policy = Policy.model_validate(

@@ -31,6 +31,8 @@ class Policy(BaseModel):
     rate: str | None = None
     breaker: int | None = Field(10, ge=1)
     preferred: bool = False
+    isolate: bool = False
+    keep_params: bool = False
 
     @field_validator("rate")
     @classmethod

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import math
+import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from reach_mq.agents.handler import sendable
@@ -67,6 +70,7 @@ class Attempt:
         self._stopped_at = 0.0  # when it was interrupted, or raised
         self._leftovers = leftovers.Leftovers()
         self._ends_programs = False
+        self._thread_id: int | None = None
         self._loop = asyncio.get_running_loop()
         self._ended_or_interrupted: asyncio.Future[None] = self._loop.create_future()
 
@@ -102,6 +106,15 @@ class Attempt:
         """Whether the handler, or work that it has left behind, still runs."""
         return self.task is not None and (not self.task.done() or self._leftovers.running)
 
+    @property
+    def thread_id(self) -> int | None:
+        """The thread in which its `def` runs now."""
+        return self._thread_id
+
+    def thread_frame(self) -> FrameType | None:
+        """Where its `def` stands now."""
+        return sys._current_frames().get(self._thread_id or 0)
+
     async def stops_within(self, seconds: float) -> bool:
         await self._wait_while(lambda: self.lingers, seconds)
         return not self.lingers
@@ -119,17 +132,27 @@ class Attempt:
         return End(reply_for(self._measure(self.own_outcome), self.record, Status.SUCCEEDED))
 
     async def _invoke(self) -> None:
-        capability, handler = self._capability, self._capability.handler
+        handler = self._capability.handler
         leftovers.current.set(self._leftovers)
         try:
-            result = await handler.invoke(self._arguments, self, capability.in_thread, self._max_bytes)
+            result = await handler.invoke(self._arguments, self, self._in_thread, self._max_bytes)
             self.own_outcome = Outcome("returned", result, streamed=handler.is_generator)
         except BaseException as error:  # `sys.exit()` in a handler ends its task, not the worker
             self.own_outcome = Outcome("raised", error=error)
             self._stopped_at = self._stopped_at or time.monotonic()
-            self.own_outcome.error = ungrouped(error, capability.policy)
+            self.own_outcome.error = ungrouped(error, self._capability.policy)
         finally:
             self._wake()
+
+    def _in_thread(self, work: Callable[[], Any]) -> Awaitable[Any]:
+        def noted() -> Any:
+            self._thread_id = threading.get_ident()
+            try:
+                return work()
+            finally:
+                self._thread_id = None
+
+        return self._capability.in_thread(noted)
 
     def _set_timer(self) -> asyncio.TimerHandle | None:
         timeout, deadline = self._capability.policy.timeout, self.record.deadline

@@ -5,13 +5,17 @@ from __future__ import annotations
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from functools import partial
 from typing import Any
 
-from reach_mq.agents.agent import Agent
+from reach_mq.agents.agent import Agent, handlers
 from reach_mq.agents.handler import Handler
 from reach_mq.agents.policy import Policy
+from reach_mq.execution.threads import HandlerThreads
+from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Request
+from reach_mq.settings import Settings
 from reach_mq.topology import SHARED_QUEUE
 
 
@@ -28,22 +32,34 @@ class ServedCapability:
         self.pool = f"{agent.name}@{agent.version}"
         self.lane = f"{self.name}@{self.pool}"
         self.description = handler.describe()
-        self._threads = ThreadPoolExecutor(policy.concurrency, thread_name_prefix=self.name)
-        self._thread_work: set[Future[Any]] = set()
+        self._threads = HandlerThreads(self.name)
 
     def way_back(self, request: Request) -> list[str | None]:
         """The `Again.pools` for a task that stays ours: our lane if it is directed, else the shared queue."""
         return [self.pool if request.agent else SHARED_QUEUE]
 
     def in_thread(self, work: Callable[[], Any]) -> Awaitable[Any]:
-        future = self._threads.submit(contextvars.copy_context().run, work)
-        self._thread_work.add(future)
-        future.add_done_callback(self._thread_work.discard)
-        return asyncio.wrap_future(future)
+        return asyncio.wrap_future(self._threads.submit(partial(contextvars.copy_context().run, work)))
 
     @property
     def threads_busy(self) -> bool:
-        return bool(self._thread_work)
+        return self._threads.busy
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        self._threads.close()
+
+
+async def open_agent(
+    agent: Agent, instance: str, settings: Settings, stack: AsyncExitStack
+) -> list[ServedCapability]:
+    """Enter the agent's lifespan, and make its capabilities. They last until `stack` is closed."""
+    lifespan = agent.lifespan() if agent.lifespan else nullcontext()
+    if not isinstance(lifespan, AbstractAsyncContextManager):
+        raise ConfigError(f"The lifespan of `{agent.name}` needs `@contextlib.asynccontextmanager`.")
+    state = await stack.enter_async_context(lifespan)
+    capabilities = []
+    for handler in handlers(agent).values():
+        policy = handler.policy.with_defaults(settings.default_timeout, settings.max_retry)
+        capabilities.append(ServedCapability(agent, handler, policy, instance, state))
+        stack.callback(capabilities[-1].close)
+    return capabilities

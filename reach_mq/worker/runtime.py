@@ -6,7 +6,7 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from reach_mq.execution import leftovers
 from reach_mq.execution.admission import Admission
 from reach_mq.execution.attempt import Attempt, Shutdown
 from reach_mq.execution.backlog import Backlog
-from reach_mq.execution.capability import ServedCapability
+from reach_mq.execution.capability import ServedCapability, open_agent
 from reach_mq.execution.children import Children
 from reach_mq.execution.executor import Executor
 from reach_mq.execution.health import Health
@@ -143,19 +143,10 @@ class WorkerRuntime:
         stack.push_async_callback(self.lease.give_up, self.handlers_remain)
 
     async def _open_agent(self, agent: Agent, stack: AsyncExitStack) -> list[ServedCapability]:
-        lifespan = agent.lifespan() if agent.lifespan else nullcontext()
-        if not isinstance(lifespan, AbstractAsyncContextManager):
-            raise ConfigError(f"The lifespan of `{agent.name}` needs `@contextlib.asynccontextmanager`.")
-        state = await stack.enter_async_context(lifespan)
         instance = f"{agent.name}-{self.fabric.id}"
         if position := self._agents.index(agent):
             instance += f"-{position}"  # two agents of one worker may have the same name
-        capabilities = []
-        for handler in handlers(agent).values():
-            policy = handler.policy.with_defaults(self._settings.default_timeout, self._settings.max_retry)
-            capabilities.append(ServedCapability(agent, handler, policy, instance, state))
-            stack.callback(capabilities[-1].close)
-        return capabilities
+        return await open_agent(agent, instance, self._settings, stack)
 
     def _assemble(self, capability: ServedCapability) -> Intake:
         """Make the parts that serve one capability."""
