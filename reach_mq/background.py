@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -73,6 +75,25 @@ async def wait(event: asyncio.Event, seconds: float | None) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+
+
+async def in_our_thread(function: Callable[..., T], *args: Any) -> T:
+    """As `asyncio.to_thread`, but not in the loop's default pool, which handlers can fill.
+
+    Each call gets a thread of its own. So it waits for no other call, and does not hold up the process's exit.
+    """
+    outcome: Future[T] = Future()
+    context = contextvars.copy_context()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(context.run(function, *args))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=work, name="reach-chore", daemon=True).start()
+    return await asyncio.wrap_future(outcome)
 
 
 async def retry_while_unavailable(
