@@ -7,20 +7,24 @@ if TYPE_CHECKING:
     from reach_mq.agents.agent import Agent
     from reach_mq.agents.context import Context, SyncContext
     from reach_mq.client.client import Client
+    from reach_mq.client.remote import Call, remote
     from reach_mq.client.sync import SyncClient, SyncTask
     from reach_mq.client.task import Task
     from reach_mq.directory.views import Capability, Instance
-    from reach_mq.protocol.errors import Fail, ReachError, Retry
+    from reach_mq.files.file import File
+    from reach_mq.protocol.errors import ConfigError, Fail, ReachError, Retry, Unavailable
     from reach_mq.protocol.messages import ErrorInfo, Reply, Route, Status, TaskError, Update
     from reach_mq.worker.worker import Worker
 else:
     # Each name is imported on first use, so that a producer never loads the worker's code.
     _HOMES = {
         "client.client": ["Client"],
+        "client.remote": ["Call", "remote"],
         "client.sync": ["SyncClient", "SyncTask"],
         "client.task": ["Task"],
         "directory.views": ["Capability", "Instance"],
-        "protocol.errors": ["Fail", "ReachError", "Retry"],
+        "files.file": ["File"],
+        "protocol.errors": ["ConfigError", "Fail", "ReachError", "Retry", "Unavailable"],
         "protocol.messages": ["ErrorInfo", "Reply", "Route", "Status", "TaskError", "Update"],
         "agents.agent": ["Agent"],
         "agents.context": ["Context", "SyncContext"],
@@ -40,11 +44,14 @@ else:
 
 __all__ = [
     "Agent",
+    "Call",
     "Capability",
     "Client",
+    "ConfigError",
     "Context",
     "ErrorInfo",
     "Fail",
+    "File",
     "Instance",
     "ReachError",
     "Reply",
@@ -56,6 +63,8 @@ __all__ = [
     "SyncTask",
     "Task",
     "TaskError",
+    "Unavailable",
     "Update",
     "Worker",
+    "remote",
 ]

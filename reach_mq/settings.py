@@ -35,6 +35,9 @@ class Settings(BaseSettings):
     result_ttl: float = Field(7 * 86400, gt=0)
     max_depth: int = Field(16, ge=1)
     max_message_bytes: int = Field(8 * 2**20, ge=1024)
+    files_url: str | None = Field(None, repr=False)
+    files_ttl: float = Field(45 * 86400, gt=0)
+    max_file_bytes: int = Field(2 * 2**30, ge=1)
     lease: float = Field(10, gt=0)
     history: bool = True
     api_token: SecretStr | None = None
@@ -88,6 +91,15 @@ class Settings(BaseSettings):
             return self.store_url
         if self.scheme == "memory":
             return self.url
-        if all(urlsplit(url).hostname in LOOPBACK for url in self.urls):
-            return f"sqlite:///{self.home / 'store.db'}"
-        return None
+        return f"sqlite:///{self.home / 'store.db'}" if self._broker_is_here else None
+
+    @property
+    def files(self) -> str | None:
+        """Where files are kept. Like the store, it has a default only if all processes share this machine."""
+        if self.files_url:
+            return self.files_url
+        return str(self.home / "files") if self.scheme == "memory" or self._broker_is_here else None
+
+    @property
+    def _broker_is_here(self) -> bool:
+        return all(urlsplit(url).hostname in LOOPBACK for url in self.urls)

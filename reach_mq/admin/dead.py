@@ -20,7 +20,9 @@ from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import dead_letter, decode_request, original_body
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.messages import DeadLetter, Model, Reply, Request, Status, error_reply, utc_now
+from reach_mq.protocol.meta import HIDDEN
 from reach_mq.protocol.names import digest, is_capability, replay_id
+from reach_mq.store.base import Store
 from reach_mq.transport.base import Delivery, Message
 
 
@@ -114,7 +116,7 @@ async def replay(
     async with aclosing(_every_letter(fabric, capability, ids)) as scan:
         async for delivery, letter in scan:
             if letter.task_id not in handled:  # a task's letter can be there twice
-                handled[letter.task_id] = await _replay(fabric, letter, force)
+                handled[letter.task_id] = await _replay(fabric, delivery.message, letter, force)
             if handled[letter.task_id].outcome == "replayed":
                 await _remove(fabric, delivery, letter)
     handled |= await _replayed_before(fabric, [i for i in ids or () if i not in handled], capability)
@@ -159,11 +161,12 @@ def _with_missing(handled: dict[str, Handled], ids: Collection[str] | None) -> l
     return [*handled.values(), *missing]
 
 
-async def _replay(fabric: FabricConnection, letter: DeadLetter, force: bool) -> Handled:
+async def _replay(fabric: FabricConnection, message: Message, letter: DeadLetter, force: bool) -> Handled:
     def kept(reason: str) -> Handled:
         return Handled(task_id=letter.task_id, outcome="kept", reason=reason)
 
-    original = decode_request(original_body(letter))
+    # A request that the broker has parked is whole, while the letter made from it shows no private meta.
+    original = decode_request(original_body(letter) if _as_letter(message) else message.body)
     if isinstance(original, str):
         return kept(f"{original} Publish a corrected task, and purge this one.")
     store, key = await fabric.store(), original.idempotency_key or letter.task_id
@@ -173,12 +176,20 @@ async def _replay(fabric: FabricConnection, letter: DeadLetter, force: bool) -> 
         return Handled(task_id=letter.task_id, outcome="replayed", new_task_id=task_id)
     if await fabric.transport.depth(fabric.topology.shared_queue(letter.capability)) is None:
         return kept(f"`{letter.capability}` has no queue. Start a worker for it first.")
+    meta = await _whole_meta(store, letter, original)
+    if (lost := set(_hidden_keys(original)) - meta.keys()) and not force:
+        return kept(
+            f"Its meta `{min(lost):.100}` was kept only as long as its record. "
+            "Send the task anew, or replay it without that, with --force."
+        )
     if await store.in_doubt(letter.capability, key, forgive=force) and not force:
         return kept("It may already have had its effect. If you know that it did not, replay with --force.")
     request = Request(
         **original.model_dump(include={"params", "priority", "agent", "updates", "callback_url", "topic"}),
         **original.model_dump(include={"parent_id", "path", "step", "variant", "first_key", "requires"}),
-        **original.model_extra or {},  # a later release may depend on them
+        # A later release may depend on the fields that this one does not know.
+        **{name: value for name, value in (original.model_extra or {}).items() if name != HIDDEN},
+        meta=meta or None,
         task_id=task_id,
         capability=letter.capability,
         created_at=utc_now(),
@@ -191,6 +202,16 @@ async def _replay(fabric: FabricConnection, letter: DeadLetter, force: bool) -> 
         return kept(f"`{letter.capability}` is bound to no queue. Start a worker for it first.")
     fabric.events.about(request, "created")
     return Handled(task_id=letter.task_id, outcome="replayed", new_task_id=task_id)
+
+
+def _hidden_keys(original: Request) -> list[str]:
+    keys = (original.model_extra or {}).get(HIDDEN)
+    return [str(key) for key in keys] if isinstance(keys, list) else []
+
+
+async def _whole_meta(store: Store, letter: DeadLetter, original: Request) -> dict[str, str]:
+    record = (await store.records([letter.task_id])).get(letter.task_id) if _hidden_keys(original) else None
+    return (original.meta or {}) | (record.private_meta or {} if record else {})
 
 
 async def _queues(fabric: FabricConnection, capability: str | None) -> list[_Queue]:
@@ -241,11 +262,17 @@ async def _scan(
                 yield delivery, letter
 
 
-def _read(message: Message, capability: str) -> DeadLetter:
+def _as_letter(message: Message) -> DeadLetter | None:
     with suppress(ValidationError):
         letter = DeadLetter.model_validate_json(message.body)
         if "type" in letter.model_fields_set:
             return letter
+    return None
+
+
+def _read(message: Message, capability: str) -> DeadLetter:
+    if letter := _as_letter(message):
+        return letter
     # A bare request: too large to wrap, or parked by the ladder.
     headers = {name: str(value) for name, value in (message.headers or {}).items()}
     decoded = decode_request(message.body)

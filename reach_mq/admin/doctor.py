@@ -126,6 +126,9 @@ async def _store(fabric: FabricConnection) -> AsyncIterator[Finding]:
         yield _warning("store", problem, fix)
     if not risks:
         yield _ok("store", f"{redact(store.url.partition('?')[0])} takes writes, and keeps its records.")
+    if not await store.upgraded():
+        message = "The store still admits 0.1.0 processes, so meta and files are refused."
+        yield _warning("upgrade", message, "Once none is left, run `reach store upgrade`.")
     if abs(skew := await store.now() - time.time()) > MAX_SKEW:
         yield _warning("clock", f"The store's clock is {skew:+.1f} s off this machine's.", "Run NTP on both.")
 

@@ -54,6 +54,8 @@ class TaskInfo(Model):
     agent: str | None
     instance: str | None
     last_error: ErrorInfo | None
+    meta: dict[str, str] | None = None
+    params: dict[str, Any] | None = None  # with `keep_params`, and not in lists
     result: Any = None
     error: ErrorInfo | None = None
     runtime_ms: float | None = None

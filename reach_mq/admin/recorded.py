@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from reach_mq.history.search import Search
 from reach_mq.store.base import Store
 from reach_mq.store.records import Query, Record
@@ -31,12 +33,15 @@ async def trace(store: Store, some_id: str) -> list[Record]:
 
 
 async def search(store: Store, wanted: Search) -> list[Record]:
-    """Newest first. The text is a whole key, or the id of a task or a trace."""
+    """Newest first. The text is a whole key, a `KEY=VALUE` of meta, or the id of a task or a trace."""
     before = wanted.before[0] if wanted.before else None
     query = Query(wanted.status, wanted.capability or None, created_before=before, limit=wanted.limit)
     if not wanted.text:
         return await store.find(query)
     found = await store.find(Query(query.status, query.capability, wanted.text, before, wanted.limit))
+    key, is_pair, value = wanted.text.partition("=")
+    if not found and is_pair:
+        found = await store.find(replace(query, meta={key: value}))
     if not found:
         found = [
             record

@@ -222,6 +222,6 @@ def _amend(task: TracedTask, record: Record | None) -> TracedTask:
 
 
 def _from_record(record: Record) -> TracedTask:
-    names = ("task_id", "trace_id", "capability", "parent_id", "idempotency_key")
+    names = ("task_id", "trace_id", "capability", "parent_id", "idempotency_key", "meta")
     fields = {name: getattr(record, name) for name in names}
     return _amend(TracedTask(**fields, status=Status.QUEUED, created_at=moment_of(record.created_at)), record)

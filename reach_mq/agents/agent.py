@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from types import EllipsisType
 from typing import Any, Literal, TypeVar
@@ -10,12 +10,14 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 
 from reach_mq.agents.handler import Handler
+from reach_mq.agents.hooks import Hook
 from reach_mq.agents.policy import Policy
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.names import check_capability, check_pool_part, is_pattern
 
 F = TypeVar("F", bound=Callable[..., Any])
+H = TypeVar("H", bound=Callable[[Any], Iterator[None] | AsyncIterator[None]])
 RetryOn = type[BaseException] | Sequence[type[BaseException]] | Callable[[Any], bool]
 
 
@@ -51,6 +53,7 @@ class Agent:
         self.standby = standby
         self.lifespan = lifespan
         self._handlers: dict[str, Handler] = {}
+        self._hooks: list[Hook] = []
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, {self.version!r})"
@@ -117,10 +120,16 @@ class Agent:
                 text_param=text_param,
                 input_schema=input_schema,
                 output_schema=output_schema,
+                hooks=self._hooks,
             )
             return function
 
         return register
+
+    def around(self, hook: H) -> H:
+        """Wrap each run of each handler in a generator of `ctx` that yields once. The first is the outermost."""
+        self._hooks.append(Hook(hook))
+        return hook
 
 
 class BuiltinAgent(Agent):

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, Unpack, cast
 
+from typing_extensions import TypeVar
+
+from reach_mq.agents.results import with_files_sent
 from reach_mq.client import asking
 from reach_mq.client.client import Client
+from reach_mq.client.options import CallOptions, SubmitOptions
+from reach_mq.client.remote import Call, check_is_call, result_of, unpacked
 from reach_mq.client.sync import Bridge, SyncTask
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
+from reach_mq.files.file import UNSENT
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.log import Logger, get_logger
 from reach_mq.protocol.messages import Reply, Request
 
 _log = get_logger("reach_mq.handler")
+R = TypeVar("R")
+State = TypeVar("State", default=Any, covariant=True)
 
 
 class Calls(Protocol):
@@ -39,9 +47,19 @@ class Scope(Protocol):
     async def let_updates_leave(self) -> None: ...
 
 
-class _Facts:
+class _Facts(Generic[State]):
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
+
+    @property
+    def capability(self) -> str:
+        """The handler's own name, even if the caller used an alias."""
+        return self._scope.request.capability
+
+    @property
+    def meta(self) -> dict[str, str]:
+        """What the caller, and the callers above it, have sent as `meta`. It is a copy."""
+        return dict(self._scope.request.meta or ())
 
     @property
     def task_id(self) -> str:
@@ -72,9 +90,9 @@ class _Facts:
         return self._scope.cancelled
 
     @property
-    def state(self) -> Any:
+    def state(self) -> State:
         """What the agent's `lifespan` yielded."""
-        return self._scope.state
+        return cast(State, self._scope.state)
 
     @property
     def log(self) -> Logger:
@@ -82,7 +100,7 @@ class _Facts:
         return _log
 
 
-class Context(_Facts):
+class Context(_Facts[State]):
     """For `async def` handlers."""
 
     async def progress(self, fraction: float | None = None, message: str | None = None) -> None:
@@ -91,31 +109,57 @@ class Context(_Facts):
 
     async def emit(self, chunk: Any) -> None:
         """Stream a chunk to the caller. From now on only `Retry` retries this attempt."""
-        self._scope.emit(chunk)
+        self._scope.emit(await with_files_sent(chunk) if UNSENT else chunk)
         await self._scope.let_updates_leave()
 
     async def call(
-        self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
+        self,
+        capability: str | Call[Any],
+        params: Any = None,
+        *,
+        step: str | None = None,
+        **options: Unpack[CallOptions],
     ) -> Reply:
         """As `Client.call`. If this handler runs again, a child that has succeeded does not."""
         _check_options(Client.call, options)
+        if isinstance(capability, Call):
+            capability, params = unpacked(capability, params)
         return await self._scope.children.call(capability, params, step=step, **options)
 
+    async def run(self, call: Call[R], *, step: str | None = None, **options: Unpack[CallOptions]) -> R:
+        """As `Client.run`. Its `TaskError`, if uncaught, fails this task with the child's code."""
+        check_is_call(call)
+        return result_of(call, await self.call(call, step=step, **options))
+
     async def submit(
-        self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
+        self,
+        capability: str | Call[Any],
+        params: Any = None,
+        *,
+        step: str | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> Task:
         """As `Client.submit`. The child outlives this task, and a cancel of it."""
         _check_options(Client.submit, options)
+        if isinstance(capability, Call):
+            capability, params = unpacked(capability, params)
         return await self._scope.children.submit(capability, params, step=step, **options)
 
     async def ask(
-        self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
+        self,
+        text: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        split: bool = False,
+        step: str | None = None,
+        **options: Unpack[CallOptions],
     ) -> list[Reply]:
         """As `Client.ask`, within the agent's `calls`."""
-        return await asking.ask(self.call, self._scope.children.discover, text, params, split, options)
+        discover = self._scope.children.discover
+        return await asking.ask(self.call, discover, text, params, split, {"step": step, **options})
 
 
-class SyncContext(_Facts):
+class SyncContext(_Facts[State]):
     """For `def` handlers, which run in a thread."""
 
     def __init__(self, context: Context, bridge: Bridge) -> None:
@@ -128,20 +172,42 @@ class SyncContext(_Facts):
     def emit(self, chunk: Any) -> None:
         self._bridge.run(self._context.emit(chunk))
 
-    def call(self, capability: str, params: Any = None, *, step: str | None = None, **options: Any) -> Reply:
+    def call(
+        self,
+        capability: str | Call[Any],
+        params: Any = None,
+        *,
+        step: str | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Reply:
         return self._bridge.run(self._context.call(capability, params, step=step, **options))
 
+    def run(self, call: Call[R], *, step: str | None = None, **options: Unpack[CallOptions]) -> R:
+        check_is_call(call)
+        return result_of(call, self.call(call, step=step, **options))
+
     def submit(
-        self, capability: str, params: Any = None, *, step: str | None = None, **options: Any
+        self,
+        capability: str | Call[Any],
+        params: Any = None,
+        *,
+        step: str | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> SyncTask:
         return SyncTask(
             self._bridge.run(self._context.submit(capability, params, step=step, **options)), self._bridge
         )
 
     def ask(
-        self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
+        self,
+        text: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        split: bool = False,
+        step: str | None = None,
+        **options: Unpack[CallOptions],
     ) -> list[Reply]:
-        return self._bridge.run(self._context.ask(text, params, split=split, **options))
+        return self._bridge.run(self._context.ask(text, params, split=split, step=step, **options))
 
 
 def request_of(context: Context) -> Request:
@@ -149,7 +215,7 @@ def request_of(context: Context) -> Request:
     return context._scope.request
 
 
-def _check_options(method: Callable[..., Any], options: dict[str, Any]) -> None:
+def _check_options(method: Callable[..., Any], options: Mapping[str, Any]) -> None:
     """A misspelt `idempotency_key` must not pass for none."""
     known = ["step", *(method.__kwdefaults__ or ())]
     if unknown := options.keys() - known:

@@ -6,11 +6,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
 from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.files import KIND
+
+if TYPE_CHECKING:
+    from reach_mq.files.file import File
 
 JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", str: "string"}
 
@@ -70,13 +74,45 @@ def split_pairs(pairs: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def meta_from(pairs: Sequence[str] | None) -> dict[str, str]:
+    """`--meta`. The messages quote no value, since it may be a credential."""
+    found = [pair.partition("=") for pair in pairs or ()]
+    if not all(key and equals for key, equals, _ in found):
+        raise ConfigError("--meta takes KEY=VALUE, as in --meta tenant=acme.")
+    if len(meta := {key: value for key, _, value in found}) < len(found):
+        raise ConfigError("--meta has the same key twice.")
+    return meta
+
+
 def typed(texts: dict[str, str], schema: dict[str, Any]) -> dict[str, Any]:
     """Each value as the schema has it. Where the schema is silent, valid JSON is JSON and the rest is text."""
     specs = schema.get("properties", {})
-    return {key: _convert(text, _types(specs.get(key), schema)) for key, text in texts.items()}
+    return {key: _value(text, _types(specs.get(key), schema)) for key, text in texts.items()}
+
+
+def _value(text: str, types: set[str]) -> Any:
+    if "file" in types and text.startswith("@"):
+        return _file(text[1:])
+    value = _convert(text, types)
+    if "files" in types and text.startswith("@"):
+        return [_file(text[1:])]
+    if "files" in types and isinstance(value, list):
+        return [_file(each[1:]) if isinstance(each, str) and each.startswith("@") else each for each in value]
+    return value
+
+
+def _file(path: str) -> File:
+    from reach_mq.files.file import File
+
+    try:
+        return File.from_path(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _convert(text: str, types: set[str]) -> Any:
+    if text == "null" and "null" in types:
+        return None
     if types and types <= {"string", "null"}:
         return text
     with suppress(ValueError):
@@ -96,6 +132,11 @@ def _types(spec: Any, root: dict[str, Any], depth: int = 0) -> set[str]:
     declared = spec.get("type", [])
     found = {declared} if isinstance(declared, str) else set(declared)
     found |= {JSON_TYPES.get(type(value), "null") for value in spec.get("enum", [])}
+    # Beside the types of JSON, `file` and `files` stand for a `File` and for a list of them.
+    if isinstance(kind := spec.get("properties", {}).get("kind"), dict) and kind.get("const") == KIND:
+        found.add("file")
+    if "file" in _types(spec.get("items"), root, depth + 1):
+        found.add("files")
     parts = [part for key in ("anyOf", "oneOf", "allOf") for part in spec.get(key, [])]
     if "$ref" in spec:
         parts.append(root.get("$defs", {}).get(spec["$ref"].rpartition("/")[2]))

@@ -14,9 +14,10 @@ import typer
 
 from reach_mq.cli import params as parsing
 from reach_mq.cli.common import AnyUrl, Json, err, print_json, print_reply, run
+from reach_mq.cli.saving import Save, Saver
 from reach_mq.client.mapping import windowed
 from reach_mq.protocol.errors import ConfigError, ReachError
-from reach_mq.protocol.messages import TaskError
+from reach_mq.protocol.messages import Reply, TaskError
 from reach_mq.protocol.names import matches
 
 if TYPE_CHECKING:
@@ -47,9 +48,14 @@ AgentName = Annotated[
 RequireAgent = Annotated[
     bool, typer.Option("--require-agent", help="Refuse, not queue, if no instance is live.")
 ]
+Meta = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Meta for the task and its children. May be repeated."),
+]
 
-# Sends one task. What it gives prints the outcome, when its turn has come, and gives the exit code.
-Send = Callable[["Client", dict[str, Any], str | None], Coroutine[Any, Any, Callable[[], int]]]
+# Sends one task, given its params and its number in `--each`.
+# What it gives prints the outcome, when its turn has come, and gives the exit code.
+Send = Callable[["Client", dict[str, Any], int | None], Coroutine[Any, Any, Callable[[], int]]]
 
 
 @app.command()
@@ -65,25 +71,33 @@ def call(
     trace_id: TraceId = None,
     agent: AgentName = None,
     require_agent: RequireAgent = False,
+    meta: Meta = None,
+    save: Save = None,
     url: AnyUrl = None,
     json: Json = False,
 ) -> None:
     """Run a task and print its result."""
+    carried, saver = parsing.meta_from(meta), Saver(save) if save else None
 
-    async def send(client: Client, params: dict[str, Any], key: str | None) -> Callable[[], int]:
+    async def send(client: Client, params: dict[str, Any], number: int | None) -> Callable[[], int]:
         reply = await client.call(
             capability,
             params,
             timeout=timeout,
             priority=priority,
-            idempotency_key=key,
+            idempotency_key=_numbered(key, number),
             trace_id=trace_id,
             agent=agent,
             require_agent=require_agent,
+            meta=carried,
         )
+        if saver:
+            await _save(saver, client, reply)
         return lambda: print_reply(reply, json=json, one_line=bool(each))
 
-    raise typer.Exit(run(_produce(send, url, capability, pairs or [], params, each, window, key, waits=True)))
+    raise typer.Exit(
+        run(_produce(send, url, capability, pairs or [], params, each, window, keyed=bool(key), waits=True))
+    )
 
 
 @app.command()
@@ -107,12 +121,23 @@ def submit(
     trace_id: TraceId = None,
     agent: AgentName = None,
     require_agent: RequireAgent = False,
+    meta: Meta = None,
+    task_id: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="The task's id. The same id again is the same task. With --each, the Nth gets ID:N.",
+        ),
+    ] = None,
     url: AnyUrl = None,
     json: Json = False,
 ) -> None:
     """Queue a task and print its id."""
+    if task_id == "":
+        raise ConfigError("--task-id is empty. Give an id, or leave it out to get a new one.")
+    carried = parsing.meta_from(meta)
 
-    async def send(client: Client, params: dict[str, Any], key: str | None) -> Callable[[], int]:
+    async def send(client: Client, params: dict[str, Any], number: int | None) -> Callable[[], int]:
         try:
             task = await client.submit(
                 capability,
@@ -124,18 +149,44 @@ def submit(
                 updates=updates,
                 reply=False,
                 priority=priority,
-                idempotency_key=key,
+                idempotency_key=_numbered(key, number),
                 trace_id=trace_id,
                 agent=agent,
                 require_agent=require_agent,
+                task_id=_numbered(task_id, number),
+                meta=carried,
             )
         except TaskError as error:
             return partial(print_reply, error.reply, json=json, one_line=bool(each))
         return partial(_print_id, task.id, json)
 
     raise typer.Exit(
-        run(_produce(send, url, capability, pairs or [], params, each, window, key, waits=False))
+        run(
+            _produce(
+                send,
+                url,
+                capability,
+                pairs or [],
+                params,
+                each,
+                window,
+                keyed=bool(key or task_id),
+                waits=False,
+            )
+        )
     )
+
+
+def _numbered(name: str | None, number: int | None) -> str | None:
+    return f"{name}:{number}" if name and number else name
+
+
+async def _save(saver: Saver, client: Client, reply: Reply) -> None:
+    try:
+        await saver.save(client, reply.result)
+    except ReachError:
+        err.print(f"The task has succeeded. To try its files again: reach task {reply.task_id} --save FOLDER")
+        raise
 
 
 def _print_id(task_id: str, json: bool) -> int:
@@ -154,8 +205,8 @@ async def _produce(
     source: str | None,
     each: Path | None,
     window: int,
-    key: str | None,
     *,
+    keyed: bool,
     waits: bool,
 ) -> int:
     from reach_mq.client.client import Client
@@ -169,13 +220,13 @@ async def _produce(
     async with Client(url) as client:
         common |= parsing.typed(texts, await _input_schema(client, capability)) if texts else {}
         if not each:
-            return (await send(client, common, key))()
+            return (await send(client, common, None))()
 
         def send_line(item: tuple[int, dict[str, Any]]) -> Coroutine[Any, Any, Callable[[], int]]:
-            return send(client, common | item[1], key and f"{key}:{item[0]}")
+            return send(client, common | item[1], item[0])
 
         outcomes = windowed(send_line, enumerate(parsing.from_lines(each), 1), window, True)
-        return await _send_all(outcomes, total, waits=waits, keyed=bool(key))
+        return await _send_all(outcomes, total, waits=waits, keyed=keyed)
 
 
 async def _send_all(

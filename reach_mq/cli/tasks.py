@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reach_mq.cli.common import AnyUrl, Json, Url, ago, out, print_json, print_table, run, with_fabric
+from reach_mq.cli.params import meta_from
+from reach_mq.cli.saving import Save, Saver
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Status
 
@@ -31,6 +33,7 @@ def task(
     cancel: Annotated[
         bool, typer.Option("--cancel", help="Cancel it; exit 1 if it ended otherwise.")
     ] = False,
+    save: Save = None,
     url: AnyUrl = None,
     json: Json = False,
 ) -> None:
@@ -48,7 +51,7 @@ def task(
         await _act(BrokerTracker(fabric, task_id), wait, cancel)
         return await overview.task(fabric, task_id)
 
-    settings = Settings.load(url=url)
+    settings, saver = Settings.load(url=url), Saver(save) if save else None
     if settings.scheme in ("http", "https"):
         info = run(_ask_gateway(settings, task_id, wait, cancel))
     else:
@@ -58,8 +61,20 @@ def task(
     else:
         for name, value in info.model_dump(mode="json", exclude_none=True).items():
             out.print(f"{name:<16}{value if isinstance(value, str) else to_json(value).decode()}")
+    if saver:
+        run(_save(saver, url, info.result))
     if (wait and info.status is not Status.SUCCEEDED) or (cancel and info.status is not Status.CANCELLED):
         raise typer.Exit(1)
+
+
+async def _save(saver: Saver, url: str | None, result: object) -> None:
+    from reach_mq.client.client import Client
+
+    client = Client(url)  # it is not opened, because files need no broker
+    try:
+        await saver.save(client, result)
+    finally:
+        await client.close()
 
 
 async def _ask_gateway(settings: Settings, task_id: str, wait: bool, cancel: bool) -> TaskInfo:
@@ -94,6 +109,10 @@ def tasks(
         ),
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="Show at most this many.")] = 100,
+    meta: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Only tasks with this meta. May be repeated."),
+    ] = None,
     url: Url = None,
     json: Json = False,
 ) -> None:
@@ -102,7 +121,7 @@ def tasks(
     from reach_mq.store.records import Query
 
     before = None if older_than is None else time.time() - _seconds(older_than)
-    query = Query(status, capability, key, before, limit)
+    query = Query(status, capability, key, before, limit, meta_from(meta))
     found = with_fabric(url, lambda fabric: overview.tasks(fabric, query), broker=False)
     if json:
         return print_json(found)

@@ -11,6 +11,7 @@ from reach_mq.protocol.messages import Reply, Request, Status, Update
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability
+    from reach_mq.files.storage import Storage
     from reach_mq.settings import Settings
 
 CONFIRM_TIMEOUT = 10
@@ -27,6 +28,8 @@ class Tracker(Protocol):
 
 class Backend(Protocol):
     """Made from the settings, without any I/O. Every method connects first if need be."""
+
+    storage: Storage
 
     async def open(self) -> None: ...
     async def close(self) -> None: ...

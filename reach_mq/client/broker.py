@@ -8,14 +8,17 @@ from dataclasses import dataclass
 
 from reach_mq.background import retry_while_unavailable
 from reach_mq.client.backend import CONFIRM_TIMEOUT, unconfirmed
+from reach_mq.client.clocks import blaming_clocks
 from reach_mq.client.inbox import Inbox, Mailbox
+from reach_mq.client.requests import attach_files
 from reach_mq.client.routing import Routing
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import spans
-from reach_mq.protocol.errors import ReachError, Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, TaskError, error_reply, rejection
+from reach_mq.protocol.errors import ReachError, Unavailable, upgrade_needed
+from reach_mq.protocol.messages import Reply, Request, Status, TaskError, error_reply, rejection, with_storage
+from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
 from reach_mq.store.base import Store
@@ -37,6 +40,7 @@ class _Sending:
 class BrokerBackend:
     def __init__(self, settings: Settings, role: str = "client") -> None:
         self.fabric = FabricConnection(settings, role)
+        self.storage = self.fabric.storage
         self.routing = Routing(self.fabric)
         self._inbox = Inbox(self.fabric)
         self._calls: dict[str, _Sending] = {}
@@ -66,6 +70,8 @@ class BrokerBackend:
                     sending.pool = await self.routing.choose_pool(
                         request, require_agent=require_agent, fail_fast=True
                     )
+                    if request.requires:
+                        await self._meet_requirements(request, store=None)
                     self.fabric.events.about(request, "created")
                     await retry_while_unavailable(
                         lambda: self._send(sending, expect_reply=True), lambda: not self.fabric.closed
@@ -85,7 +91,8 @@ class BrokerBackend:
                 del self._calls[request.task_id]
             if reply.error:
                 spans.mark(span, reply.error.code)
-        return reply
+                reply = blaming_clocks(reply, request.deadline)
+        return with_storage(reply, self.storage)
 
     async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> BrokerTracker:
         await self.fabric.connect()
@@ -100,6 +107,8 @@ class BrokerBackend:
                 sending.pool = await self.routing.choose_pool(
                     request, require_agent=require_agent, fail_fast=False
                 )
+                if request.requires:
+                    await self._meet_requirements(request, store)
                 if store:
                     await self._enqueue(store, request)
                 self.fabric.events.about(request, "created")
@@ -123,7 +132,9 @@ class BrokerBackend:
                             error_reply(request, Status.CANCELLED, "cancelled", "The task was cancelled.")
                         )
                 raise
-        return BrokerTracker(self.fabric, request.task_id, None if store else request, sending.mailbox)
+        return BrokerTracker(
+            self.fabric, request.task_id, None if store else request, sending.mailbox, request.deadline
+        )
 
     def track(self, task_id: str) -> BrokerTracker:
         return BrokerTracker(self.fabric, task_id)
@@ -132,14 +143,27 @@ class BrokerBackend:
         await self.fabric.connect()
         return await self.fabric.directory.capabilities(prefix)
 
+    async def _meet_requirements(self, request: Request, store: Store | None) -> None:
+        """Refuse what a 0.1.0 worker might take and mishandle, and then upload the files."""
+        directory = self.fabric.directory
+        beats = [directory.heard[each.id].heartbeat for each in directory.instances(request.capability)]
+        # A call uses no store, so ours may not be the workers'. While they are live, they check their own.
+        if not store and not beats and self.fabric.has_store:
+            store = await self.fabric.store()
+        if any(beat.is_of_first_release for beat in beats) or (store and not await store.upgraded()):
+            raise rejection(request, "upgrade_needed", upgrade_needed(request.requires or ()))
+        await attach_files(request, self.storage)
+
     async def _enqueue(self, store: Store, request: Request) -> None:
         """An id may come again only for the same task. Otherwise it would get that one's result."""
         params = digest(request.params)
-        record = await store.enqueue(request, params)
+        providers = self.fabric.directory.providers.get(request.capability)
+        record = await store.enqueue(request, params, keep_params=bool(providers and providers.keep_params))
         names = await store.entries("names") if record.capability != request.capability else {}
         earlier, this = (names.get(name, name) for name in (record.capability, request.capability))
-        if earlier != this or record.submitted not in (None, params):
-            message = "This `task_id` was used for another capability or other params. Use a new one."
+        same_tenant = tenant_of(record.meta) == tenant_of(request.meta)
+        if earlier != this or record.submitted not in (None, params) or not same_tenant:
+            message = "This `task_id` was used for another capability, tenant or other params. Use a new one."
             raise rejection(request, "idempotency_conflict", message)
         if request.not_before and request.capability not in self._delaying:
             await store.put("delaying", request.capability, True)  # for workers that start later

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from reach_mq.client import asking
 from reach_mq.client.backend import Backend, backend_for
 from reach_mq.client.mapping import check_map, key_of, windowed
+from reach_mq.client.options import CallOptions, MapOptions
+from reach_mq.client.remote import Call, check_is_call, result_of, unpacked
 from reach_mq.client.requests import build_request
 from reach_mq.client.task import Task, chunks
 from reach_mq.history.spans import current_trace_id
@@ -19,7 +21,9 @@ from reach_mq.protocol.names import ROUTE
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability
+    from reach_mq.files.file import File
 
+R = TypeVar("R")
 DEFAULT_TIMEOUT = 300.0
 
 
@@ -75,7 +79,7 @@ class Client:
 
     async def call(
         self,
-        capability: str,
+        capability: str | Call[Any],
         params: Any = None,
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
@@ -84,8 +88,11 @@ class Client:
         trace_id: str | None = None,
         agent: str | None = None,
         require_agent: bool = False,
+        meta: Mapping[str, str] | None = None,
     ) -> Reply:
         """Run a task and give its reply, by the timeout. Never raises for what happened to the task."""
+        if isinstance(capability, Call):
+            capability, params = unpacked(capability, params)
         try:
             request = build_request(
                 capability,
@@ -96,14 +103,20 @@ class Client:
                 idempotency_key=idempotency_key,
                 trace_id=trace_id,
                 agent=agent,
+                meta=meta,
             )
         except TaskError as error:
             return error.reply
         return await self._backend.call(request, require_agent=require_agent)
 
+    async def run(self, call: Call[R], **options: Unpack[CallOptions]) -> R:
+        """The result of a `@remote` function's call, as its declared type. Raises `TaskError`."""
+        check_is_call(call)
+        return result_of(call, await self.call(call, **options))
+
     async def submit(
         self,
-        capability: str,
+        capability: str | Call[Any],
         params: Any = None,
         *,
         expires: float | None = None,
@@ -118,8 +131,11 @@ class Client:
         agent: str | None = None,
         require_agent: bool = False,
         task_id: str | None = None,
+        meta: Mapping[str, str] | None = None,
     ) -> Task:
         """Queue a task, and return once the broker has confirmed it. Raises `ReachError` if it is refused."""
+        if isinstance(capability, Call):
+            capability, params = unpacked(capability, params)
         request = build_request(
             capability,
             params,
@@ -133,6 +149,7 @@ class Client:
             idempotency_key=idempotency_key,
             trace_id=trace_id,
             agent=agent,
+            meta=meta,
             task_id=task_id,
         )
         return Task(
@@ -141,7 +158,7 @@ class Client:
 
     async def stream(
         self,
-        capability: str,
+        capability: str | Call[Any],
         params: Any = None,
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
@@ -150,11 +167,14 @@ class Client:
         trace_id: str | None = None,
         agent: str | None = None,
         require_agent: bool = False,
+        meta: Mapping[str, str] | None = None,
     ) -> AsyncIterator[Any]:
         """A task's chunks. Leaving early cancels it.
 
         Raises `TaskError` if it fails or starts over. To try again, pass the error's `idempotency_key`.
         """
+        if isinstance(capability, Call):
+            capability, params = unpacked(capability, params)
         request = build_request(
             capability,
             params,
@@ -164,6 +184,7 @@ class Client:
             idempotency_key=idempotency_key,
             trace_id=trace_id,
             agent=agent,
+            meta=meta,
             live=True,
         )
         task = Task(
@@ -188,7 +209,7 @@ class Client:
         window: int = 128,
         key: Callable[[Any], str] | None = None,
         ordered: bool = True,
-        **options: Any,
+        **options: Unpack[MapOptions],
     ) -> AsyncIterator[Reply]:
         """One `call` for each item, `window` at a time. With `key`, a second run skips what has succeeded."""
         check_map(window, options)
@@ -201,6 +222,12 @@ class Client:
     def task(self, task_id: str) -> Task:
         return Task(task_id, self._backend.track(task_id))
 
+    def file(self, reference: Any) -> File:
+        """The file for a reference in a chunk, or in a result that was not unwrapped with a type."""
+        from reach_mq.files.file import file_in
+
+        return file_in(self._backend.storage, reference)
+
     async def discover(self, prefix: str = "") -> list[Capability]:
         """The capabilities that have a live instance and whose names start with `prefix`."""
         return await self._backend.discover(prefix)
@@ -210,8 +237,13 @@ class Client:
         return (await self.call(ROUTE, {"text": text, "split": split}, timeout=timeout)).unwrap(list[Route])
 
     async def ask(
-        self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
+        self,
+        text: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        split: bool = False,
+        **options: Unpack[CallOptions],
     ) -> list[Reply]:
         """Call what fits the text, side by side and in one trace. Takes the options of `call`."""
         options["trace_id"] = options.get("trace_id") or current_trace_id() or new_trace_id()
-        return await asking.ask(self.call, self.discover, text, params, split, options)
+        return await asking.ask(self.call, self.discover, text, params, split, dict(options))

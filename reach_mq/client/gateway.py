@@ -16,28 +16,59 @@ from pydantic import ValidationError
 
 from reach_mq.background import retry_while_unavailable
 from reach_mq.client.backend import CONFIRM_TIMEOUT, unconfirmed
+from reach_mq.client.requests import attach_files
 from reach_mq.client.rest import Problem, Submission
 from reach_mq.directory.views import Capability
+from reach_mq.files.storage import Storage
 from reach_mq.history import spans
 from reach_mq.history.trace_context import TraceContext
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, TaskError, Update, error_reply, rejection
+from reach_mq.protocol.messages import (
+    Reply,
+    Request,
+    Status,
+    TaskError,
+    Update,
+    error_reply,
+    rejection,
+    with_storage,
+)
 from reach_mq.settings import Settings
 
 LONG_POLL = 20  # seconds; shorter than the idle timeout of common proxies
 LOOKUP_TIMEOUT = 0.2  # how long past its deadline a call may ask where the task stood
 
 
-class _Gateways:
+class Addresses:
     """One or several gateways of one fabric. When one fails, the next is asked."""
 
     def __init__(self, settings: Settings) -> None:
-        self._urls = [url.rstrip("/") for url in settings.urls]
+        self.urls = [url.rstrip("/") for url in settings.urls]
+        token = settings.api_token.get_secret_value().strip() if settings.api_token else None
+        self.headers = {b"Authorization": f"Bearer {token}".encode()} if token else {}
+
+    @contextmanager
+    def first(self) -> Iterator[str]:
+        url = self.urls[0]
+        try:
+            yield url
+        except (httpx.TransportError, Unavailable) as error:
+            if self.urls[0] == url:
+                self.urls.append(self.urls.pop(0))
+            raise Unavailable(
+                f"Cannot use the gateway at {url} ({str(error) or type(error).__name__}). "
+                "Check REACH_URL, or start one: `reach serve`."
+            ) from None
+
+
+class _Gateways:
+    def __init__(self, settings: Settings) -> None:
+        self._addresses = Addresses(settings)
+        self.storage = Storage(settings)
         #: Until one has answered, a failure is reported at once. Later outages are waited out.
         self.reached = False
-        token = settings.api_token.get_secret_value().strip() if settings.api_token else None
         self._http = httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {token}".encode()} if token else None,  # type: ignore[arg-type]
+            headers=self._addresses.headers,
             timeout=httpx.Timeout(LONG_POLL + 2 * CONFIRM_TIMEOUT, connect=5),
             limits=httpx.Limits(max_keepalive_connections=128),  # and no other limit: each wait holds one
         )
@@ -50,20 +81,20 @@ class _Gateways:
             await self.ask("GET", "/v1")
 
     async def ask(self, method: str, path: str, **options: Any) -> httpx.Response:
-        for _ in self._urls[1:]:
+        for _ in self._addresses.urls[1:]:
             with suppress(Unavailable):
                 return await self._ask_first(method, path, options)
         return await self._ask_first(method, path, options)
 
     async def events(self, path: str, after: int) -> AsyncGenerator[tuple[str, bytes]]:
         """The name and data of each server-sent event, of the one-line kind that a gateway writes."""
-        with self._first() as url:
+        with self._addresses.first() as url:
             async with self._http.stream(
                 "GET", url + path, headers={"Last-Event-ID": str(after)}
             ) as response:
                 if not response.is_success:
                     await response.aread()
-                    raise _error(response)
+                    raise error_in(response)
                 name, rest = "", bytearray()
                 # Not `aiter_lines`, which also splits at U+2028 within a chunk's text.
                 async for piece in response.aiter_bytes():
@@ -77,28 +108,15 @@ class _Gateways:
                                 yield name, bytes(line[6:])
 
     async def _ask_first(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
-        with self._first() as url:
+        with self._addresses.first() as url:
             response = await self._http.request(method, url + path, **options)
             if not response.is_success or response.headers.get("Content-Type") != "application/json":
-                raise _error(response)
+                raise error_in(response)
             self.reached = True
             return response
 
-    @contextmanager
-    def _first(self) -> Iterator[str]:
-        url = self._urls[0]
-        try:
-            yield url
-        except (httpx.TransportError, Unavailable) as error:
-            if self._urls[0] == url:
-                self._urls.append(self._urls.pop(0))
-            raise Unavailable(
-                f"Cannot use the gateway at {url} ({str(error) or type(error).__name__}). "
-                "Check REACH_URL, or start one: `reach serve`."
-            ) from None
 
-
-def _error(response: httpx.Response) -> ReachError:
+def error_in(response: httpx.Response) -> ReachError:
     status = response.status_code
     try:
         problem = Problem.model_validate_json(response.content)
@@ -141,7 +159,7 @@ class GatewayTracker:
                 lambda: self._gateways.ask("GET", f"{self._path}/reply", params={"wait": LONG_POLL})
             )
             self._reply = _reply_in(response)
-        return self._reply
+        return with_storage(self._reply, self._gateways.storage)
 
     async def updates(self, after: int) -> AsyncIterator[Update]:
         await self._gateways.open()
@@ -161,6 +179,7 @@ class GatewayTracker:
 class GatewayBackend:
     def __init__(self, settings: Settings) -> None:
         self._gateways = _Gateways(settings)
+        self.storage = self._gateways.storage
 
     async def open(self) -> None:
         await self._gateways.open()
@@ -174,6 +193,7 @@ class GatewayBackend:
             try:
                 async with asyncio.timeout(request.seconds_left()):
                     await self.open()
+                    await attach_files(request, self.storage)
                     response = await retry_while_unavailable(
                         lambda: self._post(request, LONG_POLL, **options)
                     )
@@ -186,10 +206,11 @@ class GatewayBackend:
                 reply = await self._overdue(request)
             if reply.error:
                 spans.mark(span, reply.error.code)
-        return reply
+        return with_storage(reply, self.storage)
 
     async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> GatewayTracker:
         await self.open()
+        await attach_files(request, self.storage)
         request.updates |= reply  # the store is the only way on which updates reach us
         with spans.sending(request):
             try:
@@ -219,7 +240,8 @@ class GatewayBackend:
         headers = {"Content-Type": "application/json"}
         if parent := TraceContext.parse(request.traceparent, request.tracestate):
             headers |= parent.headers()
-        body = submission.model_dump_json()
+        # A 0.1.0 gateway refuses the field, even if it is null.
+        body = submission.model_dump_json(exclude=None if request.meta else {"meta"})
         try:
             return await self._gateways.ask(
                 "POST", "/v1/tasks", params={"wait": wait}, headers=headers, content=body

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
 from reach_mq.protocol.errors import ConfigError
@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 WAVE = 32
 
 
-def check_map(window: int, options: dict[str, Any]) -> None:
+def check_map(window: int, options: Mapping[str, Any]) -> None:
     if window < 1:
         raise ConfigError(f"`window` must be at least 1, not {window}.")
     if "idempotency_key" in options:

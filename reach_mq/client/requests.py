@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
 from pydantic import ValidationError
 
+from reach_mq.files.storage import Storage
 from reach_mq.history.spans import current_trace_id
 from reach_mq.protocol.codec import explain, plain
-from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
+from reach_mq.protocol.files import KIND, mentions_files, references
 from reach_mq.protocol.messages import MAX_DELAY, Request, new_task_id, new_trace_id, rejection, utc_now
 from reach_mq.protocol.names import CALLBACK
 
@@ -28,6 +31,7 @@ def build_request(
     delay: float | None = None,
     task_id: str | None = None,
     trace_id: str | None = None,
+    meta: Mapping[str, str] | None = None,
     **fields: Any,
 ) -> Request:
     """Raises `TaskError` for what is wrong with the task, and `ConfigError` for a wrong option."""
@@ -49,23 +53,47 @@ def build_request(
             created_at=now,
             not_before=start if delay else None,
             deadline=None if timeout is None else start + timedelta(seconds=timeout),
+            meta=meta or None,
             **fields,
         )
     except ValidationError as error:
         raise ConfigError(f"Wrong option: {explain(error)}.") from None
+    if request.meta:
+        request.require("meta")
     if capability == CALLBACK:
         raise rejection(
             request, "forbidden", f"Only workers publish `{CALLBACK}`. Submit with `callback_url`."
         )
     try:
-        data = {} if params is None else plain(params, what="params", code="invalid_params", limit=limit)
+        given = {} if params is None else params
+        data = plain(given, what="params", code="invalid_params", limit=limit, with_files=True)
     except ReachError as error:
         raise rejection(request, error.code, error.message) from None
     if not isinstance(data, dict):
         message = f"The params must be a mapping of names to values, not a {type(params).__name__}."
         raise rejection(request, "invalid_params", message)
     request.params = data
+    if mentions_files(data) and references(data):
+        if data.get("kind") == KIND:
+            message = 'A file is one of the params, and needs a name, as in `{"document": file}`.'
+            raise rejection(request, "invalid_params", message)
+        request.require("files")
     return request
+
+
+async def attach_files(request: Request, storage: Storage) -> None:
+    """Do this before its params are sent or digested. Raises `TaskError`, `ConfigError` or `Unavailable`."""
+    if "files" not in (request.requires or ()):
+        return
+    from reach_mq.files.sending import send_files  # few programs need it
+
+    try:
+        limit = storage.max_message_bytes
+        await send_files(request.params, storage, what="params", code="invalid_params", limit=limit)
+    except (ConfigError, Unavailable):
+        raise
+    except ReachError as error:
+        raise rejection(request, error.code, error.message) from None
 
 
 def _check_seconds(what: str, seconds: object, most: int) -> None:

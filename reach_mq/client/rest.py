@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 from reach_mq.client.requests import MAX_TIMEOUT
 from reach_mq.protocol.errors import did_you_mean
 from reach_mq.protocol.messages import DEFAULT_PRIORITY, MAX_DELAY, ErrorInfo, Model, Reply, Status
+from reach_mq.protocol.meta import Meta
 
 
 class Order(Model):
@@ -31,6 +32,7 @@ class Submission(Order):
 
     capability: str = Field(max_length=200, examples=["text.summarize"])
     params: dict[str, Any] | None = None
+    meta: Meta | None = Field(None, repr=False, description="Strings that the task and its children carry.")
     expires: float | None = Field(None, ge=0, le=MAX_TIMEOUT, description="A deadline, after `delay`.")
     delay: float | None = Field(None, ge=0, le=MAX_DELAY)
     callback_url: str | None = Field(None, max_length=2000, pattern=r"^https?://\S+$")

@@ -9,16 +9,19 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from reach_mq.client.client import Client
 from reach_mq.client.mapping import check_map, key_of
+from reach_mq.client.options import CallOptions, MapOptions, RouteOptions, SubmitOptions
+from reach_mq.client.remote import Call, check_is_call, result_of
 from reach_mq.client.task import Task
 from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.protocol.messages import Reply, Route, Status, Update
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability
+    from reach_mq.files.file import File
 
 T = TypeVar("T")
 
@@ -36,6 +39,9 @@ class Bridge:
         return asyncio.run_coroutine_threadsafe(work, self.loop)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
+        if asyncio._get_running_loop() is self.loop:
+            work.close()
+            raise ConfigError("This would block the event loop for good. In an `async def`, use `Context`.")
         future = self.start(work)
         try:
             return future.result()
@@ -141,15 +147,23 @@ class SyncClient:
         if runtime:
             runtime.close()
 
-    def call(self, capability: str, params: Any = None, **options: Any) -> Reply:
+    def call(self, capability: str | Call[Any], params: Any = None, **options: Unpack[CallOptions]) -> Reply:
         runtime = self._runtime
         return runtime.run(runtime.client.call(capability, params, **options))
 
-    def submit(self, capability: str, params: Any = None, **options: Any) -> SyncTask:
+    def run(self, call: Call[T], **options: Unpack[CallOptions]) -> T:
+        check_is_call(call)
+        return result_of(call, self.call(call, **options))
+
+    def submit(
+        self, capability: str | Call[Any], params: Any = None, **options: Unpack[SubmitOptions]
+    ) -> SyncTask:
         runtime = self._runtime
         return SyncTask(runtime.run(runtime.client.submit(capability, params, **options)), runtime)
 
-    def stream(self, capability: str, params: Any = None, **options: Any) -> Iterator[Any]:
+    def stream(
+        self, capability: str | Call[Any], params: Any = None, **options: Unpack[CallOptions]
+    ) -> Iterator[Any]:
         runtime = self._runtime
         return runtime.iterate(runtime.client.stream(capability, params, **options))
 
@@ -161,7 +175,7 @@ class SyncClient:
         window: int = 128,
         key: Callable[[Any], str] | None = None,
         ordered: bool = True,
-        **options: Any,
+        **options: Unpack[MapOptions],
     ) -> Iterator[Reply]:
         check_map(window, options)
         runtime = self._runtime
@@ -179,16 +193,28 @@ class SyncClient:
         runtime = self._runtime
         return SyncTask(runtime.run(find()), runtime)
 
+    def file(self, reference: Any) -> File:
+        async def find() -> File:
+            return runtime.client.file(reference)
+
+        runtime = self._runtime
+        return runtime.run(find())
+
     def discover(self, prefix: str = "") -> list[Capability]:
         runtime = self._runtime
         return runtime.run(runtime.client.discover(prefix))
 
-    def route(self, text: str, *, split: bool = False, **options: Any) -> list[Route]:
+    def route(self, text: str, *, split: bool = False, **options: Unpack[RouteOptions]) -> list[Route]:
         runtime = self._runtime
         return runtime.run(runtime.client.route(text, split=split, **options))
 
     def ask(
-        self, text: str, params: Mapping[str, Any] | None = None, *, split: bool = False, **options: Any
+        self,
+        text: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        split: bool = False,
+        **options: Unpack[CallOptions],
     ) -> list[Reply]:
         runtime = self._runtime
         return runtime.run(runtime.client.ask(text, params, split=split, **options))

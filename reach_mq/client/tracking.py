@@ -5,13 +5,15 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from datetime import datetime
 
+from reach_mq.client.clocks import blaming_clocks
 from reach_mq.client.inbox import Mailbox
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import ReachError, Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, utc_now
+from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, utc_now, with_storage
 from reach_mq.store.records import Record
 
 # A store gives updates by number, not by size. So each page is sized by the largest update of the one before.
@@ -32,7 +34,9 @@ class BrokerTracker:
         task_id: str,
         request: Request | None = None,
         mailbox: Mailbox | None = None,
+        deadline: datetime | None = None,
     ):
+        self._deadline = deadline  # known if our own clock has set it
         self._fabric, self._id, self._mailbox = fabric, task_id, mailbox
         self._request = request  # only kept without a store, when nothing else knows the task
 
@@ -48,7 +52,7 @@ class BrokerTracker:
         while not (reply := self._received() or await self._ended(looks)):
             await self._pause(looks)
             looks += 1
-        return reply
+        return with_storage(blaming_clocks(reply, self._deadline), self._fabric.storage)
 
     async def cancel(self) -> Status:
         if self._request and self._mailbox:

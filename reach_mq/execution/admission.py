@@ -14,9 +14,12 @@ from reach_mq.execution.attempt import Shutdown
 from reach_mq.execution.backlog import Backlog
 from reach_mq.execution.capability import ServedCapability
 from reach_mq.execution.observer import Observer
+from reach_mq.files.sending import renew_files
+from reach_mq.files.storage import Storage
 from reach_mq.protocol.codec import ENVELOPE
 from reach_mq.protocol.control import FEATURES, State
-from reach_mq.protocol.errors import ReachError
+from reach_mq.protocol.errors import FileGone, ReachError, upgrade_needed
+from reach_mq.protocol.files import current_storage
 from reach_mq.protocol.messages import ErrorInfo, Request, utc_now
 from reach_mq.protocol.names import in_pool
 from reach_mq.settings import Settings
@@ -51,6 +54,7 @@ class Admission:
         settings: Settings,
         directory: Directory,
         store: Store,
+        storage: Storage,
         backlog: Backlog,
         observer: Observer,
         *,
@@ -61,7 +65,7 @@ class Admission:
     ) -> None:
         """`directed_only` says why only directed tasks are taken, if that is so."""
         self._capability, self._directory, self._store, self._backlog = capability, directory, store, backlog
-        self._directed_only = directed_only
+        self._storage, self._directed_only = storage, directed_only
         self._shutdown, self._awaited_children = shutdown, awaited_children
         self._observer, self._can_wait_for_store = observer, can_wait_for_store
         self._max_depth, self.max_message_bytes = settings.max_depth, settings.max_message_bytes
@@ -85,12 +89,29 @@ class Admission:
         too_deep = len(request.path) > self._max_depth + 1  # a callback lies one level below its task
         if too_deep or size > self.largest_message:
             return ToClaim(arguments={}, refusal=self._over_a_limit(size))
+        current_storage.set(self._storage)  # for this task's own context, which its handler inherits
+        if (request.requires or request.meta) and (refusal := await self._check_features(request)):
+            return ToClaim(arguments={}, refusal=refusal)
         try:
             arguments = capability.handler.bind(request.params)
         except ReachError as error:
             refusal = ErrorInfo(code=error.code, message=error.message)
             return await self._offer_to_another_release(request) or ToClaim(arguments={}, refusal=refusal)
         return ToClaim(arguments, too_late=await self._backlog.leaves_no_time_for(request))
+
+    async def _check_features(self, request: Request) -> ErrorInfo | None:
+        if not await retry_while_unavailable(self._store.upgraded, self._can_wait_for_store):
+            if request.requires:
+                return ErrorInfo(code="upgrade_needed", message=upgrade_needed(request.requires))
+            request.meta = None  # its producer does not insist, and 0.1.0 would ignore it too
+        if "files" in (request.requires or ()) and self._storage.is_set:
+            try:
+                await renew_files(request.params, self._storage)
+            except FileGone as error:
+                return ErrorInfo(code=error.code, message=error.message)
+            except ReachError:
+                pass  # the handler meets this when it reads, and its retries then apply
+        return None
 
     def _over_a_limit(self, size: int) -> ErrorInfo:
         if size > self.largest_message:

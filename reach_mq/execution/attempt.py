@@ -13,7 +13,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from reach_mq.agents.handler import sendable
+from reach_mq.agents.results import Chunks, sendable
 from reach_mq.background import retry_while_unavailable
 from reach_mq.execution import leftovers
 from reach_mq.execution.capability import ServedCapability
@@ -136,7 +136,7 @@ class Attempt:
         leftovers.current.set(self._leftovers)
         try:
             result = await handler.invoke(self._arguments, self, self._in_thread, self._max_bytes)
-            self.own_outcome = Outcome("returned", result, streamed=handler.is_generator)
+            self.own_outcome = Outcome("returned", result, streamed=isinstance(result, Chunks))
         except BaseException as error:  # `sys.exit()` in a handler ends its task, not the worker
             self.own_outcome = Outcome("raised", error=error)
             self._stopped_at = self._stopped_at or time.monotonic()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reach_mq.protocol.messages import Reply, Request, Status, rejection
+from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 
 
@@ -48,8 +49,12 @@ class ChildKeys:
             child.variant = [*(self._parent.variant or ()), changes]
         return key
 
-    def _origin(self, child: Request) -> tuple[str, str, str]:
-        return self._parent.capability, self._parent.first_key or self._parent.key, child.capability
+    def _origin(self, child: Request) -> tuple[str, ...]:
+        parent = self._parent
+        origin = parent.capability, parent.first_key or parent.key, child.capability
+        # A parent may make the same call for several tenants, and a key can belong to only one of them.
+        tenant = tenant_of(child.meta)
+        return origin if tenant is None or tenant == tenant_of(parent.meta) else (*origin, tenant)
 
     def give_back(self, child: Request, reply: Reply | None = None) -> None:
         """The call failed, so a handler's own retry of it must get the same key.

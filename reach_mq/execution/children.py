@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from reach_mq.agents.agent import Agent
@@ -9,10 +10,11 @@ from reach_mq.background import retry_while_unavailable
 from reach_mq.client.backend import Tracker
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import DEFAULT_TIMEOUT
-from reach_mq.client.requests import build_request
+from reach_mq.client.requests import attach_files, build_request
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
 from reach_mq.execution.child_keys import ChildKeys
+from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Reply, Request, TaskError, rejection
 from reach_mq.protocol.names import ROUTE, matches
 from reach_mq.store.records import Key
@@ -109,6 +111,9 @@ class Children:
         for inherited in ("priority", "trace_id"):
             if options.get(inherited) is None:
                 options[inherited] = getattr(parent, inherited)
+        added = options.pop("meta", None) or {}
+        if not isinstance(added, Mapping):
+            raise ConfigError(f"`meta` is a mapping of strings to strings, not a {type(added).__name__}.")
         request = build_request(
             capability,
             params,
@@ -116,8 +121,16 @@ class Children:
             parent_id=parent.task_id,
             parent_recorded=True,
             path=[*parent.path, parent.capability],
+            meta={**added, **(parent.meta or {})},
             **options,
         )
+        if changed := [key for key, value in added.items() if request.meta and request.meta[key] != value]:
+            message = (
+                f"A child inherits `{changed[0]:.100}` in `meta`, and cannot change it. Use another key."
+            )
+            raise rejection(request, "forbidden", message)
+        if request.requires:  # A key follows from the params, so those must have their final form.
+            await retry_while_unavailable(lambda: attach_files(request, fabric.storage))
         if request.idempotency_key:
             request.step = None  # an explicit key is checked against its params, like any other
         else:

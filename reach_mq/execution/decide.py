@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from reach_mq.agents.handler import BadResult
 from reach_mq.agents.policy import Policy
+from reach_mq.agents.results import BadResult
 from reach_mq.protocol.codec import ENVELOPE, plain
-from reach_mq.protocol.errors import Fail, ReachError, Retry, redact
+from reach_mq.protocol.errors import Fail, FileGone, ReachError, Retry, redact
 from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, Reply, Status, TaskError
 from reach_mq.store.records import Again, End, Record
 from reach_mq.store.rules import advice, needs_a_person
@@ -64,8 +64,8 @@ def decide(
 
     if isinstance(error, Fail | TaskError):
         return end(Status.FAILED, _business_error(error), dead=False)
-    if isinstance(error, BadResult):
-        # The effect has happened, so an unrepeatable key must not run again.
+    if isinstance(error, BadResult | FileGone):
+        # The effect may have happened, so an unrepeatable key must not run again.
         return end(
             Status.FAILED, ErrorInfo(code=error.code, message=error.message), doubt=not policy.repeatable
         )

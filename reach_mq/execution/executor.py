@@ -14,7 +14,7 @@ from typing import Protocol
 
 from structlog.contextvars import bind_contextvars
 
-from reach_mq.agents.handler import BadResult
+from reach_mq.agents.results import BadResult
 from reach_mq.background import retry_while_unavailable
 from reach_mq.execution.admission import Admission, ToClaim, fix_deadline
 from reach_mq.execution.attempt import Attempt, Shutdown
@@ -34,6 +34,7 @@ from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import ErrorInfo, Request, Status, error_reply, new_task_id, utc_now
+from reach_mq.protocol.meta import public
 from reach_mq.protocol.names import digest
 from reach_mq.store.base import Store
 from reach_mq.store.records import Again, ClaimRequest, End, Record, Suspect
@@ -158,6 +159,7 @@ class Executor:
             refusal=to_claim.refusal,
             may_take_over=self.lease.may_take_over,
             too_late=to_claim.too_late,
+            keep_params=capability.policy.keep_params,
         )
         answer = await self._ask_for_claim(delivery, request, asked)
         if isinstance(answer, Suspect) and self.running.has_room_for_suspect(request.trace_id):
@@ -338,3 +340,5 @@ def _name_the_logs(request: Request) -> None:
         capability=request.capability,
         attempt=request.attempt,
     )
+    if request.meta and (shown := public(request.meta)):
+        bind_contextvars(meta=shown)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from reach_mq.agents.handler import BadResult
+from reach_mq.agents.results import BadResult
 from reach_mq.background import Clock
 from reach_mq.execution.decide import Outcome
 from reach_mq.protocol.errors import Fail, Retry

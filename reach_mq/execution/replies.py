@@ -18,6 +18,7 @@ from reach_mq.protocol.codec import ENVELOPE, dead_letter, encode
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, utc_now
+from reach_mq.protocol.meta import private, without_private_meta
 from reach_mq.protocol.names import CALLBACK, callback_id
 from reach_mq.store.base import Store
 from reach_mq.store.records import End
@@ -95,7 +96,10 @@ class ReplySender:
                     await self._publish_to_reader(delivery, reply, message)
 
     async def _dead_letter(self, request: Request, reply: Reply, origin: Message) -> None:
-        letter = Message("", self._topology.dead_queue(request.capability), origin.body)
+        letter = Message("", self._topology.dead_queue(request.capability), without_private_meta(origin.body))
+        if private(request.meta):
+            with _dropped_if_impossible("the private meta for a replay"):
+                await self._store.keep_for_replay(request)
         with _dropped_if_impossible("the reason for a dead letter"):
             await self._explain(letter, request, reply)
         await self._publisher.ensure_declared(

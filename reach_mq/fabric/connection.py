@@ -12,6 +12,7 @@ from typing import Self
 from reach_mq.background import Background
 from reach_mq.directory.directory import Directory
 from reach_mq.fabric.publisher import Publisher
+from reach_mq.files.storage import Storage
 from reach_mq.history.events import FLUSH_INTERVAL, EventLog, explaining_refusal
 from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.settings import Settings
@@ -34,6 +35,7 @@ class FabricConnection:
         self.publisher = Publisher(self.transport, self.topology)
         self.directory = Directory(self.transport, self.topology, self.id, self.background)
         self.events = EventLog(self.transport, self.topology.events if settings.history else None)
+        self.storage = Storage(settings)
         #: Multiplies every `delay` and backoff. `reach_mq.testing` sets it to 0.
         self.pace = 1.0
         self.opened = False  # it has connected once, and reconnects by itself until it is closed

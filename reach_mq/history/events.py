@@ -16,6 +16,7 @@ from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.events import Kind
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Request
+from reach_mq.protocol.meta import public
 from reach_mq.transport.base import Message, Transport
 
 log = get_logger("reach_mq.events")
@@ -68,6 +69,8 @@ class EventLog:
             )
         if request.idempotency_key:
             fields.update(idempotency_key=request.idempotency_key, replay_of=request.replay_of)
+        if request.meta and (shown := public(request.meta)):
+            fields["meta"] = shown
         self.emit(
             kind, task_id=request.task_id, trace_id=request.trace_id, capability=request.capability, **fields
         )

@@ -32,22 +32,31 @@ T = TypeVar("T")
 P = ParamSpec("P")
 log = get_logger("reach_mq.history")
 
-VERSION = 1  # part of the file's name, so that two releases can share a folder
+VERSION = 2  # part of the file's name, so that two releases can share a folder
 KEEP = 7 * 86400
 MAX_TASKS = 2_000_000
 MAX_NOTICES = 1000
 PRUNE_STEP = 5000
 
+# A label is one `KEY=VALUE` of a task's meta.
+_LABEL = "INSERT INTO labels SELECT DISTINCT key || '=' || value, new.rowid FROM json_each(new.meta)"
 SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS tasks (
     task_id TEXT NOT NULL UNIQUE, trace_id TEXT, capability TEXT, parent_id TEXT, caller TEXT, step TEXT,
-    key TEXT, replay_of TEXT, status TEXT, at REAL, moments BLOB);
+    key TEXT, replay_of TEXT, meta TEXT, status TEXT, at REAL, moments BLOB);
 CREATE INDEX IF NOT EXISTS by_trace ON tasks (trace_id);
 CREATE INDEX IF NOT EXISTS by_key ON tasks (key) WHERE key IS NOT NULL;
 CREATE INDEX IF NOT EXISTS by_status ON tasks (status, at);
 CREATE INDEX IF NOT EXISTS by_capability ON tasks (capability, status, at);
+CREATE TABLE IF NOT EXISTS labels (label TEXT, task INTEGER, PRIMARY KEY (label, task)) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS labelled AFTER INSERT ON tasks WHEN new.meta IS NOT NULL BEGIN {_LABEL}; END;
+CREATE TRIGGER IF NOT EXISTS labelled_late AFTER UPDATE OF meta ON tasks
+    WHEN old.meta IS NULL AND new.meta IS NOT NULL BEGIN {_LABEL}; END;
+CREATE TRIGGER IF NOT EXISTS unlabelled AFTER DELETE ON tasks WHEN old.meta IS NOT NULL BEGIN
+    DELETE FROM labels WHERE task = old.rowid AND label IN (SELECT key || '=' || value FROM json_each(old.meta));
+END;
 CREATE TABLE IF NOT EXISTS notices (at REAL, event BLOB, UNIQUE (at, event));
 CREATE TABLE IF NOT EXISTS position (file TEXT, stream_offset INTEGER, fingerprint TEXT);
 INSERT INTO position SELECT hex(randomblob(8)), NULL, NULL WHERE NOT EXISTS (SELECT 1 FROM position);
@@ -57,10 +66,10 @@ COMMIT;
 """
 EVERY_STATUS = ", ".join(f"'{status}'" for status in Status)
 _SAVE = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET
     trace_id = excluded.trace_id, capability = excluded.capability, parent_id = excluded.parent_id,
     caller = excluded.caller, step = excluded.step, key = excluded.key, replay_of = excluded.replay_of,
-    status = excluded.status, at = excluded.at, moments = excluded.moments
+    meta = excluded.meta, status = excluded.status, at = excluded.at, moments = excluded.moments
 """
 
 
@@ -182,8 +191,9 @@ def stories(db: sqlite3.Connection, ids: Iterable[str]) -> dict[str, Story]:
 
 def select(db: sqlite3.Connection, clauses: str, *values: Any) -> list[Story]:
     found = []
-    for *place, status, at, moments in db.execute(f"SELECT * FROM tasks {clauses}", values):
+    for *place, meta, status, at, moments in db.execute(f"SELECT * FROM tasks {clauses}", values):
         story = Story(*place)
+        story.meta = meta and from_json(meta)
         story.status, story.at, story.moments = Status(status), at, [Moment(*m) for m in from_json(moments)]
         found.append(story)
     return found
@@ -198,7 +208,8 @@ def notices(db: sqlite3.Connection, limit: int) -> list[Event]:
 def _row(story: Story) -> tuple[Any, ...]:
     return (
         *(story.task_id, story.trace_id, story.capability, story.parent_id, story.caller, story.step),
-        *(story.key, story.replay_of, story.status.value, story.at, to_json(story.moments)),
+        *(story.key, story.replay_of, story.meta and to_json(story.meta).decode()),
+        *(story.status.value, story.at, to_json(story.moments)),
     )
 
 

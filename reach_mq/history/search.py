@@ -15,7 +15,7 @@ MAX_PARTIAL_MATCHES = 5000
 
 @dataclass(frozen=True)
 class Search:
-    text: str = ""  # a task's id, a trace's id, or all or part of a key
+    text: str = ""  # a task's id, a trace's id, a `KEY=VALUE` of meta, or all or part of a key
     status: Status | None = None
     capability: str = ""
     before: tuple[float, str] | None = None  # the time and id of the last task on the page before
@@ -36,6 +36,9 @@ def find(db: sqlite3.Connection, search: Search) -> list[Story]:
     exact = "SELECT rowid FROM tasks WHERE task_id = ? OR trace_id = ? OR key = ?"
     if db.execute(exact, [search.text] * 3).fetchone():
         return _among(db, search, exact, *[search.text] * 3)
+    labelled = f"SELECT task FROM labels WHERE label = ? ORDER BY task DESC LIMIT {MAX_PARTIAL_MATCHES}"
+    if db.execute(labelled, [search.text]).fetchone():
+        return _among(db, search, labelled, search.text)
     partial = (
         f"SELECT rowid FROM tasks INDEXED BY by_key WHERE key IS NOT NULL AND instr(key, ?) "
         f"ORDER BY key DESC LIMIT {MAX_PARTIAL_MATCHES}"

@@ -13,6 +13,7 @@ from typing import Any
 
 from reach_mq.history.trace_context import TraceContext, is_w3c, sendable_state
 from reach_mq.protocol.messages import Request
+from reach_mq.protocol.meta import public
 
 _NO_SPAN = nullcontext()
 _running: ContextVar[Request | None] = ContextVar("reach_mq.running", default=None)
@@ -108,6 +109,7 @@ def _span(
             "messaging.operation.type": operation,
             "messaging.destination.name": request.capability,
             "messaging.message.id": request.task_id,
+            **{f"reach.meta.{key}": value for key, value in (public(request.meta) or {}).items()},
         },
     }
     span: AbstractContextManager[Any] = trace.get_tracer("reach_mq").start_as_current_span(

@@ -39,6 +39,7 @@ class Story:
     step: str | None = None
     key: str | None = None
     replay_of: str | None = None
+    meta: dict[str, str] | None = None
     status: Status = Status.QUEUED
     at: float = 0
     moments: list[Moment] = field(default_factory=list)
@@ -77,6 +78,7 @@ class Story:
         if event.idempotency_key and not (event.parent_id and _DERIVED.fullmatch(event.idempotency_key)):
             self.key = event.idempotency_key
         self.replay_of = self.replay_of or event.replay_of
+        self.meta = self.meta or event.meta
 
 
 def ending_status(event: Event) -> Status:

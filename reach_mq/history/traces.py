@@ -30,6 +30,7 @@ class TracedTask(Model):
     step: str | None = None
     idempotency_key: str | None = Field(None, description="Not one that was derived for a child.")
     replay_of: str | None = None
+    meta: dict[str, str] | None = None
     created_at: datetime
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -71,7 +72,7 @@ class TracedTask(Model):
         return task
 
 
-_SHARED = ("task_id", "trace_id", "capability", "status", "parent_id", "step", "replay_of")
+_SHARED = ("task_id", "trace_id", "capability", "status", "parent_id", "step", "replay_of", "meta")
 
 
 class Trace(Model):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 from pydantic_core import from_json, to_json
@@ -17,6 +17,7 @@ from reach_mq.agents.context import Context
 from reach_mq.history import spans
 from reach_mq.history.trace_context import TraceContext
 from reach_mq.protocol.errors import ConfigError, Fail, Retry
+from reach_mq.protocol.meta import public
 
 MAX_RETRY_AFTER = 86_400
 
@@ -70,6 +71,9 @@ class Endpoint:
                 "Reach-Attempt": str(ctx.attempt),
             }
         )
+        if shown := public(ctx.meta):
+            # Private keys stay here, because the caller has not chosen this service for its credentials.
+            headers["Reach-Meta"] = urlencode(shown, quote_via=quote)
         request = httpx.Request("POST", self.url, headers=headers, content=to_json(params))
         if self.url.userinfo:
             return next(httpx.BasicAuth(self.url.username, self.url.password).auth_flow(request))

@@ -9,8 +9,11 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
+from reach_mq.protocol.aliases import reader_for
 from reach_mq.protocol.errors import ReachError
+from reach_mq.protocol.files import SIGN, Referable, inline_bytes
 from reach_mq.protocol.messages import DeadLetter, Reply, Request, utc_now
+from reach_mq.protocol.meta import Meta, without_private_meta
 from reach_mq.protocol.names import CALLBACK
 
 MAX_NESTING = 100
@@ -24,41 +27,96 @@ def encode(message: BaseModel) -> bytes:
     return message.__pydantic_serializer__.to_json(message, exclude_none=not isinstance(message, Reply))
 
 
-def plain(value: Any, *, what: str, code: str, limit: int) -> Any:
-    """`value` as plain JSON data. Raises `ReachError` with `code`, or with `too_large`."""
+def plain(value: Any, *, what: str, code: str, limit: int, with_files: bool = False) -> Any:
+    """`value` as plain JSON data. Raises `ReachError` with `code`, or with `too_large`.
+
+    `with_files` says that the data goes on to `files.sending`, which moves inline files out if they do not fit.
+    """
     try:
-        text = to_json(value, by_alias=True, inf_nan_mode="constants", round_trip=what == "params")
-        if len(text) > limit:
-            raise ReachError(
-                "too_large",
-                f"The {what} would take {len(text):,} bytes and the limit is {limit:,}. "
-                "Send a reference to the data instead, or raise REACH_MAX_MESSAGE_BYTES.",
-            )
+        text = to_json(
+            value,
+            by_alias=True,
+            inf_nan_mode="constants",
+            round_trip=what == "params",
+            fallback=as_known_type,
+        )
+        if len(text) > limit and not (with_files and _fits_without_files(text, limit)):
+            raise too_large(what, len(text), limit)
         data = from_json(text, allow_inf_nan=False)
-        if (b"null" in text or b"**********" in text) and (type(value) is not type(data) or value != data):
-            _check_nothing_lost(_ANYTHING.to_python(value), secrets=what == "params")
     except ValueError as error:
-        raise ReachError(
-            code,
-            f"The {what} cannot be written as JSON ({error!s:.200}). JSON has no NaN, infinity or "
-            f"raw bytes, and may be nested {MAX_NESTING} levels deep.",
-        ) from None
+        raise unwritable(what, code, value, error) from None
+    # A pydantic model writes a NaN as null and a secret as stars, without a word.
+    may_have_lost = (b"null" in text or b"**********" in text) and not _is_same(value, data)
+    if may_have_lost and (fault := _fault_in(value, secrets=what == "params")):
+        raise ReachError(code, f"The {what} cannot be written as JSON: {fault}")
     if _too_deep(text, data):
         raise ReachError(code, f"The {what} may be nested {MAX_NESTING} levels deep at most.")
     return data
 
 
-def _check_nothing_lost(value: Any, *, secrets: bool) -> None:
-    """A pydantic model writes a NaN as null and a secret as stars, without a word."""
+def as_known_type(value: Any) -> Any:
+    """For what pydantic cannot write by itself: a `File`, and the scalars and arrays of numpy and its like."""
+    if isinstance(value, Referable):
+        return value._reference()
+    if getattr(getattr(value, "dtype", None), "kind", None) == "M":
+        value = value.astype(str)  # a time in nanoseconds would become a bare number
+    if hasattr(value, "tolist") and type(listed := value.tolist()) is not type(value):
+        return listed
+    raise ValueError(f"Unable to serialize unknown type: {type(value)}")
+
+
+def too_large(what: str, size: int, limit: int) -> ReachError:
+    return ReachError(
+        "too_large",
+        f"The {what} would take {size:,} bytes and the limit is {limit:,}. "
+        "Send the data as a `File`, or raise REACH_MAX_MESSAGE_BYTES.",
+    )
+
+
+def unwritable(what: str, code: str, value: Any, error: Exception) -> ReachError:
+    reason = _fault_in(value, secrets=False) or (
+        f"{error!s:.200}. JSON has no NaN, infinity or raw bytes, and may be nested {MAX_NESTING} levels deep."
+    )
+    return ReachError(code, f"The {what} cannot be written as JSON: {reason}")
+
+
+def _fits_without_files(text: bytes, limit: int) -> bool:
+    return SIGN in text and len(text) - inline_bytes(from_json(text)) <= limit
+
+
+def _is_same(value: Any, data: Any) -> bool:
+    try:
+        return type(value) is type(data) and bool(value == data)
+    except (ValueError, RuntimeError):  # comparing an array gives an array, which is neither true nor false
+        return False
+
+
+def _fault_in(value: Any, *, secrets: bool) -> str | None:
+    """Sentences that name a field which JSON cannot carry, and the fix."""
+    try:
+        stack: list[tuple[tuple[Any, ...], Any]] = [((), _ANYTHING.to_python(value, fallback=as_known_type))]
+    except ValueError:
+        return None  # it is nested without end, which the caller's own words cover
+    while stack:
+        path, node = stack.pop()
+        if isinstance(node, dict | list | tuple):
+            items = node.items() if isinstance(node, dict) else enumerate(node)
+            stack += reversed([((*path, key), item) for key, item in items])
+        elif fault := _fault_of(node, secrets):
+            return f"`{'.'.join(map(str, path)):.200}` {fault}" if path else f"it {fault}"
+    return None
+
+
+def _fault_of(value: Any, secrets: bool) -> str | None:
     if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"it holds {value}")
+        return f"is {value}, and JSON has no NaN or infinity. Send None or a number."
     if secrets and hasattr(value, "get_secret_value"):
-        raise ValueError(
-            "a secret would arrive as stars; send its `get_secret_value()` if the broker may see it"
+        return (
+            "is a secret, and would arrive as stars. Send its `get_secret_value()` if the broker may see it."
         )
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_nothing_lost(item, secrets=secrets)
+    if isinstance(value, bytes | bytearray) and value.decode(errors="ignore").encode() != value:
+        return "is binary data, and JSON has no raw bytes. Send `File.from_bytes(data)`."
+    return None
 
 
 def _too_deep(text: bytes, data: Any) -> bool:
@@ -79,6 +137,8 @@ def decode_request(body: bytes) -> Request | str:
             return 'The message is not a JSON object. A whole request is {"params": {...}}.'
         if None in data.values():  # many languages write null for a field that they leave out
             data = {name: value for name, value in data.items() if value is not None}
+        if "meta" in data and not _is_meant_as_meta(data):
+            del data["meta"]
         request = Request.model_validate(data)
         # A callback wraps a result, which may itself be as deep as the limit.
         if request.capability != CALLBACK and _too_deep(body, request.params):
@@ -92,6 +152,17 @@ def decode_request(body: bytes) -> Request | str:
         return f"The message is not UTF-8 JSON: {error}."
 
 
+def _is_meant_as_meta(data: dict[str, Any]) -> bool:
+    """A producer may have had a `meta` of its own, which 0.1.0 ignored. Its tasks must still run."""
+    if isinstance(requires := data.get("requires"), list) and "meta" in requires:
+        return True
+    try:
+        reader_for(Meta).validate_python(data["meta"])
+    except ValidationError:
+        return False
+    return True
+
+
 def explain(error: ValidationError) -> str:
     """The first few problems, without the values, which may be secret."""
     problems = error.errors(include_input=False, include_url=False, include_context=False)
@@ -101,6 +172,7 @@ def explain(error: ValidationError) -> str:
 
 def dead_letter(reply: Reply, key: str | None, body: bytes) -> DeadLetter:
     assert reply.error is not None
+    body = without_private_meta(body)
     letter = DeadLetter(
         task_id=reply.task_id,
         trace_id=reply.trace_id,

@@ -12,7 +12,7 @@ from reach_mq.protocol.names import POOL
 HEARTBEAT_INTERVAL = 5.0
 SILENCE = 15.0
 #: What a request may name in `requires` and still run here. Anything else is left to another worker.
-FEATURES: set[str] = set()
+FEATURES = {"files", "meta"}
 
 # Why an instance does or does not take tasks. `directed` is weight 0; `open` and `trial` are the breaker.
 State = Literal["serving", "directed", "standby", "paused", "open", "trial", "stalled", "stopping"]
@@ -29,6 +29,7 @@ class Offer(Model):
     completed: int = 0
     latency_ms: float | None = None
     error_rate: float = Field(0, ge=0, le=1)
+    keep_params: bool | None = Field(None, description="A producer records the params with the task.")
 
     @field_validator("state", mode="before")
     @classmethod
@@ -52,6 +53,11 @@ class Heartbeat(Wire):
     store: str | None = Field(None, description="The id of the store that the instance uses.")
     features: list[str] | None = Field(None, description="What a request may require of the instance.")
     sent_at: AwareDatetime | None = None
+
+    @property
+    def is_of_first_release(self) -> bool:
+        """Agents in other languages announce no features either, but they have no store."""
+        return self.features is None and self.store is not None
 
 
 class Probe(Wire):

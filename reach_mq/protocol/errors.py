@@ -62,6 +62,25 @@ class Unavailable(ReachError):
         super().__init__(code, message, **task)
 
 
+class FileGone(ReachError):
+    """The storage has no content for a file's reference."""
+
+    def __init__(self, digest: str) -> None:
+        super().__init__(
+            "file_gone",
+            f"The file {digest} is not in the storage. It has not been used for REACH_FILES_TTL, or its sender "
+            "has another REACH_FILES_URL. Send the file again.",
+        )
+
+
+def upgrade_needed(features: Iterable[str]) -> str:
+    """The message for the code `upgrade_needed`."""
+    return (
+        f"{' and '.join(features).capitalize()} cannot be used while 0.1.0 processes may share this store. "
+        "Upgrade all workers and gateways, and then run `reach store upgrade`."
+    )
+
+
 class Fail(Exception):
     """Raise in a handler for a business failure. It is final: never retried, never dead-lettered."""
 

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from reach_mq.protocol.messages import Model, Status, Wire
+from reach_mq.protocol.meta import Meta
 
 Kind = Literal[
     "created",
@@ -36,6 +37,7 @@ class Event(Model):
     step: str | None = None
     idempotency_key: str | None = None
     replay_of: str | None = None
+    meta: Meta | None = Field(None, description="Without the keys that start with `_`.")
     attempt: int | None = None
     agent: str | None = None
     instance: str | None = None

@@ -10,10 +10,13 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar, overload
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
+from reach_mq.protocol.aliases import reader_for
 from reach_mq.protocol.errors import ReachError
+from reach_mq.protocol.files import current_storage
+from reach_mq.protocol.meta import Meta
 
 T = TypeVar("T")
 
@@ -75,6 +78,9 @@ class Request(Wire):
     task_id: str = Field("", max_length=200)
     capability: str = Field("", description="For readers only: the queue decides the capability.")
     params: dict[str, Any] = Field(default_factory=dict)
+    meta: Meta | None = Field(
+        None, repr=False, description="Inherited by children. Keys that start with `_` are shown nowhere."
+    )
     created_at: Moment | None = None
     deadline: Moment | None = None
     timeout_ms: float | None = Field(
@@ -112,6 +118,9 @@ class Request(Wire):
     def key(self) -> str:
         return self.idempotency_key or self.task_id
 
+    def require(self, feature: str) -> None:
+        self.requires = sorted({*(self.requires or ()), feature})
+
     def seconds_left(self) -> float | None:
         return max(self.deadline.timestamp() - time.time(), 0) if self.deadline else None
 
@@ -132,6 +141,7 @@ class ErrorInfo(Model):
 class Reply(Wire):
     """How a task ended."""
 
+    __slots__ = ("_storage",)  # see `with_storage`
     model_config = _KEEPS_UNKNOWN_FIELDS
 
     type: Literal["reply"] = "reply"
@@ -161,7 +171,19 @@ class Reply(Wire):
         """The result, validated as `type` if one is given. Raises `TaskError` unless the task succeeded."""
         if not self.ok:
             raise TaskError(self)
-        return self.result if type is None else TypeAdapter(type).validate_json(to_json(self.result))
+        if type is None:
+            return self.result
+        token = current_storage.set(getattr(self, "_storage", None) or current_storage.get())
+        try:
+            return reader_for(type).validate_json(to_json(self.result))
+        finally:
+            current_storage.reset(token)
+
+
+def with_storage(reply: Reply, storage: object) -> Reply:
+    """The files that `unwrap` gives will read from the storage of the client that got the reply."""
+    object.__setattr__(reply, "_storage", storage)
+    return reply
 
 
 class TaskError(ReachError):

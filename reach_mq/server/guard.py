@@ -12,6 +12,7 @@ from ipaddress import ip_address
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from reach_mq.files.storage import check_file_size
 from reach_mq.protocol.codec import ENVELOPE
 from reach_mq.protocol.errors import ReachError
 from reach_mq.server.errors import refusal
@@ -60,7 +61,11 @@ class Guard:
             self._admit(scope["path"], headers)
             # These paths are read before anyone has signed in, so a stranger must not fill memory through them.
             is_open = scope["path"] == "/healthz" or is_console(scope["path"])
-            unread = [await _read_body(headers, receive, FORM_BYTES if is_open else self._limit)]
+            if (scope.get("method"), scope["path"]) == ("POST", "/v1/files"):
+                check_file_size(int(headers.get("content-length", 0)), self._settings.max_file_bytes)
+                unread = []  # its route reads it piece by piece
+            else:
+                unread = [await _read_body(headers, receive, FORM_BYTES if is_open else self._limit)]
         except ReachError as error:
             await _turn_away(error, receive, send)
             return
@@ -100,7 +105,7 @@ async def _read_body(headers: Headers, receive: Receive, limit: int) -> Message:
 
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
-        advice = "Send a reference to the data instead, or raise REACH_MAX_MESSAGE_BYTES."
+        advice = "Upload the data to /v1/files, or raise REACH_MAX_MESSAGE_BYTES."
         if limit == FORM_BYTES:
             advice = "Send larger params with `reach call`, or to /v1/tasks."
         raise ReachError("too_large", f"The body is over the limit of {limit:,} bytes. {advice}")

@@ -19,7 +19,8 @@ Change = tuple[Callable[..., Any], tuple[Any, ...]]  # a rule, and its arguments
 Pending = tuple[Change, bool, "asyncio.Future[Any]"]  # with whether it must be durable, and its result
 Section = Literal["meta", "capabilities", "names", "lanes", "weights", "paused", "http_agents", "delaying"]
 
-SCHEMA_VERSION = 1
+# Version 2 has the tables of version 1. Its number keeps out 0.1.0, which would mishandle meta and files.
+SCHEMA_VERSION = 2
 MAX_BATCH = 256
 
 
@@ -31,6 +32,7 @@ class Store(ABC):
         self.namespace = namespace
         self.ttl = ttl
         self.id = ""  # the same for all who share this store
+        self._upgraded = False
         self._pending: list[Pending] = []
         self._committer: asyncio.Task[None] | None = None
 
@@ -41,16 +43,30 @@ class Store(ABC):
                 f"The store has schema version {version}, and this reach-mq reads up to {SCHEMA_VERSION}. "
                 "Upgrade reach-mq. Nothing was changed."
             )
+        self._upgraded = version == SCHEMA_VERSION
         self.id = await self.put_new("meta", "id", os.urandom(6).hex())
+
+    async def upgraded(self) -> bool:
+        """Whether 0.1.0 processes are kept out. It can become true at any time, and then stays so."""
+        if not self._upgraded:
+            self._upgraded = (await self.entries("meta")).get("schema", SCHEMA_VERSION) >= SCHEMA_VERSION
+        return self._upgraded
+
+    async def upgrade(self) -> None:
+        """One write, so it is safe to interrupt and to repeat."""
+        if not await self.upgraded():
+            await self.put("meta", "schema", SCHEMA_VERSION)
 
     async def close(self) -> None:
         if self._committer:
             self._committer.cancel()
             await asyncio.wait([self._committer])
 
-    async def enqueue(self, request: Request, submitted: str | None = None) -> Record:
+    async def enqueue(
+        self, request: Request, submitted: str | None = None, *, keep_params: bool = False
+    ) -> Record:
         """Gives the record that stands, which for an id that is used again is the earlier one."""
-        return await self.change(rules.enqueue, request, submitted)
+        return await self.change(rules.enqueue, request, submitted, keep_params)
 
     async def reject(self, reply: Reply) -> None:
         await self.change(rules.reject, reply.task_id, reply)
@@ -75,6 +91,9 @@ class Store(ABC):
         """False, and nothing is written, if the run with this token has lost its claim."""
         encoded = [(update.seq, encode(update)) for update in updates]
         return await self.change(rules.add_updates, task_id, token, encoded)
+
+    async def keep_for_replay(self, request: Request) -> None:
+        await self.change(rules.keep_for_replay, request)
 
     async def message_settled(self, task_id: str) -> None:
         await self.change(retention.message_settled, task_id)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Protocol
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
@@ -13,6 +13,7 @@ from pydantic_core import from_json, to_json
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
+from reach_mq.protocol.meta import public
 
 Key = tuple[str, str]  # a capability, and an idempotency key within it
 Variant = list[int]  # see `Request.variant`
@@ -39,6 +40,9 @@ class Record:
     idempotency_key: str | None = None
     submitted: str | None = None  # the digest of the params with which its id was first submitted
     callback_url: str | None = None
+    meta: dict[str, str] | None = None  # without its private keys
+    private_meta: dict[str, str] | None = field(default=None, repr=False)  # only for a dead letter's replay
+    params: dict[str, Any] | None = None  # only with `keep_params`
     updates: bool = False
     status: Status = Status.QUEUED
     created_at: float = 0
@@ -96,6 +100,7 @@ class Record:
     def brief(self) -> Record:
         for reply in filter(None, (self.reply, self.late)):
             reply.result = None
+        self.params = None
         return self
 
     def encode(self) -> bytes:
@@ -123,6 +128,7 @@ class Record:
             parent_id=request.parent_id,
             idempotency_key=request.idempotency_key,
             callback_url=request.callback_url,
+            meta=public(request.meta) if request.meta else None,
             updates=request.updates,
             created_at=min(request.created_at.timestamp(), now) if request.created_at else now,
             deadline=deadline,
@@ -132,7 +138,7 @@ class Record:
 
 _RECORD = TypeAdapter(Record)
 _OBJECT = TypeAdapter(dict[str, Any], config=ConfigDict(defer_build=True))
-_KNOWN_FIELDS = {field.name for field in fields(Record)} - {"unknown"}
+_KNOWN_FIELDS = {each.name for each in fields(Record)} - {"unknown"}
 
 
 def _decode_with_unknown_fields(data: bytes) -> Record:
@@ -166,6 +172,7 @@ class ClaimRequest:
     isolated: bool = False  # the worker runs no `Suspect` of another trace
     may_take_over: bool = True  # false while a lapsed lease may be a live worker's, as after an outage
     too_late: bool = False  # others wait, and this task is not expected to finish by its deadline
+    keep_params: bool = False
 
 
 # Whichever step decides what becomes of a task says so with an `End` or an `Again`.
@@ -205,12 +212,14 @@ class Query:
     key: str | None = None
     created_before: float | None = None
     limit: int = 100
+    meta: dict[str, str] = field(default_factory=dict)
 
     def takes(self, record: Record) -> bool:
         return (
             self.status in (None, record.status)
             and self.capability in (None, record.capability)
             and self.key in (None, record.key)
+            and self.meta.items() <= (record.meta or {}).items()
             and (self.created_before is None or record.created_at < self.created_before)
         )
 

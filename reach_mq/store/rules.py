@@ -9,20 +9,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
+from reach_mq.protocol.meta import private, tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.store import steps
 from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Record, Suspect, UnreadableRecord
-from reach_mq.store.retention import expect_message, holder_of, note_parent, save
+from reach_mq.store.retention import expect_message, holder_of, note_parent, rewrite, save
 
 MAX_CRASHES = 3
 # One crash says little: every task in the worker shared it. After two, a task runs apart from other suspects.
 SUSPECT_CRASHES = 2
 
 
-def enqueue(ledger: Ledger, request: Request, submitted: str | None = None) -> Record:
+def enqueue(
+    ledger: Ledger, request: Request, submitted: str | None = None, keep_params: bool = False
+) -> Record:
     if not (record := ledger.record(request.task_id)):
         record = Record.of(request, ledger.now)
         record.submitted = submitted
+        record.params = request.params if keep_params else None
         save(ledger, record)
     elif submitted:
         expect_message(ledger, record, request.not_before.timestamp() if request.not_before else 0)
@@ -53,6 +57,8 @@ def _claim_open_task(
     ledger: Ledger, record: Record, request: Request, asked: ClaimRequest
 ) -> Record | End | Again:
     record.capability = request.capability  # the producer may have used an alias
+    if asked.keep_params and record.params is None:
+        record.params = request.params
     if _still_runs(ledger, record, asked.may_take_over):
         had_its_turn = record.status is Status.RUNNING
         return Again(_pause_for(ledger, running=record), ahead=had_its_turn, deadline=record.deadline)
@@ -163,6 +169,13 @@ def give_up(ledger: Ledger, request: Request, error: ErrorInfo) -> Record:
     if not _still_runs(ledger, record) and not record.reply:
         _end(ledger, record, Status.FAILED, error.code, error.message)
     return record
+
+
+def keep_for_replay(ledger: Ledger, request: Request) -> None:
+    """A dead letter shows no private meta, so the record keeps it."""
+    if record := ledger.record(request.task_id):
+        record.private_meta = private(request.meta)
+        rewrite(ledger, record)
 
 
 def in_doubt(ledger: Ledger, capability: str, key: str, forgive: bool) -> bool:
@@ -281,7 +294,11 @@ def _last_error(record: Record) -> str:
 
 def _end_if_answered(ledger: Ledger, record: Record, holder: Record, params_digest: str | None) -> None:
     """End the task if another with its key has settled the matter."""
-    if params_digest and holder.params_digest and params_digest != holder.params_digest:
+    if tenant_of(record.meta) != tenant_of(holder.meta):
+        # The other task is not named, because its id gives its result to whoever has it.
+        message = "This key was used under another `meta.tenant`. Make the tenant a part of your keys."
+        _end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
+    elif params_digest and holder.params_digest and params_digest != holder.params_digest:
         message = f"The task {holder.task_id} used this key with other params. Use a new key for new params."
         _end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
     elif holder.success:

@@ -15,8 +15,12 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
+
+from pydantic_core import to_json
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import Update
@@ -262,16 +266,20 @@ class SqliteStore(Store):
             "capability = ?": query.capability,
             "created_at < ?": query.created_before,
         }
-        where = {test: [value] for test, value in tests.items() if value is not None}
+        where: dict[str, list[Any]] = {test: [value] for test, value in tests.items() if value is not None}
         if query.key is not None:
             where["(key = ? OR (task_id = ? AND key IS NULL))"] = [query.key, query.key]
+        if query.meta:  # The same text may stand in a result, so `takes` has the last word.
+            pairs = [to_json({key: value})[1:-1] for key, value in query.meta.items()]
+            where[" AND ".join(["instr(record, ?)"] * len(pairs))] = pairs
         where["coalesce(expires_at, 1e18) > ?"] = [time.time()]
-        sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC LIMIT ?'
+        sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC'
         values = [value for group in where.values() for value in group]
 
         def read(tables: _Tables) -> list[Record]:
-            rows = tables.run(sql, *values, query.limit)
-            return [record.brief() for record in readable(data for (data,) in rows)]
+            with closing(tables.run(sql, *values)) as rows:
+                found = filter(query.takes, readable(data for (data,) in rows))
+                return [record.brief() for record in islice(found, query.limit)]
 
         return await self._use(read)
 

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import os
+import shutil
+import tempfile
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from reach_mq.agents.context import Context, SyncContext
@@ -17,7 +23,9 @@ from reach_mq.client.sync import Bridge
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
 from reach_mq.execution.decide import Outcome, decide
+from reach_mq.files.storage import Storage
 from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.files import current_storage
 from reach_mq.protocol.messages import (
     Reply,
     Request,
@@ -27,6 +35,7 @@ from reach_mq.protocol.messages import (
     error_reply,
     new_task_id,
     new_trace_id,
+    with_storage,
 )
 from reach_mq.settings import Settings
 from reach_mq.store.records import End, Record
@@ -58,17 +67,23 @@ class _FakeScope:
     async def let_updates_leave(self) -> None:
         """Nothing is on its way."""
 
-    async def call(self, capability: str, params: Any, **_: Any) -> Reply:
+    async def call(self, capability: str, params: Any, **options: Any) -> Reply:
         self.calls.append((capability, params))
         if capability not in self.stubs:
             raise ConfigError(f"The handler called `{capability}`. Give it: `fake_context(stubs={{...}})`.")
         limit = Settings.load().max_message_bytes
         try:
-            child = build_request(capability, params, limit=limit, trace_id=self.request.trace_id)
+            meta = {**(options.get("meta") or {}), **(self.request.meta or {})}
+            child = build_request(capability, params, limit=limit, trace_id=self.request.trace_id, meta=meta)
         except TaskError as error:
             return error.reply
         handler = Handler(capability, as_function(self.stubs[capability]), Policy())
-        return await _run_once(handler, _FakeScope(child, None, False, self.stubs), limit)
+        token = current_storage.set(_temporary_storage())
+        try:
+            reply = await _run_once(handler, _FakeScope(child, None, False, self.stubs), limit)
+        finally:
+            current_storage.reset(token)
+        return with_storage(reply, _temporary_storage())
 
     async def submit(self, capability: str, params: Any, **options: Any) -> Task:
         reply = await self.call(capability, params, **options)
@@ -76,6 +91,14 @@ class _FakeScope:
 
     async def discover(self, prefix: str) -> list[Capability]:
         raise ConfigError("`ctx.ask` needs a directory. Test this handler in a `Fabric`.")
+
+
+@cache
+def _temporary_storage() -> Storage:
+    """For the large files that stubs give, which must never reach a real storage."""
+    folder = Path(tempfile.gettempdir(), f"reach-fake-{os.urandom(8).hex()}")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Storage(Settings.load(url="memory://fake", files_url=str(folder)))
 
 
 async def _run_once(handler: Handler, scope: _FakeScope, limit: int) -> Reply:
@@ -143,6 +166,8 @@ def fake_context(
     deadline: datetime | None = None,
     cancelled: bool = False,
     stubs: Mapping[str, Any] | None = None,
+    meta: Mapping[str, str] | None = None,
+    capability: str = "",
 ) -> Any:
     """A context for calling a handler as a plain function: a `FakeContext`, or with `sync` a `FakeSyncContext`.
 
@@ -154,6 +179,8 @@ def fake_context(
         attempt=attempt,
         idempotency_key=idempotency_key,
         deadline=deadline,
+        meta=dict(meta or {}),
+        capability=capability,
     )
     scope = _FakeScope(request, state, cancelled, stubs or {})
     context = FakeSyncContext(Context(scope), _Inline()) if sync else FakeContext(scope)

@@ -13,7 +13,8 @@ from functools import partial
 from typing import Any, Literal, Self, get_args
 
 from reach_mq.agents.agent import Agent, BuiltinAgent, handlers
-from reach_mq.agents.handler import BadResult, Handler
+from reach_mq.agents.handler import Handler
+from reach_mq.agents.results import BadResult
 from reach_mq.client.backend import Backend
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import Client

@@ -103,6 +103,7 @@ def _offer(intake: Intake) -> Offer:
         completed=health.completed,
         latency_ms=None if health.latency_ms is None else round(health.latency_ms, 2),
         error_rate=health.error_rate(),
+        keep_params=intake.capability.policy.keep_params or None,
     )
 
 

@@ -29,7 +29,7 @@ from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Descri
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.settings import Settings
-from reach_mq.worker import janitor, signals, supervisor
+from reach_mq.worker import files, janitor, signals, supervisor
 from reach_mq.worker.availability import Availability, OperatorSettings
 from reach_mq.worker.intake import Intake
 from reach_mq.worker.lease import Lease
@@ -131,6 +131,7 @@ class WorkerRuntime:
         self.store = await self.fabric.store()
         await self._backend.open()
         await preflight.check(self.fabric)
+        await files.check(self._agents, self.fabric)
         self._running = RunningTasks()
         self._shutdown = Shutdown(self._grace)
         self._operator = OperatorSettings()
@@ -170,6 +171,7 @@ class WorkerRuntime:
             self._settings,
             fabric.directory,
             self.store,
+            fabric.storage,
             backlog,
             observer,
             directed_only=availability.why_directed_only,
@@ -224,6 +226,7 @@ class WorkerRuntime:
         chores.every(15, self._presence.register)
         chores.every(15, self._relay_what_is_delayed)
         chores.every(min(max(self._settings.result_ttl / 10, 1), 30), self.store.prune)
+        chores.spawn(files.keep_pruning(self.fabric))
 
     def _offers(self, capability: str | None) -> bool:
         return any(intake.capability.name == capability for intake in self.intakes)

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from reach_mq.agents.agent import Agent, handlers
-from reach_mq.agents.context import Context
+from reach_mq.agents.context import Context, request_of
 from reach_mq.manifest.schemas import with_defaults
 from reach_mq.protocol.errors import Fail
 from reach_mq.protocol.names import digest
@@ -120,7 +120,7 @@ class Run:
             step=call.step,
             idempotency_key=call.idempotency_key,
             timeout=min(limits, default=None),
-            priority=node.priority,
+            priority=request_of(self.ctx).priority if node.priority is None else node.priority,
         )
         if error := reply.error:
             raise Fail(error.code, error.message, {**(error.details or {}), "step": call.step})

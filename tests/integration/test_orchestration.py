@@ -268,7 +268,7 @@ async def test_a_model_as_params_arrives_whole_or_is_refused(agent):
     async with Fabric(agent) as fabric:
         rooms = [Room(side=3), Room(side=float("nan")), Room(side=3, password="x")]
         whole, nan, secret = [await fabric.client.call("measure", room) for room in rooms]
-    assert (whole.result, "holds nan" in nan.error.message, "stars" in secret.error.message) == (
+    assert (whole.result, "is nan" in nan.error.message, "stars" in secret.error.message) == (
         9,
         True,
         True,

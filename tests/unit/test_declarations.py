@@ -96,7 +96,8 @@ def test_passwords_in_urls_are_hidden(text, hidden):
     ("spec", "text", "value"),
     [
         ({"type": "string"}, "12", "12"),
-        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "null", "null"),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "null", None),
+        ({"type": "string"}, "null", "null"),
         ({"anyOf": [{"type": "integer"}, {"type": "null"}]}, "null", None),
         ({"type": ["string", "integer"]}, "01234", "01234"),
         ({"type": "integer"}, "007", 7),

@@ -12,6 +12,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 # The extras that each part may rely on. All other code has only the core dependencies.
 EXTRAS = {
     "reach_mq/cli/health.py": ["server"],
+    "reach_mq/files/bucket.py": ["files"],
     "reach_mq/history/metrics.py": ["server"],
     "reach_mq/semantic/": ["semantic"],
     "reach_mq/server/": ["server"],

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import Field
 
 from reach_mq.admin import overview
 from reach_mq.client.broker import BrokerBackend
@@ -29,6 +30,7 @@ PING_INTERVAL = 15
 
 router = new_router("tasks")
 
+Pair = Annotated[str, Field(pattern=r"^[^=]+=")]
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the reply.")]
 OUTCOMES: dict[int | str, dict[str, Any]] = {
     200: {"model": Reply, "description": "The task has ended, in whatever way: see `status`."},
@@ -45,7 +47,7 @@ EVENT = {
 }
 
 
-@router.post("/tasks", responses=OUTCOMES | documented(*WITH_A_BODY, 404, 409))
+@router.post("/tasks", responses=OUTCOMES | documented(*WITH_A_BODY, 404, 409, 410))
 async def submit_task(
     http: Request,
     submission: Submission,
@@ -84,10 +86,12 @@ async def list_tasks(
     key: Annotated[str | None, Query(description="The idempotency key.")] = None,
     older_than: Annotated[float | None, Query(ge=0, le=1e10, description="Seconds.")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    meta: Annotated[list[Pair] | None, Query(max_length=16, description="Each as `KEY=VALUE`.")] = None,
 ) -> list[overview.TaskInfo]:
     """Newest first."""
     before = None if older_than is None else time.time() - older_than
-    return await overview.tasks(fabric, records.Query(status, capability, key, before, limit))
+    pairs = dict(pair.split("=", 1) for pair in meta or ())
+    return await overview.tasks(fabric, records.Query(status, capability, key, before, limit, pairs))
 
 
 # An id may hold a slash, so the longer paths come first.
@@ -151,7 +155,7 @@ def _request(
         traceparent=span.traceparent if span else None,
         tracestate=span.tracestate if span else None,
         **submission.model_dump(
-            include={"delay", "callback_url", "topic", "updates", "priority", "agent", "task_id"}
+            include={"delay", "callback_url", "topic", "updates", "priority", "agent", "task_id", "meta"}
         ),
     )
 
