@@ -62,6 +62,8 @@ class _Widening:
         schema = {key: value if key in _LEFT_ALONE else self.of(value, config) for key, value in node.items()}
         if schema.get("config", {}).get("validate_by_alias") is False:
             schema["config"] = config | {"validate_by_alias": True}  # the names to read are now aliases
+        if schema.get("custom_init") and not schema.get("root_model"):
+            return _renaming_for_own_init(schema)
         if schema["type"] in _HAVE_FIELDS:
             self._accept_written_names(schema["fields"], config)
         return self._skip_computed_fields(schema, config) if schema["type"] == "model-fields" else schema
@@ -96,6 +98,24 @@ class _Widening:
             return {name: values[name] for name in values if name not in computed}, extras, given - computed
 
         return {"type": "function-after", "function": {"type": "no-info", "function": drop}, "schema": schema}
+
+
+def _renaming_for_own_init(model: Schema) -> Schema:
+    """An `__init__` of the model's own calls its original validator, so that must be given the names it knows."""
+    inner = model["schema"]
+    while inner["type"] != "model-fields":  # the model's validators are wrapped around its fields
+        inner = inner["schema"]
+    choices = [field["validation_alias"] for field in inner["fields"].values() if "validation_alias" in field]
+    known_as = {paths[-1][0]: paths[0][0] for paths in choices if len(paths[0]) == len(paths[-1]) == 1}
+
+    def rename(data: Any) -> Any:
+        return (
+            {known_as.get(key, key): value for key, value in data.items()} if isinstance(data, dict) else data
+        )
+
+    function = {"type": "no-info", "function": rename}
+    reference = {"ref": model.pop("ref")} if "ref" in model else {}
+    return {"type": "function-before", "function": function, "schema": model, **reference}
 
 
 def _accepted(name: str, field: Schema, config: Schema) -> list[Path]:

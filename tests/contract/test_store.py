@@ -298,9 +298,32 @@ async def test_entries_are_shared_within_a_namespace_only(connect, namespace):
 
 
 async def test_a_newer_schema_is_refused(connect):
-    await (await connect()).put("meta", "schema", 2)
-    with pytest.raises(ConfigError, match="schema version 2"):
+    await (await connect()).put("meta", "schema", 3)
+    with pytest.raises(ConfigError, match="schema version 3"):
         await connect()
+
+
+async def test_an_upgrade_is_seen_by_stores_that_are_open(connect):
+    new = await connect()
+    assert await new.upgraded()
+    await new.put("meta", "schema", 1)
+    one, other = await connect(), await connect()
+    assert not await other.upgraded()
+    await one.upgrade()
+    await one.upgrade()
+    assert (await other.upgraded(), (await other.entries("meta"))["schema"]) == (True, 2)
+
+
+async def test_tasks_are_found_by_their_meta_and_not_by_the_same_text_in_a_result(store):
+    await store.enqueue(task("acme", meta={"tenant": "acme", "plan": 'g"old 货', "_key": "s3cret"}))
+    await store.enqueue(task("other", meta={"tenant": "acme-2"}))
+    await store.release(await store.claim(task("result"), by()), success({"tenant": "acme"}))
+
+    async def found(**meta):
+        return [record.task_id for record in await store.find(Query(meta=meta, limit=1))]
+
+    assert await found(tenant="acme") == await found(tenant="acme", plan='g"old 货') == ["acme"]
+    assert await found(tenant="acme", plan="free") == await found(_key="s3cret") == []
 
 
 async def test_a_list_leaves_the_results_out(store):

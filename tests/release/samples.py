@@ -51,7 +51,7 @@ def _rare_events():
     about = {"at": 1767323045.678, "capability": "shop.quote"}
     return Events(
         events=[
-            Event(kind="created", task_id="again", replay_of="earlier", **about),
+            Event(kind="created", task_id="again", replay_of="earlier", meta={"tenant": "acme"}, **about),
             Event(kind="refused", task_id="child", parent_id="parent", code="call_loop", **about),
             Event(kind="callback_delivered", task_id="full", **about),
             Event(kind="breaker_opened", **about),
@@ -66,6 +66,7 @@ def _full_request():
         task_id="full",
         capability="shop.quote",
         params={"item": "tea"},
+        meta={"tenant": "acme"},
         created_at="2026-01-02T03:04:05.678901Z",
         not_before="2026-01-02T03:05:00+08:00",
         deadline="2999-01-01T00:00:00Z",

@@ -14,10 +14,11 @@ from tests.release.surface.values import field_facts, spell
 MODULES = ("reach_mq", "reach_mq.testing", "reach_mq.semantic")
 PROTOCOLS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__aiter__", "__await__"}
 # Programs are handed these and never make them, so their constructors are private.
-HANDED_OUT = {"Context", "SyncContext", "Task", "SyncTask", "FakeContext", "FakeSyncContext"}
+HANDED_OUT = {"Context", "SyncContext", "Task", "SyncTask", "Call", "File", "FakeContext", "FakeSyncContext"}
 # Where a method's `**options` end up, and the keywords that it keeps back.
 FORWARDS = {
     "call": (Client.call, ()),
+    "run": (Client.call, ()),
     "submit": (Client.submit, ()),
     "stream": (Client.stream, ()),
     "route": (Client.route, ()),
