@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
+from reach_mq.background import in_our_thread
 from reach_mq.history import figures
 from reach_mq.history.story import Moment, Story
 from reach_mq.protocol.errors import Unavailable
@@ -86,6 +87,7 @@ class Index:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._readers = asyncio.Semaphore(8)  # each has a thread and a cache, so a burst must take turns
 
     @classmethod
     def of(cls, settings: Settings) -> Index:
@@ -95,12 +97,13 @@ class Index:
     async def read(
         self, query: Callable[Concatenate[sqlite3.Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        return await asyncio.to_thread(self._use, "BEGIN", lambda db: query(db, *args, **kwargs))
+        async with self._readers:
+            return await in_our_thread(self._use, "BEGIN", lambda db: query(db, *args, **kwargs))
 
     async def write(
         self, change: Callable[Concatenate[sqlite3.Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        return await asyncio.to_thread(self._use, "BEGIN IMMEDIATE", lambda db: change(db, *args, **kwargs))
+        return await in_our_thread(self._use, "BEGIN IMMEDIATE", lambda db: change(db, *args, **kwargs))
 
     def _use(self, begin: str, work: Callable[[sqlite3.Connection], T], *, again: bool = True) -> T:
         try:
