@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import ipaddress
+import socket
+import ssl
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
@@ -94,6 +97,26 @@ async def in_our_thread(function: Callable[..., T], *args: Any) -> T:
 
     threading.Thread(target=work, name="reach-chore", daemon=True).start()
     return await asyncio.wrap_future(outcome)
+
+
+async def connect_by_name(
+    host: str, connect: Callable[[str], Awaitable[T]], lookup_timeout: float | None = None
+) -> T:
+    """Call `connect` with each address of `host` until one answers. asyncio would look it up in the default pool."""
+    try:
+        addresses = [str(ipaddress.ip_address(host))]
+    except ValueError:
+        async with asyncio.timeout(lookup_timeout):
+            found = await in_our_thread(socket.getaddrinfo, host, None, 0, socket.SOCK_STREAM)
+        addresses = [str(entry[4][0]) for entry in found]
+    for address in addresses[:-1]:
+        try:
+            return await connect(address)
+        except ssl.SSLError:
+            raise  # it did answer, and the next address's refusal would hide what is wrong
+        except OSError:
+            continue
+    return await connect(addresses[-1])
 
 
 async def retry_while_unavailable(

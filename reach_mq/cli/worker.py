@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import logging
-import os
 import socket
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -84,7 +81,6 @@ def worker(
     programs.watch()
     try:
         agents = _override(load_agents(targets), name, agent_version, weight)
-        logs.configure(log_format, log_level)  # again, in case an import has set up its own
         runtime = WorkerRuntime(agents, Settings.load(url=url), grace)
         _work(runtime, programs, listener, measured=bool(health_port))
     except ReachError as error:
@@ -114,7 +110,7 @@ def _override(
 def _work(
     worker: WorkerRuntime, programs: Programs, listener: socket.socket | None, *, measured: bool
 ) -> None:
-    from reach_mq.cli import health
+    from reach_mq.cli import ending, health
 
     if listener:
         # A child always answers its parent's probes, but pays for metrics only if someone can read them.
@@ -127,9 +123,8 @@ def _work(
             # Python would wait for them for ever. Their tasks are handed back, and start once we are gone.
             programs.end(at_once=True)
             worker.lease.end_in(1)
-            logging.shutdown()
-            sys.stdout.flush()
-            os._exit(0)
+            ending.exit_now(0)
+        ending.exit_within(worker.grace_left, 0, programs)
 
     # What was imported stays, so the collector need not search it. Its thresholds are the handlers' business.
     gc.freeze()

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 
 from pydantic_core import to_json
 
-from reach_mq.background import wait
+from reach_mq.background import in_our_thread, wait
 from reach_mq.history import index
 from reach_mq.history.events import explaining_refusal
 from reach_mq.history.index import Index, Position
@@ -92,7 +92,7 @@ class Follower:
             # A new, longer stream.
             await self._index.write(index.add, [], Position(saved.file, None, None))
             raise _StartOver
-        events = await asyncio.to_thread(self._decode, [delivery.message.body for delivery in deliveries])
+        events = await in_our_thread(self._decode, [delivery.message.body for delivery in deliveries])
         if not await self._index.write(
             index.add, events, Position(saved.file, _offset(last), _fingerprint(last))
         ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -13,6 +12,7 @@ from typing import Any
 import httpcore
 import httpx
 
+from reach_mq.background import in_our_thread
 from reach_mq.protocol.errors import ReachError
 
 Address = IPv4Address | IPv6Address
@@ -97,7 +97,7 @@ async def _resolve(host: str) -> list[Address]:
     with suppress(ValueError):
         return [_address(host)]
     # As bytes, which httpx has already encoded: a `str` would be encoded again, and could fail there.
-    found = await asyncio.get_running_loop().getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
+    found = await in_our_thread(socket.getaddrinfo, host.encode(), None, 0, socket.SOCK_STREAM)
     return [_address(str(entry[4][0])) for entry in found]
 
 

@@ -32,6 +32,7 @@ from reach_mq.protocol.messages import MAX_DELAY, Status, Update
 from reach_mq.store.base import Change, Section, Store
 from reach_mq.store.records import Query, Record, UnreadableRecord
 from reach_mq.store.redis_ledger import RedisLedger
+from reach_mq.store.redis_sockets import Connection, TlsConnection
 
 T = TypeVar("T")
 
@@ -75,6 +76,7 @@ class RedisStore(Store):
             pool = redis.asyncio.BlockingConnectionPool.from_url(
                 url, retry=AsyncRetry(NoBackoff(), 1), **timeouts
             )
+            pool.connection_class = TlsConnection if url.startswith("rediss:") else Connection
             self._redis: Any = redis.asyncio.Redis.from_pool(pool)
             self._blocking: Any = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 1), **timeouts)
         except ValueError:

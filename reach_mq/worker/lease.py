@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from reach_mq.background import Clock
+from reach_mq.background import Clock, in_our_thread
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.store.base import Store
@@ -47,7 +46,7 @@ class Lease:
         return self._clock() >= self.takes_over_from
 
     async def take(self) -> None:
-        await asyncio.to_thread(self._renew)
+        await in_our_thread(self._renew)
         self.takes_over_from = self._clock() + self._period
         self._thread.start()
 
@@ -56,7 +55,7 @@ class Lease:
         self._still_needed = still_needed
         self._stop.set()
         if not still_needed():
-            await asyncio.to_thread(self._thread.join)
+            await in_our_thread(self._thread.join)
 
     def end_in(self, seconds: float) -> None:
         with suppress(Unavailable):

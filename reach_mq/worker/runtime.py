@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -64,6 +65,7 @@ class WorkerRuntime:
         self._started = False
         self._store_has_room = True
         self._skip_grace = asyncio.Event()
+        self._grace_ends = math.inf
 
     async def run_until_signal(self, worker: AbstractAsyncContextManager[object]) -> None:
         """Stay in `worker` until SIGTERM or SIGINT. A further SIGINT skips the grace period.
@@ -89,6 +91,11 @@ class WorkerRuntime:
         connected = self.fabric.transport.connected and all(intake.consuming for intake in self.intakes)
         store_works = self.lease.held and self._store_has_room
         return connected and store_works and not any(intake.health.stuck for intake in self.intakes)
+
+    @property
+    def grace_left(self) -> float:
+        """After the stop, the seconds of its grace period that it has not used."""
+        return 0 if self._skip_grace.is_set() else max(0, self._grace_ends - time.monotonic())
 
     def handlers_remain(self) -> bool:
         """After the stop, whether handlers that could not be stopped still run."""
@@ -308,6 +315,7 @@ class WorkerRuntime:
         return {execution for intake in self.intakes for execution in intake.executions}
 
     async def _let_tasks_finish(self) -> None:
+        self._grace_ends = time.monotonic() + self._grace
         with suppress(TimeoutError):
             async with asyncio.timeout(self._grace):
                 while (executions := self._executions()) and not self._skip_grace.is_set():

@@ -24,6 +24,8 @@ from pamqp.exceptions import PAMQPException
 from pamqp.header import ContentHeader
 from yarl import URL
 
+from reach_mq.transport.amqp.sockets import Sockets
+
 # aiormq's buffers of 10 frames let three messages through per turn of the loop, so none would share a
 # commit or a reply.
 FRAME_BUFFER = 1024
@@ -45,7 +47,7 @@ class _Underlay(UnderlayConnection):
     async def make_connection(
         cls, url: URL, timeout: TimeoutType = None, **options: Any
     ) -> aiormq.Connection:
-        connection = _AiormqConnection(url, **options)
+        connection = _AiormqConnection(url, transport_factory=Sockets(), **options)
         async with asyncio.timeout(timeout):
             await connection.connect()
         return connection
