@@ -10,8 +10,9 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
+from reach_mq.cli import log_routing
 from reach_mq.protocol.errors import redact
-from reach_mq.protocol.log import Line
+from reach_mq.protocol.log import Line, hand_over
 
 
 class _Formatter(structlog.stdlib.ProcessorFormatter):
@@ -32,7 +33,10 @@ def _unpack(_logger: Any, _method: str, event: EventDict) -> EventDict:
 
 
 def configure(log_format: str = "auto", level: str = "info") -> None:
-    """Route structlog and stdlib `logging` through one formatter, which adds the current task's ids."""
+    """Route structlog and stdlib `logging` through one formatter, which adds the current task's ids.
+
+    Call it before an app is imported. What the app then sets up works beside it.
+    """
     shared: list[Any] = [
         structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,
@@ -53,19 +57,39 @@ def configure(log_format: str = "auto", level: str = "info") -> None:
             processors=[_Formatter.remove_processors_meta, renderer],
         )
     )
-    logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
+    log_routing.install(handler, logging.getLevelNamesMapping()[level.upper()])
     logging.captureWarnings(True)
     for chatty in ("aio_pika", "aiormq"):  # they repeat what our transport reports, with tracebacks
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     for chatty in ("httpx", "watchfiles"):  # httpx logs whole URLs, with any key in their query
         logging.getLogger(chatty).setLevel(logging.WARNING)
+    _configure_structlog()
+
+
+def _configure_structlog() -> None:
+    """Send the app's structlog lines to `logging`, until the app configures structlog itself.
+
+    It may then replace only the processors or only the loggers. So each of ours, without the other, does as
+    structlog's default does.
+    """
+    structlog.reset_defaults()
+    default_processors = structlog.get_config()["processors"]
+    stdlib_loggers = structlog.stdlib.LoggerFactory(ignore_frame_names=[__name__])
+    our_processors: list[Any] = [
+        structlog.stdlib.PositionalArgumentsFormatter(),
+        structlog.contextvars.merge_contextvars,
+        hand_over,
+    ]
+
+    def process(logger: Any, method: str, event: Any) -> Any:
+        for processor in our_processors if isinstance(logger, logging.Logger) else default_processors:
+            event = processor(logger, method, event)
+        return event
+
+    def new_logger(*args: Any) -> Any:
+        still_ours = process in structlog.get_config()["processors"]
+        return stdlib_loggers(*args) if still_ours else structlog.PrintLogger()
+
     structlog.configure(
-        processors=[
-            structlog.stdlib.filter_by_level,
-            structlog.stdlib.PositionalArgumentsFormatter(),
-            *shared,
-            _Formatter.wrap_for_formatter,
-        ],
-        logger_factory=structlog.stdlib.LoggerFactory(),
-        wrapper_class=structlog.stdlib.BoundLogger,
+        processors=[process], logger_factory=new_logger, wrapper_class=structlog.stdlib.BoundLogger
     )

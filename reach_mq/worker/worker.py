@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 from reach_mq.agents.agent import Agent
+from reach_mq.protocol.log import warnings_on_stderr
 from reach_mq.settings import Settings
 from reach_mq.worker.runtime import WorkerRuntime
 
@@ -29,8 +30,12 @@ class Worker:
         self._runtime = WorkerRuntime(agents, settings, grace)
 
     async def run(self) -> None:
-        """Work until SIGTERM or SIGINT, or until cancelled. A further SIGINT skips the grace period."""
-        await self._runtime.run_until_signal(self)
+        """Work until SIGTERM or SIGINT, or until cancelled. A further SIGINT skips the grace period.
+
+        If the program has not set up `logging`, warnings and errors go to stderr meanwhile.
+        """
+        with warnings_on_stderr():
+            await self._runtime.run_until_signal(self)
 
     @property
     def ready(self) -> bool:
