@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from reach_mq.execution import busy_threads
+
 IDLE_SECONDS = 10.0
 
 Job = tuple["Future[Any]", Callable[[], Any]]
@@ -38,7 +40,7 @@ class HandlerThreads:
         with self._lock:
             inbox = self._idle.pop() if self._idle else self._start_thread()
             self._working += 1
-        inbox.put((future, work))
+        inbox.put((future, busy_threads.noted(work)))
         return future
 
     def close(self) -> None:
