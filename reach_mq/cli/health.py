@@ -29,9 +29,9 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def probes(ready: Callable[[], bool]) -> dict[str, Page]:
+def probes(ready: Callable[[], bool], why_dead: Callable[[], str | None] = lambda: None) -> dict[str, Page]:
     return {
-        "/livez": lambda: (200, "alive\n"),
+        "/livez": lambda: (503, f"{reason}\n") if (reason := why_dead()) else (200, "alive\n"),
         "/readyz": lambda: (200, "ready\n") if ready() else (503, "not ready\n"),
     }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import signal
 import socket
@@ -11,26 +12,34 @@ import threading
 import time
 import urllib.request
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.client import HTTPException
 from pathlib import Path
+from typing import NamedTuple
 
 from reach_mq.background import wait
-from reach_mq.cli import health
+from reach_mq.cli import board, health
 from reach_mq.protocol.log import get_logger
 
 log = get_logger("reach_mq.processes")
 
 # Names the socket on which a child answers its parent's probes, and makes `reach worker` a child.
 CHILD = "_REACH_CHILD_SOCKET"
+BOARD = "_REACH_CHILD_BOARD"
 # A child that cannot start adds this to its exit code, which a handler's `os._exit` is unlikely to do.
 CHILD_EXIT_BASE = 110
 REFUSED_TO_START = {CHILD_EXIT_BASE + code: code for code in (1, 2, 3)}
+RETIRED = CHILD_EXIT_BASE + 4  # it has drained, and asks to be replaced
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def adopted() -> socket.socket | None:
-    """In a child, its health socket. The child then stops if its parent dies."""
+class Inheritance(NamedTuple):
+    listener: socket.socket
+    board: int | None  # a parent that was started before an upgrade gives none
+
+
+def adopted() -> Inheritance | None:
+    """In a child, what its parent gave it. The child then stops if its parent dies."""
     if not (descriptor := os.environ.pop(CHILD, None)):
         return None
 
@@ -46,23 +55,43 @@ def adopted() -> socket.socket | None:
     threading.Thread(target=follow_parent, name="reach-parent", daemon=True).start()
     listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
-    return listener
+    if notes := os.environ.pop(BOARD, None):
+        os.set_inheritable(int(notes), False)
+    return Inheritance(listener, int(notes) if notes else None)
 
 
 class Child:
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
+    def __init__(self, env: Mapping[str, str], grace: float) -> None:
+        self._env, self._grace = env, grace
+        self._stop_by = math.inf
         self.process: asyncio.subprocess.Process | None = None
         self._port = 0
 
-    async def start(self) -> asyncio.subprocess.Process:
+    async def run(self, unwanted: asyncio.Event) -> asyncio.subprocess.Process:
+        """Start a process and watch over it. Gives it once it has ended."""
+        with closing(board.Reader()) as notes:
+            self._stop_by = math.inf
+            process = await self._start(notes.descriptor)
+            if unwanted.is_set():
+                self.terminate()
+            # It is slow to import, and a child need not wait for that.
+            from reach_mq.cli.guardian import Guardian
+
+            try:
+                await Guardian(process, notes, lambda: self._stop_by).watch()
+            except Exception:
+                log.exception("a worker process goes on unwatched", pid=process.pid)
+            await process.wait()
+        return process
+
+    async def _start(self, notes: int) -> asyncio.subprocess.Process:
         with health.listen("127.0.0.1", 0) as listener:
             self._port = listener.getsockname()[1]
             self.process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-m", "reach_mq", *sys.argv[1:]),
                 stdin=asyncio.subprocess.PIPE,
-                env={**os.environ, **self._env, CHILD: str(listener.fileno())},
-                pass_fds=[listener.fileno()],
+                env={**os.environ, **self._env, CHILD: str(listener.fileno()), BOARD: str(notes)},
+                pass_fds=[listener.fileno(), notes],
                 start_new_session=True,  # or Ctrl-C would reach it twice, and skip its grace period
             )
         return self.process
@@ -77,16 +106,17 @@ class Child:
         return None
 
     def terminate(self, number: int = signal.SIGTERM) -> None:
+        self._stop_by = min(self._stop_by, time.monotonic() + (0 if number == signal.SIGINT else self._grace))
         if self.process:
             with suppress(ProcessLookupError):
                 self.process.send_signal(number)
 
 
 class Parent:
-    def __init__(self, count: int, watch: Sequence[Path]) -> None:
+    def __init__(self, count: int, watch: Sequence[Path], grace: float) -> None:
         # Cached bytecode would hide an edit of the same size within the same second.
         env = {"PYTHONDONTWRITEBYTECODE": "1"} if watch else {}
-        self.children = [Child(env) for _ in range(count)]
+        self.children = [Child(env, grace) for _ in range(count)]
         self._watch = watch
         self._stopping = asyncio.Event()
         self._changed = asyncio.Event()
@@ -115,13 +145,13 @@ class Parent:
         pause, first = 0.1, True
         while not self._stopping.is_set():
             began, changed = time.monotonic(), self._changed
-            process = await child.start()
-            if changed.is_set():
-                child.terminate()
+            process = await child.run(unwanted=changed)
             code = await process.wait()
             if changed.is_set():
                 continue
-            if code in REFUSED_TO_START and self._watch:
+            if code == RETIRED:
+                log.info("worker process retired; starting another", pid=process.pid)
+            elif code in REFUSED_TO_START and self._watch:
                 log.warning("worker process did not start; waiting for a change")
                 await wait(changed, None if REFUSED_TO_START[code] == 2 else 3)
             elif code in REFUSED_TO_START and first:

@@ -25,7 +25,7 @@ from reach_mq.execution.health import Health
 from reach_mq.execution.observer import Observer
 from reach_mq.execution.our_errors import OurErrors, report
 from reach_mq.execution.replies import ReplySender
-from reach_mq.execution.running import RunningTasks
+from reach_mq.execution.running import Run, RunningTasks
 from reach_mq.execution.updates import Reporter
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import spans
@@ -195,7 +195,7 @@ class Executor:
         if request.updates:
             last_seq = await retry_while_unavailable(partial(self.store.last_seq, request.task_id))
         self.observer.started(request)
-        self.running.attempts[attempt.token] = attempt
+        self.running.add(Run(attempt, self.capability.policy, self.capability.handler.is_async))
         with spans.processing(request) as span:
             outcome = await attempt.run(last_seq)
             if outcome.kind == "returned":
@@ -284,20 +284,34 @@ class Executor:
     async def wait_for_handler(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> None:
         """A handler that would not stop keeps its slot and its claim until it does."""
         if not await attempt.stops_within(attempt.grace_left()):
-            self.health.stuck += 1
-            try:
-                await attempt.stops_within(math.inf)
-            finally:
-                self.health.stuck -= 1
+            await self._wait_while_stuck(self.running.runs[attempt.token])
         late_success = attempt.late_success()
         if late_success or outcome.lingering:
             # Writing the same decision again only ends the claim.
             release = partial(self.store.release, attempt.record, late_success or decision)
             await retry_while_unavailable(release)
 
+    async def _wait_while_stuck(self, run: Run) -> None:
+        if not self.shutdown.out_of_time:
+            log.error(
+                "a handler does not stop, and keeps its slot",
+                stack=run.stack(),
+                remedy="Give what it waits for a timeout, or the capability `isolate=True`: docs/isolation.md",
+            )
+        hung_in = run.hung_at(self.shutdown.grace) - time.monotonic() if run.policy.timeout else 0
+        self.health.stuck += 1
+        try:
+            if not await run.attempt.stops_within(hung_in):
+                self.health.hung += 1
+                try:
+                    await run.attempt.stops_within(math.inf)
+                finally:
+                    self.health.hung -= 1
+        finally:
+            self.health.stuck -= 1
+
     def _forget(self, attempt: Attempt) -> None:
-        self.running.attempts.pop(attempt.token, None)
-        self.running.suspect_traces.pop(attempt.token, None)
+        self.running.remove(attempt)
         if attempt.own_outcome:
             # The traceback leads back to the attempt, and that cycle would keep the handler's locals.
             attempt.own_outcome.error = None

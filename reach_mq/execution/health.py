@@ -28,6 +28,7 @@ class Health:
         self.completed = 0
         self.latency_ms: float | None = None
         self.stuck = 0  # handlers that still run a grace period after they were told to stop
+        self.hung = 0  # those of them that are a grace period past their own timeout too
         self.breaker_open = False
         self.trial_running = False
         #: Called when the breaker opens or closes, and when its trial begins.

@@ -15,6 +15,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from reach_mq.execution import busy_threads
+
 if TYPE_CHECKING:
     import psutil
 
@@ -122,7 +124,7 @@ def _run_in_executor(
         waiter = asyncio.wrap_future(work)
     else:
         work = Future()
-        waiter = original(None, _run_as, work, partial(func, *args))
+        waiter = original(None, _run_as, work, busy_threads.noted(partial(func, *args)))
         waiter.add_done_callback(lambda _: work.cancel())
     leftovers.threads[work] = asyncio.current_task()
     work.add_done_callback(leftovers.threads.pop)

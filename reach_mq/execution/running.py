@@ -2,18 +2,74 @@
 
 from __future__ import annotations
 
+import math
+import time
+import traceback
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
+from reach_mq.agents.policy import Policy
+from reach_mq.execution import busy_threads
 from reach_mq.execution.attempt import Attempt
+from reach_mq.execution.busy_threads import BusyThreads
+
+
+@dataclass(slots=True)
+class Run:
+    """An attempt as those see it who watch over the worker."""
+
+    attempt: Attempt
+    policy: Policy
+    is_async: bool
+    threads: BusyThreads = field(default_factory=BusyThreads)
+
+    def hung_at(self, grace: float) -> float:
+        """When it counts as hung, by the monotonic clock. A caller who gave up earlier does not make it so."""
+        if self.policy.timeout:
+            return self.attempt.began + self.policy.timeout + grace
+        deadline = self.attempt.record.deadline or math.inf
+        return time.monotonic() + deadline - time.time() + grace
+
+    def stack(self) -> str:
+        """Where its threads stand, or else its coroutine."""
+        if stacks := self.threads.stacks():
+            return "\n".join(stacks)
+        frames = []
+        awaited: Any = self.attempt.task and self.attempt.task.get_coro()
+        while frame := getattr(awaited, "cr_frame", None):
+            frames.append((frame, frame.f_lineno))
+            awaited = awaited.cr_await
+        return "".join(traceback.StackSummary.extract(frames).format())
+
+
+class RunWatcher(Protocol):
+    def began(self, run: Run) -> None: ...
+    def ended(self, run: Run) -> None: ...
 
 
 @dataclass
 class RunningTasks:
-    # The first two are keyed by the token of the claim.
+    watchers: list[RunWatcher] = field(default_factory=list)
+    # The next three are keyed by the token of the claim.
     attempts: dict[str, Attempt] = field(default_factory=dict)
+    runs: dict[str, Run] = field(default_factory=dict)
     suspect_traces: dict[str, str] = field(default_factory=dict)
     # The capability of each child that a handler here is waiting for, by the child's task id.
     awaited_children: dict[str, str] = field(default_factory=dict)
+
+    def add(self, run: Run) -> None:
+        """Call it in the asyncio task that is about to run the attempt."""
+        self.attempts[run.attempt.token], self.runs[run.attempt.token] = run.attempt, run
+        busy_threads.current.set(run.threads)
+        for watcher in self.watchers:
+            watcher.began(run)
+
+    def remove(self, attempt: Attempt) -> None:
+        self.attempts.pop(attempt.token, None)
+        self.suspect_traces.pop(attempt.token, None)
+        if run := self.runs.pop(attempt.token, None):
+            for watcher in self.watchers:
+                watcher.ended(run)
 
     def has_room_for_suspect(self, trace_id: str) -> bool:
         """Suspects run apart, so that the next crash counts against one of them only.

@@ -15,6 +15,7 @@ from reach_mq.protocol.control import State
 from reach_mq.store.base import Store
 from reach_mq.topology import Layout, Topology
 from reach_mq.worker.lease import Lease
+from reach_mq.worker.recycling import Recycling
 
 
 @dataclass
@@ -40,10 +41,14 @@ class Availability:
     running: RunningTasks
     directory: Directory
     topology: Topology
+    recycling: Recycling | None
 
     def why_halted(self) -> State | None:
         """Why it takes no task at all, if that is so."""
-        if self.shutdown.begun and not self._needed_for_a_child():
+        if self.shutdown.begun:
+            if not self._needed_for_a_child():
+                return "stopping"
+        elif self.recycling and self.recycling.has_taken_all:
             return "stopping"
         if not self.lease.held or self.health.stuck >= self.capability.policy.concurrency:
             return "stalled"

@@ -146,6 +146,8 @@ class Intake:
         work = self._executor.execute(delivery, free_slot=partial(self._free_slot, delivery))
         execution = asyncio.create_task(work, context=self._context.copy())
         self.executions[execution] = delivery
+        if recycling := self.availability.recycling:
+            recycling.reserve(execution)
         if self.health.breaker_open:
             # This task is the breaker's trial. No other is started until it has ended.
             execution.add_done_callback(lambda _: self.health.end_trial())

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
-import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
@@ -24,7 +22,7 @@ from reach_mq.execution.executor import Executor
 from reach_mq.execution.health import Health
 from reach_mq.execution.observer import Observer
 from reach_mq.execution.replies import ReplySender
-from reach_mq.execution.running import RunningTasks
+from reach_mq.execution.running import RunningTasks, RunWatcher
 from reach_mq.fabric import preflight
 from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Describe, Probe
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
@@ -35,11 +33,11 @@ from reach_mq.worker.availability import Availability, OperatorSettings
 from reach_mq.worker.intake import Intake
 from reach_mq.worker.lease import Lease
 from reach_mq.worker.presence import Presence
+from reach_mq.worker.recycling import Recycling
 from reach_mq.worker.relay import Relay
+from reach_mq.worker.stopping import Stopping, hand_back
 
 log = get_logger("reach_mq.worker")
-
-LAST_WRITES = 3.0  # seconds, after the grace period, for recording and handing back
 
 
 class WorkerRuntime:
@@ -59,30 +57,46 @@ class WorkerRuntime:
         self._agents, self._settings, self._grace, self._new_executor = agents, settings, grace, new_executor
         #: Add to these before the start. Each is called with every event of this worker.
         self.event_listeners: list[Callable[[dict[str, Any]], None]] = []
+        self.run_watchers: list[RunWatcher] = []
+        #: Called once it has its lease and its intakes, and before it takes a task.
+        self.before_work: Callable[[], None] = lambda: None
         self.intakes: list[Intake] = []
         self._clock = clock
         self._outlasting: list[Attempt] = []
         self._started = False
         self._store_has_room = True
-        self._skip_grace = asyncio.Event()
-        self._grace_ends = math.inf
+        self._recycling: Recycling | None = None
+        self.stopping = Stopping(grace)
 
     async def run_until_signal(self, worker: AbstractAsyncContextManager[object]) -> None:
         """Stay in `worker` until SIGTERM or SIGINT. A further SIGINT skips the grace period.
 
         `worker` is this runtime or the `Worker` around it, whose subclass may start and stop in its own way.
         """
-        stop = asyncio.Event()
-
-        def on_signal(number: int) -> None:
-            # A second SIGTERM skips nothing: a service manager signals parent and children, so a child gets two.
-            if stop.is_set() and number == signal.SIGINT:
-                self._skip_grace.set()
-            stop.set()
-
-        with signals.handled_by(on_signal):
+        self.stopping = Stopping(self._grace)
+        with signals.handled_by(self.stopping.on_signal):
             async with worker:
-                await stop.wait()
+                await self.stopping.asked.wait()
+
+    def recycle(self, max_tasks: int | None, max_memory: int | None) -> None:
+        """Call it before the start, if something will replace this worker once `run_until_signal` returns.
+
+        It then retires at these limits, and when handlers have hung in all slots of a capability.
+        """
+        self._recycling = Recycling(lambda reason: self.stopping.retire(reason), max_tasks, max_memory)
+        self.run_watchers.append(self._recycling)
+
+    @property
+    def why_dead(self) -> str | None:
+        """What only a new process can mend, if anything."""
+        if not self._started:
+            return None
+        for intake in self.intakes:
+            if intake.health.hung >= intake.capability.policy.concurrency:
+                return f"handlers have hung in all slots of `{intake.capability.name}`"
+        if (blocker := self.loop_watch.blocker) and time.monotonic() > blocker.hung_at(self._grace):
+            return f"a handler of `{blocker.attempt.request.capability}` has hung on the event loop"
+        return None
 
     @property
     def ready(self) -> bool:
@@ -91,11 +105,6 @@ class WorkerRuntime:
         connected = self.fabric.transport.connected and all(intake.consuming for intake in self.intakes)
         store_works = self.lease.held and self._store_has_room
         return connected and store_works and not any(intake.health.stuck for intake in self.intakes)
-
-    @property
-    def grace_left(self) -> float:
-        """After the stop, the seconds of its grace period that it has not used."""
-        return 0 if self._skip_grace.is_set() else max(0, self._grace_ends - time.monotonic())
 
     def handlers_remain(self) -> bool:
         """After the stop, whether handlers that could not be stopped still run."""
@@ -117,6 +126,7 @@ class WorkerRuntime:
                 self._operator,
             )
             await self._presence.register()
+            self.before_work()
             stack.push_async_callback(self._stop)
             await self._start()
             self._stack = stack.pop_all()
@@ -139,14 +149,14 @@ class WorkerRuntime:
         await self._backend.open()
         await preflight.check(self.fabric)
         await files.check(self._agents, self.fabric)
-        self._running = RunningTasks()
+        self._running = RunningTasks(self.run_watchers)
         self._shutdown = Shutdown(self._grace)
         self._operator = OperatorSettings()
         self._replies = ReplySender(self.fabric, self.store)
         self._chores = Background()
         self.relay = Relay(self.fabric)
-        self._loop_watch = supervisor.LoopWatch(self._running.attempts)
-        self.lease = Lease(self.store, self.fabric.id, self._settings.lease, self._loop_watch.check)
+        self.loop_watch = supervisor.LoopWatch(self._running.runs)
+        self.lease = Lease(self.store, self.fabric.id, self._settings.lease, self.loop_watch.check)
         await self.lease.take()
         stack.push_async_callback(self.lease.give_up, self.handlers_remain)
 
@@ -168,6 +178,7 @@ class WorkerRuntime:
             running=self._running,
             directory=fabric.directory,
             topology=fabric.topology,
+            recycling=self._recycling,
         )
         backlog = Backlog(
             capability.policy, fabric.transport, availability.queues, fabric.background, self._clock
@@ -257,8 +268,12 @@ class WorkerRuntime:
             self._store_has_room = False
 
     async def _tick(self) -> None:
-        self._loop_watch.tick()
+        self.loop_watch.tick()
         self._notice_changes()
+        if self._recycling:
+            self._recycling.check_memory()
+            if reason := self.why_dead:
+                self._recycling.retire(reason)
 
     def _notice_changes(self) -> None:
         """If anything has changed that decides where tasks go, tell the clients and adjust the consumers."""
@@ -299,9 +314,10 @@ class WorkerRuntime:
         log.info("worker stopping", running=len(self._running.attempts), grace=self._grace)
         try:
             await asyncio.gather(*(intake.adjust() for intake in self.intakes))
-            await self._let_tasks_finish()
+            await self.stopping.let_tasks_finish(self.intakes)
         finally:
-            await self._hand_back_the_rest()
+            self._shutdown.out_of_time = True
+            self._outlasting = await hand_back(self.intakes, self._running)
             self._started = False
             await self._chores.close()
             with suppress(TimeoutError):
@@ -310,31 +326,6 @@ class WorkerRuntime:
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(1):
                     await self._presence.beat(leaving=True)
-
-    def _executions(self) -> set[asyncio.Task[bool]]:
-        return {execution for intake in self.intakes for execution in intake.executions}
-
-    async def _let_tasks_finish(self) -> None:
-        self._grace_ends = time.monotonic() + self._grace
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._grace):
-                while (executions := self._executions()) and not self._skip_grace.is_set():
-                    await asyncio.wait(executions, timeout=0.1)
-
-    async def _hand_back_the_rest(self) -> None:
-        self._shutdown.out_of_time = True
-        executions, attempts = self._executions(), self._running.attempts.values()
-        give_up_at = asyncio.get_running_loop().time() + LAST_WRITES
-        while executions and asyncio.get_running_loop().time() < give_up_at:
-            # This is done in every round, because a claim may have just been granted.
-            for attempt in attempts:
-                if not attempt.interruption or attempt.interruption == "timeout":
-                    attempt.interrupt("shutdown")
-            _, executions = await asyncio.wait(executions, timeout=0.1)
-        self._outlasting = list(attempts)
-        for execution in executions:
-            execution.cancel()
-        await asyncio.gather(*executions, return_exceptions=True)
 
 
 def _routing_state(availability: Availability, health: Health) -> tuple[object, ...]:

@@ -1,12 +1,16 @@
-"""Watches the handlers that run: for cancels, for lost claims, and for one that blocks the event loop."""
+"""Watches the handlers that run: for cancels, for lost claims, and for one that holds up all the others."""
 
 from __future__ import annotations
 
 import asyncio
+import sys
+import threading
 import time
+import traceback
 from collections.abc import Iterable
 
 from reach_mq.execution.attempt import Attempt
+from reach_mq.execution.running import Run
 from reach_mq.fabric.publisher import Publisher
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
@@ -21,28 +25,54 @@ log = get_logger("reach_mq.worker")
 AUDIT_INTERVAL = 1.0
 AUDIT_BATCH = 200
 BLOCKED_AFTER = 2.0
+FROZEN_AFTER = 3.0
 
 
 class LoopWatch:
     """`tick` runs on the event loop, and `check` in the lease's thread."""
 
-    def __init__(self, attempts: dict[str, Attempt]) -> None:
-        self._attempts = attempts
-        self._loop = asyncio.get_running_loop()
-        self.tick()
+    def __init__(self, runs: dict[str, Run]) -> None:
+        self._runs = runs
+        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+        self._ticked = self._python_ran = time.monotonic()
+        self._noting = threading.Lock()
+        #: The attempt whose handler blocks the event loop now.
+        self.blocker: Run | None = None
 
     def tick(self) -> None:
-        self._ticked, self._reported = time.monotonic(), False
+        self._notice_freeze()
+        self._ticked, self.blocker = time.monotonic(), None
 
     def check(self) -> None:
-        if self._reported or time.monotonic() - self._ticked < BLOCKED_AFTER:
+        self._notice_freeze()
+        if time.monotonic() - self._ticked < BLOCKED_AFTER:
             return
-        running = asyncio.current_task(self._loop)
-        for attempt in list(self._attempts.values()):
-            if running and attempt.task is running:
-                self._reported = True
-                about = attempt.request.model_dump(include={"trace_id", "task_id", "capability", "attempt"})
-                log.warning("a handler has blocked the event loop; make it a plain `def`, or await", **about)
+        task = asyncio.current_task(self._loop)
+        blocker = next((run for run in list(self._runs.values()) if task and run.attempt.task is task), None)
+        if blocker and not self.blocker:
+            log.warning(
+                "a handler has blocked the event loop; make it a plain `def`, or await",
+                **blocker.attempt.request.model_dump(
+                    include={"trace_id", "task_id", "capability", "attempt"}
+                ),
+                stack="".join(traceback.format_stack(sys._current_frames()[self._loop_thread])),
+            )
+        self.blocker = blocker
+
+    def _notice_freeze(self) -> None:
+        """If neither the loop nor the thread could run, no Python could. That can only be told afterwards."""
+        with self._noting:
+            now = time.monotonic()
+            seconds, self._python_ran = now - self._python_ran, now
+        if seconds > FROZEN_AFTER and self._runs:
+            self._ticked = now  # or whichever handler runs next would be blamed for blocking the loop
+            log.warning(
+                "this process was frozen, as by a handler that holds the GIL",
+                seconds=round(seconds, 1),
+                running=sorted({run.attempt.request.capability for run in list(self._runs.values())}),
+                remedy="Give that capability `isolate=True` (docs/isolation.md). "
+                "Under `reach worker --processes`, a frozen worker at least keeps its tasks.",
+            )
 
 
 def interrupt_cancelled(attempts: Iterable[Attempt], task_id: str) -> None:

@@ -5,12 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import trustme
 
 from reach_mq import Client, Worker
 from reach_mq.background import connect_by_name, in_our_thread
 from reach_mq.history.index import Index
+from reach_mq.protocol.errors import Unavailable
 from reach_mq.server.outbound import AllowList
-from tests.support import Proxy, eventually
+from reach_mq.store import store_for
+from tests.support import Proxy, Redis, eventually, free_port
 from tests.support.fleet import echo_agent
 
 APP = """
@@ -59,6 +62,23 @@ async def test_a_worker_starts_reconnects_and_stops(where, redis_server, full_po
             store.cut()
             await eventually(lambda: broker.accepted >= accepted + 4 and worker.ready)
             assert (await client.call("echo", {"n": 2})).result == 2
+
+
+async def test_redis_over_tls_is_checked_against_the_name_in_its_url(tmp_path, full_pool):
+    authority, port, ca, own = trustme.CA(), free_port(), tmp_path / "ca.pem", tmp_path / "redis.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(own)
+    options = f"--tls-port {port} --tls-cert-file {own} --tls-key-file {own} --tls-auth-clients no"
+    named, unnamed = (
+        store_for(f"rediss://{host}:{port}/0?ssl_ca_certs={ca}", "test", 60)
+        for host in ("localhost", "127.0.0.1")
+    )
+    with Redis(tmp_path, options.split()):
+        await named.open()
+        assert await named.put_new("names", "a", "b") == "b"
+        with pytest.raises(Unavailable, match="certificate"):
+            await unnamed.open()
+        await asyncio.gather(named.close(), unnamed.close())
 
 
 async def test_the_gateway_looks_up_names_and_reads_its_history(tmp_path, full_pool):
