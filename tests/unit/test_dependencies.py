@@ -18,6 +18,7 @@ EXTRAS = {
     "reach_mq/server/": ["server"],
     "reach_mq/server/mcp/": ["mcp"],
     "reach_mq/store/redis.py": ["redis"],
+    "reach_mq/store/redis_sockets.py": ["redis"],
 }
 # It brings PyTorch, so it is used only if the user has installed it, and the error otherwise says so.
 LEFT_TO_THE_USER = {"sentence_transformers"}
