@@ -184,7 +184,7 @@ async def test_it_passes_through_a_gateway_and_its_public_part_reaches_an_http_a
         wrong = await served.http.post("/v1/tasks", json={"capability": "show", "meta": {"n": 3}})
         assert problem(wrong) == (422, "invalid_config")
 
-        offer = {"name": "remote", "capabilities": [{"name": "remote", "endpoint": service.url}]}
+        offer = {"name": "remote", "route_key": "remote", "endpoint": service.url}
         (await served.http.post("/v1/agents", json=offer)).raise_for_status()
         assert (await client.call("remote", meta=META | {"note": "a b&\r\n货"})).ok
     assert service.requests[0].headers["reach-meta"] == "tenant=acme&note=a%20b%26%0D%0A%E8%B4%A7"
