@@ -41,6 +41,8 @@ def python(where, tmp_path):
         ("README.md", "summarizer.py"),
         ("docs/quickstart.md", "greeter.py"),
         ("docs/producing.md", "library.py"),
+        ("docs/files.md", "printer.py"),
+        ("docs/meta-and-hooks.md", "accounts.py"),
         ("docs/protocol.md", "workers.text"),
     ],
 )
@@ -50,6 +52,11 @@ def test_a_caller_prints_what_its_page_says(python, reach, page, target):
     code = [code for _, code in BLOCK.findall((ROOT / page).read_text()) if printed.search(code)][-1]
     expected = printed.findall(code)
     assert python("-c", code).splitlines()[: len(expected)] == expected
+
+
+def test_the_typed_call_gives_a_book(python, reach):
+    reach.spawn("worker", "library.py").wait_for("worker ready")
+    assert python("typed_reader.py") == "A desert planet and its spice.\n"
 
 
 @pytest.mark.parametrize("arguments", [["test_library.py", "-p", "asyncio"], ["test_views.py"]])

@@ -62,8 +62,11 @@ def test_the_current_schema_has_a_recorded_store(kind):
     assert SCHEMA_VERSION in schemas, f"Raise the version in pyproject.toml, then run `{pins.RECORD}`."
 
 
-async def test_everything_is_read_whole(old):
+@pytest.mark.parametrize("upgraded", [False, True], ids=["as it is", "upgraded"])
+async def test_everything_is_read_whole(old, upgraded):
     store = await old.fabric.store()
+    if upgraded:
+        await store.upgrade()
     await store.prune()
     old.contents["entries"]["meta"].pop("schema")  # a migration raises it
     found = await contents(store)
