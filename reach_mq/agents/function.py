@@ -23,7 +23,8 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class Function:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, gets_every_param: bool) -> None:
+        """With an `input_schema` it gets only the params that were sent, and otherwise every one."""
         if not callable(function) or isinstance(function, classmethod):
             raise ConfigError(
                 f"A handler must be a function, not a {type(function).__name__}. For a method, register it "
@@ -50,7 +51,7 @@ class Function:
         self._runs_a_loop = any(_runs_a_loop(layer) for layer in layers if not _is_async(layer))
         if all(map(inspect.isfunction, layers)):
             self._check_is_no_method()
-        self._by_position = self._names_to_pass_by_position()
+        self._by_position = self._names_to_pass_by_position(gets_every_param)
 
     @property
     def starts_on_loop(self) -> bool:
@@ -95,7 +96,7 @@ class Function:
                 f'`agent.capability("name")(service.{self.name.rpartition(".")[2]})`.'
             )
 
-    def _names_to_pass_by_position(self) -> list[str]:
+    def _names_to_pass_by_position(self, gets_every_param: bool) -> list[str]:
         """A decorator's wrapper shows the signature of what it wraps, but takes only what it declares itself."""
         kinds = {name: parameter.kind for name, parameter in self.signature.parameters.items()}
         named = [name for name, kind in kinds.items() if kind not in _VARIADIC]
@@ -110,8 +111,10 @@ class Function:
             except TypeError:
                 continue
             return by_position
+        if not gets_every_param:
+            return must
         raise ConfigError(
-            f"The decorator of `{self.name}` takes {own.replace(return_annotation=own.empty)}, but `@wraps` says "
+            f"The decorator of `{self.name}` takes ({', '.join(own.parameters)}), but `@wraps` says "
             f"that it takes ({', '.join(named)}). Register a function of your own that calls it."
         )
 

@@ -40,7 +40,7 @@ class Handler:
         """`hooks` is the agent's own list, which may still grow."""
         self.name, self.function, self.policy, self.aliases = name, function, policy, list(aliases)
         self.hooks = [] if hooks is None else hooks
-        self.callable = Function(function)
+        self.callable = Function(function, gets_every_param=input_schema is None)
         #: Whether it runs on the event loop, and so can be cancelled. Otherwise it runs in a thread.
         self.is_async = self.callable.starts_on_loop
         self.signature = Signature(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from asyncio import AbstractEventLoop
+from collections.abc import AsyncIterator, Callable
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Protocol
 
@@ -31,6 +32,9 @@ class Backend(Protocol):
 
     storage: Storage
 
+    def now(self) -> float:
+        """The time of day, by which its tasks fall due and expire."""
+
     async def open(self) -> None: ...
     async def close(self) -> None: ...
 
@@ -40,6 +44,10 @@ class Backend(Protocol):
     async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> Tracker: ...
     def track(self, task_id: str) -> Tracker: ...
     async def discover(self, prefix: str) -> list[Capability]: ...
+
+
+#: While a test's fabric is the last of these, it gives the backend of every client that was given no URL.
+CAPTURES: list[Callable[[AbstractEventLoop | None], Backend]] = []
 
 
 def backend_for(settings: Settings) -> Backend:

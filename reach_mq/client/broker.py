@@ -46,6 +46,9 @@ class BrokerBackend:
         self._calls: dict[str, _Sending] = {}
         self._delaying: set[str] = set()
 
+    def now(self) -> float:
+        return self.fabric.now()
+
     async def open(self) -> None:
         await self.fabric.connect()
 
@@ -64,7 +67,7 @@ class BrokerBackend:
         request.batch = True
         with spans.sending(request) as span:
             try:
-                async with asyncio.timeout(request.seconds_left()):
+                async with asyncio.timeout(request.seconds_left(self.fabric.now)):
                     if not self.fabric.opened:
                         await self.fabric.connect()
                     sending.pool = await self.routing.choose_pool(
@@ -91,7 +94,7 @@ class BrokerBackend:
                 del self._calls[request.task_id]
             if reply.error:
                 spans.mark(span, reply.error.code)
-                reply = blaming_clocks(reply, request.deadline)
+                reply = blaming_clocks(reply, request.deadline, self.now())
         return with_storage(reply, self.storage)
 
     async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> BrokerTracker:
@@ -175,10 +178,9 @@ class BrokerBackend:
         if expect_reply and not sending.mailbox:
             sending.mailbox = await self._inbox.expect(request.task_id)
         message = self.fabric.publisher.message_for(request, self._inbox.queue if expect_reply else None)
+        delay = request.seconds_until_due() if self.fabric.delays_on_ladder else 0
         try:
-            routed = await self.fabric.publisher.send(
-                message, pool=sending.pool, delay=request.seconds_until_due()
-            )
+            routed = await self.fabric.publisher.send(message, pool=sending.pool, delay=delay)
         except (Unconfirmed, asyncio.CancelledError):
             sending.may_have_left = True
             raise

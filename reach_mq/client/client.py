@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from reach_mq.client import asking
-from reach_mq.client.backend import Backend, backend_for
+from reach_mq.client.backend import CAPTURES, Backend, backend_for
 from reach_mq.client.mapping import check_map, key_of, windowed
 from reach_mq.client.options import CallOptions, MapOptions
 from reach_mq.client.remote import Call, check_is_call, result_of, unpacked
@@ -36,6 +36,7 @@ class Client:
         from reach_mq.settings import Settings  # slow to import, and not needed until now
 
         self._settings = Settings.load(url=url, store_url=store, namespace=namespace)
+        self._has_url = url is not None
         self._limit = self._settings.max_message_bytes
         self._current: Backend | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -46,6 +47,8 @@ class Client:
         loop = None
         with suppress(RuntimeError):  # `task` needs none
             loop = asyncio.get_running_loop()
+        if CAPTURES and not self._has_url:
+            return CAPTURES[-1](loop)
         if self._loop and loop and loop is not self._loop:
             if not self._loop.is_closed():
                 raise ConfigError(
@@ -65,9 +68,9 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        # A stream that was left with `break` is finalised only later.
+        await asyncio.gather(*map(self._leave, list(self._streams)))
         if self._current:
-            # A stream that was left with `break` is finalised only later.
-            await asyncio.gather(*map(self._leave, list(self._streams)))
             backend, self._current, self._loop = self._current, None, None
             await backend.close()
 
@@ -93,11 +96,13 @@ class Client:
         """Run a task and give its reply, by the timeout. Never raises for what happened to the task."""
         if isinstance(capability, Call):
             capability, params = unpacked(capability, params)
+        backend = self._backend
         try:
             request = build_request(
                 capability,
                 params,
                 limit=self._limit,
+                clock=backend.now,
                 timeout=timeout,
                 priority=priority,
                 idempotency_key=idempotency_key,
@@ -107,7 +112,7 @@ class Client:
             )
         except TaskError as error:
             return error.reply
-        return await self._backend.call(request, require_agent=require_agent)
+        return await backend.call(request, require_agent=require_agent)
 
     async def run(self, call: Call[R], **options: Unpack[CallOptions]) -> R:
         """The result of a `@remote` function's call, as its declared type. Raises `TaskError`."""
@@ -136,10 +141,12 @@ class Client:
         """Queue a task, and return once the broker has confirmed it. Raises `ReachError` if it is refused."""
         if isinstance(capability, Call):
             capability, params = unpacked(capability, params)
+        backend = self._backend
         request = build_request(
             capability,
             params,
             limit=self._limit,
+            clock=backend.now,
             timeout=expires,
             delay=delay,
             callback_url=callback_url,
@@ -152,9 +159,7 @@ class Client:
             meta=meta,
             task_id=task_id,
         )
-        return Task(
-            request.task_id, await self._backend.submit(request, reply=reply, require_agent=require_agent)
-        )
+        return Task(request.task_id, await backend.submit(request, reply=reply, require_agent=require_agent))
 
     async def stream(
         self,
@@ -175,10 +180,12 @@ class Client:
         """
         if isinstance(capability, Call):
             capability, params = unpacked(capability, params)
+        backend = self._backend
         request = build_request(
             capability,
             params,
             limit=self._limit,
+            clock=backend.now,
             timeout=timeout,
             priority=priority,
             idempotency_key=idempotency_key,
@@ -187,12 +194,10 @@ class Client:
             meta=meta,
             live=True,
         )
-        task = Task(
-            request.task_id, await self._backend.submit(request, reply=True, require_agent=require_agent)
-        )
+        task = Task(request.task_id, await backend.submit(request, reply=True, require_agent=require_agent))
         self._streams.add(task)
         try:
-            async for chunk in chunks(task, request):
+            async for chunk in chunks(task, request, backend.now):
                 yield chunk
             self._streams.discard(task)
         except ReachError as error:

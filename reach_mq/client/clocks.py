@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from reach_mq.protocol.messages import Reply, Status, utc_now
+from reach_mq.protocol.messages import Reply, Status
 
 TOLERANCE = 1.0  # seconds
 
 
-def blaming_clocks(reply: Reply, deadline: datetime | None) -> Reply:
+def blaming_clocks(reply: Reply, deadline: datetime | None, now: float) -> Reply:
     """The reply, with the true cause if it says that a deadline has passed which by our clock has not."""
     error = reply.error
     if (
@@ -19,7 +19,7 @@ def blaming_clocks(reply: Reply, deadline: datetime | None) -> Reply:
         or "deadline passed" not in error.message
     ):
         return reply
-    if (left := (deadline - utc_now()).total_seconds()) < TOLERANCE:
+    if (left := deadline.timestamp() - now) < TOLERANCE:
         return reply
     message = (
         f"The clocks disagree: by this machine's, the deadline is {left:.0f} s away, but by the worker's or the "

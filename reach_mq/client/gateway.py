@@ -6,6 +6,7 @@ A task's id is made here, so a request can be repeated, at any gateway, and stil
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
@@ -180,6 +181,9 @@ class GatewayBackend:
     def __init__(self, settings: Settings) -> None:
         self._gateways = _Gateways(settings)
         self.storage = self._gateways.storage
+
+    def now(self) -> float:
+        return time.time()
 
     async def open(self) -> None:
         await self._gateways.open()

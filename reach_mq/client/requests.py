@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pydantic import ValidationError
 
+from reach_mq.background import Clock
 from reach_mq.files.storage import Storage
 from reach_mq.history.spans import current_trace_id
 from reach_mq.protocol.codec import explain, plain
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.files import KIND, mentions_files, references
-from reach_mq.protocol.messages import MAX_DELAY, Request, new_task_id, new_trace_id, rejection, utc_now
+from reach_mq.protocol.messages import MAX_DELAY, Request, new_task_id, new_trace_id, rejection
 from reach_mq.protocol.names import CALLBACK
 
 # An id is also a correlation id, and a part of the gateway's paths, where these would mean something else.
@@ -32,6 +34,7 @@ def build_request(
     task_id: str | None = None,
     trace_id: str | None = None,
     meta: Mapping[str, str] | None = None,
+    clock: Clock = time.time,
     **fields: Any,
 ) -> Request:
     """Raises `TaskError` for what is wrong with the task, and `ConfigError` for a wrong option."""
@@ -43,7 +46,7 @@ def build_request(
         )
     if fields.get("idempotency_key") == "":
         raise ConfigError("`idempotency_key` is empty, so it would protect nothing. Give a key, or None.")
-    now = utc_now()
+    now = datetime.fromtimestamp(clock(), UTC)
     start = now + timedelta(seconds=delay) if delay else now
     try:
         request = Request(

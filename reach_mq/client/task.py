@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
+from reach_mq.background import Clock
 from reach_mq.client.backend import Tracker
 from reach_mq.protocol.messages import Reply, Request, Status, TaskError, Update, error_reply
 
@@ -49,7 +51,7 @@ def take_updates(tracker: Tracker) -> AsyncIterator[Update]:
     return tracker.take_updates() if isinstance(tracker, _KeepsUpdates) else tracker.updates(0)
 
 
-async def chunks(task: Task, request: Request) -> AsyncIterator[Any]:
+async def chunks(task: Task, request: Request, now: Clock = time.time) -> AsyncIterator[Any]:
     """The task's chunks. Raises `TaskError` unless they are all of one attempt, and it succeeds in time."""
     seen, attempt, seq = 0, 0, 0
     # The keys of a task's children follow from its own. Under a new key they would all run again.
@@ -60,7 +62,7 @@ async def chunks(task: Task, request: Request) -> AsyncIterator[Any]:
 
     async def in_time(step: Awaitable[T]) -> T:
         # A second late, so that the worker's own word comes first. What has arrived is never overdue.
-        left = request.seconds_left()
+        left = request.seconds_left(now)
         try:
             async with asyncio.timeout(None if left is None else left + 1):
                 return await step

@@ -13,7 +13,7 @@ from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import ReachError, Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, utc_now, with_storage
+from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, with_storage
 from reach_mq.store.records import Record
 
 # A store gives updates by number, not by size. So each page is sized by the largest update of the one before.
@@ -52,7 +52,7 @@ class BrokerTracker:
         while not (reply := self._received() or await self._ended(looks)):
             await self._pause(looks)
             looks += 1
-        return with_storage(blaming_clocks(reply, self._deadline), self._fabric.storage)
+        return with_storage(blaming_clocks(reply, self._deadline, self._fabric.now()), self._fabric.storage)
 
     async def cancel(self) -> Status:
         if self._request and self._mailbox:
@@ -121,7 +121,7 @@ class BrokerTracker:
     async def _ended(self, looks: int) -> Reply | None:
         """The reply, if the task has ended without a message to us."""
         if self._request and self._mailbox:
-            if self._request.deadline and self._request.deadline < utc_now():
+            if self._request.seconds_left(self._fabric.now) == 0:
                 message = "No reply came by the deadline."
                 return error_reply(self._request, Status.TIMEOUT, "timeout", message, {"final": False})
             return None
@@ -167,7 +167,7 @@ class BrokerTracker:
     async def record(self) -> Record:
         store = await self._fabric.store()
         record = self._found(await store.record(self._id))
-        if not record.reply and record.deadline and record.deadline <= utc_now().timestamp():
+        if not record.reply and record.deadline and record.deadline <= self._fabric.now():
             record = self._found(await store.review(self._id))
         return record
 

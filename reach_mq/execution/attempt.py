@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from reach_mq.agents.results import Chunks, sendable
-from reach_mq.background import retry_while_unavailable
+from reach_mq.background import Clock, retry_while_unavailable
 from reach_mq.execution import leftovers
 from reach_mq.execution.capability import ServedCapability
 from reach_mq.execution.children import Children
@@ -50,6 +50,7 @@ class Attempt:
         *,
         store: Store,
         shutdown: Shutdown,
+        now: Clock,
         max_bytes: int,
         new_reporter: Callable[[int, StoreUpdates], Reporter],
         new_children: Callable[[Request], Children],
@@ -57,6 +58,7 @@ class Attempt:
         self._capability, self.request, self.record, self._arguments = capability, request, record, arguments
         self._store, self._shutdown, self._max_bytes = store, shutdown, max_bytes
         self._new_reporter, self._new_children = new_reporter, new_children
+        self.now = now
         self.token = record.token or ""
         self.state = capability.agent_state
         self.began = time.monotonic()
@@ -156,8 +158,8 @@ class Attempt:
 
     def _set_timer(self) -> asyncio.TimerHandle | None:
         timeout, deadline = self._capability.policy.timeout, self.record.deadline
-        if deadline and (timeout is None or deadline - time.time() < timeout):
-            return self._loop.call_later(deadline - time.time(), self.interrupt, "deadline")
+        if deadline and (timeout is None or deadline - self.now() < timeout):
+            return self._loop.call_later(deadline - self.now(), self.interrupt, "deadline")
         return self._loop.call_later(timeout, self.interrupt, "timeout") if timeout else None
 
     def _measure(self, outcome: Outcome) -> Outcome:
@@ -167,7 +169,7 @@ class Attempt:
 
     async def _let_it_stop(self, outcome: Outcome) -> None:
         policy = self._capability.policy
-        decision = decide(self._measure(outcome), policy, self.record, now=time.time(), jitter=0)
+        decision = decide(self._measure(outcome), policy, self.record, now=self.now(), jitter=0)
         retry = decision if isinstance(decision, Again) and decision.error else None
         self._ends_programs = bool(retry or self.interruption)
         if retry:
@@ -209,7 +211,7 @@ class Attempt:
             await (asyncio.sleep(pause) if self.task.done() else asyncio.wait([self.task], timeout=pause))
 
     def _time_left(self) -> float:
-        return (self.record.deadline or math.inf) - time.time()
+        return (self.record.deadline or math.inf) - self.now()
 
     def _wake(self) -> None:
         if not self._ended_or_interrupted.done():

@@ -23,12 +23,16 @@ from reach_mq.store.records import Key
 class _Submitted(Task):
     """A submitted child. Once the handler has seen it fail, an equal submit gets its key, as with a call."""
 
-    def __init__(self, request: Request, tracker: Tracker, keys: ChildKeys) -> None:
+    def __init__(self, request: Request, tracker: Tracker, keys: ChildKeys, waiting_for: list[str]) -> None:
         super().__init__(request.task_id, tracker)
-        self._request, self._keys = request, keys
+        self._request, self._keys, self._waiting_for = request, keys, waiting_for
 
     async def result(self, timeout: float | None = None) -> Reply:
-        reply = await super().result(timeout)
+        self._waiting_for.append(self.id)
+        try:
+            reply = await super().result(timeout)
+        finally:
+            self._waiting_for.remove(self.id)
         if not reply.ok:
             self._keys.give_back(self._request, reply)
         return reply
@@ -49,12 +53,13 @@ class Children:
         self._backend, self._fabric, self._awaited = backend, backend.fabric, awaited
         self._keys = ChildKeys(parent)
         self.attached = False  # whether it has made a call, which a cancel of the parent must reach
+        self.waiting_for: list[str] = []  # the ids of those whose replies the handler awaits now
         self.used_keys: set[Key] = set()
 
     async def call(
         self, capability: str, params: Any, *, require_agent: bool = False, **options: Any
     ) -> Reply:
-        left = self._parent.seconds_left()
+        left = self._parent.seconds_left(self._fabric.now)
         limits = [options.pop("timeout", DEFAULT_TIMEOUT if left is None else None), left]
         timeout = min((limit for limit in limits if limit is not None), default=None)
         try:
@@ -65,11 +70,13 @@ class Children:
             request.deadline = min(self._parent.deadline, request.deadline)
         self.attached = True
         self._awaited[request.task_id] = request.capability
+        self.waiting_for.append(request.task_id)
         try:
             with self._keys.returned_on_error(request):
                 reply = await self._backend.call(request, require_agent=require_agent)
         finally:
             del self._awaited[request.task_id]
+            self.waiting_for.remove(request.task_id)
         if not reply.ok:
             self._keys.give_back(request, reply)
         elif self._ran_on_an_older_worker(reply):
@@ -101,7 +108,7 @@ class Children:
             tracker = await retry_while_unavailable(
                 lambda: self._backend.submit(request, reply=reply, require_agent=require_agent)
             )
-        return _Submitted(request, tracker, self._keys)
+        return _Submitted(request, tracker, self._keys, self.waiting_for)
 
     async def discover(self, prefix: str) -> list[Capability]:
         return await self._backend.discover(prefix)
@@ -118,6 +125,7 @@ class Children:
             capability,
             params,
             limit=fabric.settings.max_message_bytes,
+            clock=fabric.now,
             parent_id=parent.task_id,
             parent_recorded=True,
             path=[*parent.path, parent.capability],

@@ -6,7 +6,7 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -182,6 +182,7 @@ class Executor:
                 to_claim.arguments,
                 store=self.store,
                 shutdown=self.shutdown,
+                now=self.fabric.now,
                 max_bytes=self.admission.max_message_bytes,
                 new_reporter=partial(Reporter, self.fabric, request, delivery.message),
                 new_children=self.new_children,
@@ -210,8 +211,11 @@ class Executor:
         return outcome
 
     def decide(self, attempt: Attempt, outcome: Outcome) -> End | Again:
-        policy, pace = self.capability.policy, self.fabric.pace
-        return decide(outcome, policy, attempt.record, now=time.time(), jitter=random.random(), pace=pace)
+        policy, now, pace = self.capability.policy, self.fabric.now(), self.fabric.pace
+        return decide(outcome, policy, attempt.record, now=now, jitter=self.jitter(), pace=pace)
+
+    def jitter(self) -> float:
+        return random.random()
 
     async def record(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> End | Again:
         """Gives the decision that stands. It is not ours if the task was cancelled or taken over meanwhile."""
@@ -273,13 +277,15 @@ class Executor:
         return False
 
     async def send_again(self, delivery: Delivery, request: Request, again: Again) -> None:
-        """The copy keeps none of the headers, because the broker's own would get it dropped."""
+        await retry_while_unavailable(self.forwarding(delivery, request, again), lambda: delivery.held)
+
+    def forwarding(self, delivery: Delivery, request: Request, again: Again) -> Callable[[], Awaitable[bool]]:
+        """What sends a copy. That keeps none of the headers, because the broker's own would get it dropped."""
         publisher, origin = self.fabric.publisher, delivery.message
         copy = publisher.message_for(request, origin.reply_to)
         copy.correlation_id = origin.correlation_id
         copy.priority = 9 if again.ahead else request.priority
-        forward = partial(publisher.forward, copy, pools=again.pools, delay=again.delay)
-        await retry_while_unavailable(forward, as_long_as=lambda: delivery.held)
+        return partial(publisher.forward, copy, pools=again.pools, delay=again.delay)
 
     async def wait_for_handler(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> None:
         """A handler that would not stop keeps its slot and its claim until it does."""

@@ -28,7 +28,7 @@ class Run:
         if self.policy.timeout:
             return self.attempt.began + self.policy.timeout + grace
         deadline = self.attempt.record.deadline or math.inf
-        return time.monotonic() + deadline - time.time() + grace
+        return time.monotonic() + deadline - self.attempt.now() + grace
 
     def stack(self) -> str:
         """Where its threads stand, or else its coroutine."""

@@ -7,9 +7,10 @@ import contextvars
 import os
 import re
 import socket
+import time
 from typing import Self
 
-from reach_mq.background import Background
+from reach_mq.background import Background, Clock
 from reach_mq.directory.directory import Directory
 from reach_mq.fabric.publisher import Publisher
 from reach_mq.files.storage import Storage
@@ -36,8 +37,13 @@ class FabricConnection:
         self.directory = Directory(self.transport, self.topology, self.id, self.background)
         self.events = EventLog(self.transport, self.topology.events if settings.history else None)
         self.storage = Storage(settings)
-        #: Multiplies every `delay` and backoff. `reach_mq.testing` sets it to 0.
+        # `reach_mq.testing` changes the next three.
+        #: The time of day, by which tasks fall due and expire.
+        self.now: Clock = time.time
+        #: Multiplies every `delay` and backoff.
         self.pace = 1.0
+        #: Otherwise a delayed task is sent at once, and the worker that finds it early holds it back.
+        self.delays_on_ladder = True
         self.opened = False  # it has connected once, and reconnects by itself until it is closed
         self.closed = False
         self._connecting: asyncio.Task[None] | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -121,8 +122,8 @@ class Request(Wire):
     def require(self, feature: str) -> None:
         self.requires = sorted({*(self.requires or ()), feature})
 
-    def seconds_left(self) -> float | None:
-        return max(self.deadline.timestamp() - time.time(), 0) if self.deadline else None
+    def seconds_left(self, now: Callable[[], float] = time.time) -> float | None:
+        return max(self.deadline.timestamp() - now(), 0) if self.deadline else None
 
     def seconds_until_due(self) -> float:
         return max(self.not_before.timestamp() - time.time(), 0) if self.not_before else 0

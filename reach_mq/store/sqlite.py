@@ -54,12 +54,14 @@ class _Busy(Unavailable):
     """Another process is writing."""
 
 
-class _Database:
+class Database:
     """A connection that is opened on use, shared by threads, and never carried across a fork."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.lock = threading.RLock()
+        #: `reach_mq.testing` replaces it, to give the rules another time.
+        self.tables: Callable[[sqlite3.Connection, str, float], Tables] = Tables
         self._connection: sqlite3.Connection | None = None
         if path != ":memory:":
             _files.add(self)
@@ -85,8 +87,8 @@ class _Database:
                 self._connection = None
 
 
-_files: weakref.WeakSet[_Database] = weakref.WeakSet()
-_forking: list[_Database] = []
+_files: weakref.WeakSet[Database] = weakref.WeakSet()
+_forking: list[Database] = []
 
 
 def _before_fork() -> None:
@@ -106,7 +108,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-class _Tables:
+class Tables:
     """One namespace's tables on a connection. Inside a transaction, this is the rules' ledger."""
 
     def __init__(self, connection: sqlite3.Connection, namespace: str, ttl: float) -> None:
@@ -178,12 +180,12 @@ class SqliteStore(Store):
         super().__init__(url, namespace, ttl)
         self._database = self._locate(url)
 
-    def _locate(self, url: str) -> _Database:
+    def _locate(self, url: str) -> Database:
         if not url.startswith("sqlite:///") or url.endswith(("/", ":memory:")):
             raise ConfigError(
                 "A SQLite store is sqlite:/// and a file's path, as in sqlite:////var/reach/store.db."
             )
-        return _Database(str(Path(url.removeprefix("sqlite:///")).expanduser().absolute()))
+        return Database(str(Path(url.removeprefix("sqlite:///")).expanduser().absolute()))
 
     async def open(self) -> None:
         if self._database.path != ":memory:":
@@ -195,7 +197,7 @@ class SqliteStore(Store):
             except OSError as error:
                 raise Unavailable(f"Cannot create the store {path}: {error}. Set REACH_STORE_URL.") from None
 
-        def create(tables: _Tables) -> None:
+        def create(tables: Tables) -> None:
             # A newer schema is left as it is, for `open` to refuse.
             if not tables.value("SELECT 1 FROM sqlite_master WHERE name = '$.entries'"):
                 for statement in SCHEMA.split(";"):
@@ -210,18 +212,18 @@ class SqliteStore(Store):
         if self._database.path != ":memory:":
             self._database.close()
 
-    def _try(self, work: Callable[[_Tables], T], *, write: bool = False, durable: bool = False) -> T:
+    def _try(self, work: Callable[[Tables], T], *, write: bool = False, durable: bool = False) -> T:
         try:
             with self._database.lock:
                 connection = self._database.connection()
                 if not write:
-                    return work(_Tables(connection, self.namespace, self.ttl))
+                    return work(self._database.tables(connection, self.namespace, self.ttl))
                 if durable:
                     connection.execute("PRAGMA synchronous=FULL")
                 try:
                     with connection:
                         connection.execute("BEGIN IMMEDIATE")
-                        return work(_Tables(connection, self.namespace, self.ttl))
+                        return work(self._database.tables(connection, self.namespace, self.ttl))
                 finally:
                     if durable:
                         connection.execute("PRAGMA synchronous=NORMAL")
@@ -233,7 +235,7 @@ class SqliteStore(Store):
             fix = " Free space on its disk, or lower REACH_RESULT_TTL." if name == "SQLITE_FULL" else ""
             raise kind(f"The store {self._database.path} cannot be used: {error}.{fix}") from None
 
-    async def _use(self, work: Callable[[_Tables], T], *, write: bool = False, durable: bool = False) -> T:
+    async def _use(self, work: Callable[[Tables], T], *, write: bool = False, durable: bool = False) -> T:
         began = time.monotonic()
         while True:
             try:
@@ -272,11 +274,11 @@ class SqliteStore(Store):
         if query.meta:  # The same text may stand in a result, so `takes` has the last word.
             pairs = [to_json({key: value})[1:-1] for key, value in query.meta.items()]
             where[" AND ".join(["instr(record, ?)"] * len(pairs))] = pairs
-        where["coalesce(expires_at, 1e18) > ?"] = [time.time()]
+        where["coalesce(expires_at, 1e18) > ?"] = [await self.now()]
         sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC'
         values = [value for group in where.values() for value in group]
 
-        def read(tables: _Tables) -> list[Record]:
+        def read(tables: Tables) -> list[Record]:
             with closing(tables.run(sql, *values)) as rows:
                 found = filter(query.takes, readable(data for (data,) in rows))
                 return [record.brief() for record in islice(found, query.limit)]
@@ -307,7 +309,7 @@ class SqliteStore(Store):
             await self._use(lambda t: t.run('REPLACE INTO "$.entries" VALUES (?, ?, ?)', section, name, text))
 
     async def put_new(self, section: Section, name: str, value: Any) -> Any:
-        def put(tables: _Tables) -> Any:
+        def put(tables: Tables) -> Any:
             tables.run('INSERT OR IGNORE INTO "$.entries" VALUES (?, ?, ?)', section, name, json.dumps(value))
             return tables.value('SELECT value FROM "$.entries" WHERE section = ? AND name = ?', section, name)
 
@@ -318,8 +320,8 @@ class SqliteStore(Store):
         return await self._use(lambda tables: [task_id for (task_id,) in tables.run(sql, tables.now, limit)])
 
     async def _remove_expired(self) -> None:
-        def some(tables: _Tables) -> int:
-            tables.run('DELETE FROM "$.times" WHERE at < ?', tables.now - 60)
+        def some(tables: Tables) -> int:
+            tables.run('DELETE FROM "$.times" WHERE at < ?', time.time() - 60)
             sql = 'SELECT task_id, capability, coalesce(key, task_id) FROM "$.tasks" WHERE expires_at <= ? LIMIT 500'
             rows = tables.run(sql, tables.now).fetchall()
             for task_id, capability, key in rows:
@@ -337,10 +339,10 @@ class SqliteStore(Store):
             await asyncio.sleep(0.005)  # others get the lock in between
 
     async def now(self) -> float:
-        return time.time()
+        return await self._use(lambda tables: tables.now)
 
     async def check(self) -> None:
-        def write(tables: _Tables) -> None:
+        def write(tables: Tables) -> None:
             # Larger than a page, because a full file still has room within the pages that it has.
             name = os.urandom(8).hex()
             tables.run("INSERT INTO \"$.entries\" VALUES ('check', ?, ?)", name, "x" * 16384)
@@ -352,11 +354,11 @@ class SqliteStore(Store):
         return []
 
 
-DATABASES: dict[str, _Database] = {}
+DATABASES: dict[str, Database] = {}
 
 
 class MemoryStore(SqliteStore):
     """For `memory://name`: the same tables, kept in this process."""
 
-    def _locate(self, url: str) -> _Database:
-        return DATABASES.setdefault(url.rstrip("/"), _Database(":memory:"))
+    def _locate(self, url: str) -> Database:
+        return DATABASES.setdefault(url.rstrip("/"), Database(":memory:"))

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import atexit
-import os
-import shutil
-import tempfile
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from reach_mq.agents.context import Context, SyncContext
@@ -39,6 +33,7 @@ from reach_mq.protocol.messages import (
 )
 from reach_mq.settings import Settings
 from reach_mq.store.records import End, Record
+from reach_mq.testing.clients import folder_for_files
 from reach_mq.testing.fabric import as_function
 
 T = TypeVar("T")
@@ -78,12 +73,13 @@ class _FakeScope:
         except TaskError as error:
             return error.reply
         handler = Handler(capability, as_function(self.stubs[capability]), Policy())
-        token = current_storage.set(_temporary_storage())
+        storage = Storage(Settings.load(url="memory://fake", files_url=folder_for_files()))
+        token = current_storage.set(storage)
         try:
             reply = await _run_once(handler, _FakeScope(child, None, False, self.stubs), limit)
         finally:
             current_storage.reset(token)
-        return with_storage(reply, _temporary_storage())
+        return with_storage(reply, storage)
 
     async def submit(self, capability: str, params: Any, **options: Any) -> Task:
         reply = await self.call(capability, params, **options)
@@ -91,14 +87,6 @@ class _FakeScope:
 
     async def discover(self, prefix: str) -> list[Capability]:
         raise ConfigError("`ctx.ask` needs a directory. Test this handler in a `Fabric`.")
-
-
-@cache
-def _temporary_storage() -> Storage:
-    """For the large files that stubs give, which must never reach a real storage."""
-    folder = Path(tempfile.gettempdir(), f"reach-fake-{os.urandom(8).hex()}")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Storage(Settings.load(url="memory://fake", files_url=str(folder)))
 
 
 async def _run_once(handler: Handler, scope: _FakeScope, limit: int) -> Reply:

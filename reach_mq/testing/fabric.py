@@ -1,73 +1,69 @@
-"""The real executor on a broker and a store in memory, with stubs and faults."""
+"""Real workers on a broker and a store in memory, with stubs and faults."""
 
 from __future__ import annotations
 
 import asyncio
-import copy
 import os
-from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self, get_args
 
 from reach_mq.agents.agent import Agent, BuiltinAgent, handlers
-from reach_mq.agents.handler import Handler
-from reach_mq.agents.results import BadResult
-from reach_mq.client.backend import Backend
-from reach_mq.client.broker import BrokerBackend
+from reach_mq.client.backend import CAPTURES
 from reach_mq.client.client import Client
-from reach_mq.execution.admission import ToClaim
-from reach_mq.execution.attempt import Attempt
-from reach_mq.execution.decide import Outcome
-from reach_mq.execution.executor import Executor
-from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
-from reach_mq.protocol.messages import ErrorInfo, Request
+from reach_mq.client.requests import MAX_TIMEOUT
+from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.settings import Settings
-from reach_mq.store.records import Again, End
-from reach_mq.store.sqlite import DATABASES
+from reach_mq.store.sqlite import DATABASES, Database
+from reach_mq.testing.clients import Capture, FabricClient, folder_for_files
+from reach_mq.testing.clock import ManualClock, TablesOnClock
+from reach_mq.testing.rigging import Fault, RiggedExecutor, Script
 from reach_mq.topology import Topology
-from reach_mq.transport.base import Delivery, Message
 from reach_mq.transport.memory import BROKERS, Broker
-from reach_mq.worker.lease import Lease
 from reach_mq.worker.runtime import WorkerRuntime
-
-Fault = Literal["silent", "slow", "garbled", "crash"]
-
-
-class HastyClient(Client):
-    """Skips delays, also after it has been closed and used again."""
-
-    @property
-    def _backend(self) -> Backend:
-        backend = super()._backend
-        assert isinstance(backend, BrokerBackend)
-        backend.fabric.pace = 0
-        return backend
 
 
 class Fabric:
-    """Agents and a client on a private broker and store in memory, with backoffs and delays skipped."""
+    """Agents and a client on a private broker and store in memory.
 
-    def __init__(self, *agents: Agent) -> None:
+    Backoffs and delays are skipped, or with `clock="manual"` last until `advance` has moved the time past them.
+    With `capture`, every client of this process that was given no URL is a client of this fabric.
+    """
+
+    def __init__(self, *agents: Agent, clock: Literal["manual"] | None = None, capture: bool = False) -> None:
+        if clock not in (None, "manual"):
+            raise ConfigError(f'`clock` is "manual", or None to skip all delays, not {clock!r:.40}.')
         self._name = f"fabric-{os.urandom(4).hex()}"
-        url = f"memory://{self._name}"
-        self._where = {"url": url, "store": url, "namespace": "reach"}
-        self.client: Client = HastyClient(**self._where)
+        self._url, self._captures = f"memory://{self._name}", capture
+        self._script = Script(ManualClock() if clock else None)
+        self.client: Client = self._new_client()
         self._agents = list(agents)
-        self._script = _Script()
         self._stack: AsyncExitStack | None = None
         self._starting: list[asyncio.Task[None]] = []
+        self._workers: list[WorkerRuntime] = []
 
     @property
     def _settings(self) -> Settings:
-        return Settings.load(url=self._where["url"], store_url=self._where["store"], namespace="reach")
+        return Settings.load(
+            url=self._url, store_url=self._url, namespace="reach", files_url=folder_for_files()
+        )
+
+    def _new_client(self) -> Client:
+        return FabricClient(self._settings, self._script.set_time)
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as self._stack:
             self._stack.callback(BROKERS.pop, self._name, None)
-            self._stack.callback(DATABASES.pop, self._where["url"], None)
+            self._stack.callback(DATABASES.pop, self._url, None)
+            self._stack.callback(self._workers.clear)
+            if clock := self._script.clock:
+                database = DATABASES.setdefault(self._url, Database(":memory:"))
+                database.tables = lambda *arguments: TablesOnClock(*arguments).follow(clock)
+            if self._captures:  # first, because a lifespan may make a client
+                CAPTURES.append(capture := Capture(self._new_client))
+                self._stack.push_async_callback(capture.close)
+                self._stack.callback(CAPTURES.remove, capture)
             if self._agents:
                 await self._start(*self._agents)
             await self._stack.enter_async_context(self.client)
@@ -79,6 +75,15 @@ class Fabric:
         async with self._stack:
             await asyncio.gather(*self._starting)
         self._stack = None
+
+    async def advance(self, seconds: float) -> None:
+        """Move the manual clock, and return once all that is due has run."""
+        if not self._script.clock:
+            raise ConfigError('Only `Fabric(..., clock="manual")` can advance. Any other skips its delays.')
+        if not (isinstance(seconds, int | float) and 0 <= seconds <= MAX_TIMEOUT):
+            raise ConfigError(f"`advance` takes seconds from 0 to {MAX_TIMEOUT:,}, not {seconds!r:.40}.")
+        await asyncio.gather(*self._starting)
+        await self._script.clock.advance(seconds, self._workers)
 
     def stub(self, capability: str, result_or_function: Any) -> None:
         """Answer `capability` with a fixed result, an exception, or a handler."""
@@ -121,77 +126,9 @@ class Fabric:
 
     async def _start(self, *agents: Agent) -> None:
         assert self._stack is not None
-        rigged = partial(_RiggedExecutor, self._script)
+        rigged = partial(RiggedExecutor, self._script)
         worker = WorkerRuntime(agents, self._settings, grace=0.5, new_executor=rigged)
-        await self._stack.enter_async_context(worker)
-
-
-@dataclass
-class _Script:
-    """What a test has arranged, and what has happened, by capability."""
-
-    stubs: dict[str, Handler] = field(default_factory=dict)
-    faults: defaultdict[str, deque[Fault]] = field(default_factory=lambda: defaultdict(deque))
-    calls: defaultdict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
-
-
-class _RiggedExecutor(Executor):
-    """The real executor, with the script's stubs and faults between its steps."""
-
-    lease: Lease
-
-    def __init__(self, script: _Script, **parts: Any) -> None:
-        super().__init__(**parts)
-        self.fabric.pace = 0
-        self._script, self._name = script, self.capability.name
-        self._real = None if self.capability.agent.name.startswith("stub-") else self.capability.handler
-        self._spoiled: dict[Attempt, tuple[Fault, Delivery]] = {}
-
-    def decode(self, message: Message) -> tuple[Request, End | Again | None]:
-        if stub := self._script.stubs.get(self._name):
-            self.capability.handler = stub
-            self.health.remove_breaker()
-        return super().decode(message)
-
-    async def claim(self, delivery: Delivery, request: Request, to_claim: ToClaim) -> Attempt | End | Again:
-        if self._real and self._name in self._script.stubs:
-            try:
-                # A stub accepts nothing that the real handler would refuse.
-                self._real.bind(request.params)
-            except ReachError as error:
-                to_claim = replace(to_claim, refusal=ErrorInfo(code=error.code, message=error.message))
-        return await super().claim(delivery, request, to_claim)
-
-    async def run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
-        self._script.calls[self._name].append(copy.deepcopy(attempt.request.params))
-        if not (faults := self._script.faults[self._name]):
-            return await super().run(delivery, attempt)
-        fault = faults.popleft()
-        self._spoiled[attempt] = fault, delivery
-        if fault == "crash":
-            return replace(await super().run(delivery, attempt), lingering=False)
-        if fault == "garbled":
-            error = BadResult("invalid_result", "The result is garbled (an injected fault).")
-            return Outcome("raised", error=error)
-        return Outcome("timeout")
-
-    async def record(self, attempt: Attempt, outcome: Outcome, decision: End | Again) -> End | Again:
-        match self._spoiled.pop(attempt, None):
-            case "silent", delivery:
-                delivery.ack()
-            case "crash", _:
-                self.lease.takes_over_from = 0  # a store in memory has had no outage
-                await self.store.change(_orphan, attempt.request.task_id)
-            case _:
-                return await super().record(attempt, outcome, decision)
-        return Again()
-
-
-def _orphan(ledger: Any, task_id: str) -> None:
-    """Leave the claim to a worker that has no lease, as a death would."""
-    record = ledger.record(task_id)
-    record.owner = "crashed"
-    ledger.save(record)
+        self._workers.append(await self._stack.enter_async_context(worker))
 
 
 def as_function(result_or_function: Any) -> Callable[..., Any]:

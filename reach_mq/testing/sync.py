@@ -5,20 +5,22 @@ from __future__ import annotations
 import asyncio
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from reach_mq.agents.agent import Agent
 from reach_mq.client.sync import SyncClient, _Runtime
-from reach_mq.testing.fabric import Fabric, Fault, HastyClient
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.testing.fabric import Fabric
+from reach_mq.testing.rigging import Fault
 
 
 class SyncFabric:
     """`Fabric` for a plain `with`. Its `client` is a `SyncClient`, and its agents run in another thread."""
 
-    def __init__(self, *agents: Agent) -> None:
-        self._fabric = Fabric(*agents)
+    def __init__(self, *agents: Agent, clock: Literal["manual"] | None = None, capture: bool = False) -> None:
+        self._fabric = Fabric(*agents, clock=clock, capture=capture)
         self.client = SyncClient()
-        self.client._make = lambda: HastyClient(**self._fabric._where)
+        self.client._make = self._fabric._new_client
         self._runtime: _Runtime | None = None
         self._stack = ExitStack()
 
@@ -48,6 +50,12 @@ class SyncFabric:
         async with self._fabric:
             started.set_result(None)
             await stop.wait()
+
+    def advance(self, seconds: float) -> None:
+        """Move the manual clock, and return once all that is due has run."""
+        if not self._runtime:
+            raise ConfigError("A fabric can advance only within its `with`.")
+        self._runtime.run(self._fabric.advance(seconds))
 
     def stub(self, capability: str, result_or_function: Any) -> None:
         """Answer `capability` with a fixed result, an exception, or a handler."""

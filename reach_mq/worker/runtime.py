@@ -106,6 +106,10 @@ class WorkerRuntime:
         store_works = self.lease.held and self._store_has_room
         return connected and store_works and not any(intake.health.stuck for intake in self.intakes)
 
+    @property
+    def attempts(self) -> list[Attempt]:
+        return list(self._running.attempts.values())
+
     def handlers_remain(self) -> bool:
         """After the stop, whether handlers that could not be stopped still run."""
         threads_busy = any(intake.capability.threads_busy for intake in self.intakes)

@@ -8,17 +8,11 @@ import sys
 from tests.support.fleet import echo_agent
 
 BEHIND = """
-import datetime, json, time
+import json, time
 
-class Behind(datetime.datetime):
-    @classmethod
-    def now(cls, zone=None):
-        return real_datetime.fromtimestamp(time.time(), zone)
-
-real_time, real_datetime = time.time, datetime.datetime
+real_time = time.time
 time.time = lambda: real_time() - 30
-import reach_mq.protocol.messages
-reach_mq.protocol.messages.datetime = Behind
+import reach_mq
 
 with reach_mq.SyncClient() as client:
     replies = [client.call("echo", timeout=10), client.submit("echo", expires=10).result()]

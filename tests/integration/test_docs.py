@@ -59,9 +59,12 @@ def test_the_typed_call_gives_a_book(python, reach):
     assert python("typed_reader.py") == "A desert planet and its spice.\n"
 
 
-@pytest.mark.parametrize("arguments", [["test_library.py", "-p", "asyncio"], ["test_views.py"]])
-def test_the_example_tests_pass(python, arguments):
-    assert "2 passed" in python("-m", "pytest", "--disable-plugin-autoload", *arguments)
+@pytest.mark.parametrize(
+    ("arguments", "count"),
+    [(["test_library.py", "test_later.py", "-p", "asyncio"], 3), (["test_views.py"], 2)],
+)
+def test_the_example_tests_pass(python, arguments, count):
+    assert f"{count} passed" in python("-m", "pytest", "--disable-plugin-autoload", *arguments)
 
 
 def without_code(page):
