@@ -13,12 +13,13 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+from reach_mq.agents.reports import progress_data, ungrouped
 from reach_mq.agents.results import Chunks, sendable
 from reach_mq.background import Clock, retry_while_unavailable
 from reach_mq.execution import leftovers
 from reach_mq.execution.capability import ServedCapability
 from reach_mq.execution.children import Children
-from reach_mq.execution.decide import Interruption, Outcome, decide, reply_for, ungrouped
+from reach_mq.execution.decide import Interruption, Outcome, decide, reply_for
 from reach_mq.execution.updates import Reporter, StoreUpdates
 from reach_mq.protocol.messages import Request, Status, Update
 from reach_mq.store.base import Store
@@ -229,12 +230,7 @@ class Attempt:
         return self.started_children
 
     def progress(self, fraction: float | None, message: str | None) -> None:
-        if isinstance(fraction, str):
-            raise TypeError(
-                "`progress` takes a fraction first. For text alone, write `progress(message=...)`."
-            )
-        data = {"fraction": fraction and float(fraction), "message": message}
-        data = sendable(data, "progress", self._max_bytes)
+        data = progress_data(fraction, message, self._max_bytes)
         if reporter := self._open_reporter():
             reporter.add("progress", data)
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
 from reach_mq.agents.agent import Agent, handlers
 from reach_mq.agents.handler import Handler
+from reach_mq.agents.lifespan import lifespan_of
 from reach_mq.agents.policy import Policy
 from reach_mq.execution.threads import HandlerThreads
-from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Request
 from reach_mq.settings import Settings
 from reach_mq.topology import SHARED_QUEUE
@@ -53,10 +53,7 @@ async def open_agent(
     agent: Agent, instance: str, settings: Settings, stack: AsyncExitStack
 ) -> list[ServedCapability]:
     """Enter the agent's lifespan, and make its capabilities. They last until `stack` is closed."""
-    lifespan = agent.lifespan() if agent.lifespan else nullcontext()
-    if not isinstance(lifespan, AbstractAsyncContextManager):
-        raise ConfigError(f"The lifespan of `{agent.name}` needs `@contextlib.asynccontextmanager`.")
-    state = await stack.enter_async_context(lifespan)
+    state = await stack.enter_async_context(lifespan_of(agent.name, agent.lifespan))
     capabilities = []
     for handler in handlers(agent).values():
         policy = handler.policy.with_defaults(settings.default_timeout, settings.max_retry)

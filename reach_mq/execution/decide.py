@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from reach_mq.agents.policy import Policy
+from reach_mq.agents.reports import business_error, printable, retry_seconds
 from reach_mq.agents.results import BadResult
-from reach_mq.protocol.codec import ENVELOPE, plain
-from reach_mq.protocol.errors import Fail, FileGone, ReachError, Retry, redact
-from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, Reply, Status, TaskError
+from reach_mq.protocol.errors import Fail, FileGone, Retry
+from reach_mq.protocol.messages import ErrorInfo, Reply, Status, TaskError
 from reach_mq.store.records import Again, End, Record
 from reach_mq.store.rules import advice, needs_a_person
 
@@ -29,16 +29,6 @@ class Outcome:
     reported: bool = False  # it sent updates
     lingering: bool = False  # it was told to stop and still runs, or has left a thread running
     wait_cut_short: bool = False  # the worker's shutdown ended the wait for that work early
-
-
-def ungrouped(error: BaseException, policy: Policy) -> BaseException:
-    """The first error of a `TaskGroup`, if it can speak for all of them."""
-    # In an unrepeatable handler, one branch's `Fail` or `Retry` cannot vouch that the others had no effect.
-    if not isinstance(error, BaseExceptionGroup) or not policy.repeatable:
-        return error
-    errors = [ungrouped(member, policy) for member in error.exceptions]
-    alike = all(isinstance(e, Fail | TaskError) for e in errors) or all(map(policy.is_transient, errors))
-    return errors[0] if alike or len(errors) == 1 else error
 
 
 def decide(
@@ -63,14 +53,14 @@ def decide(
         return Again(delay, info)
 
     if isinstance(error, Fail | TaskError):
-        return end(Status.FAILED, _business_error(error), dead=False)
+        return end(Status.FAILED, business_error(error), dead=False)
     if isinstance(error, BadResult | FileGone):
         # The effect may have happened, so an unrepeatable key must not run again.
         return end(
             Status.FAILED, ErrorInfo(code=error.code, message=error.message), doubt=not policy.repeatable
         )
     if isinstance(error, Retry):
-        return retry(_handler_error(error), Status.FAILED, _seconds(getattr(error, "after", None)))
+        return retry(_handler_error(error), Status.FAILED, retry_seconds(getattr(error, "after", None)))
 
     info = _handler_error(error) if error is not None else _interruption(outcome, policy, record)
     if not policy.repeatable:
@@ -121,42 +111,9 @@ def _interruption(outcome: Outcome, policy: Policy, record: Record) -> ErrorInfo
     return ErrorInfo(code=code, message=message)
 
 
-def _business_error(error: Fail | TaskError) -> ErrorInfo:
-    if isinstance(error, TaskError):
-        details = error.reply.error.details if error.reply.error else None
-        return ErrorInfo(code=error.code, message=error.message, details=details)
-    # A subclass may never call `Fail.__init__`, as when it is a dataclass.
-    code, message = getattr(error, "code", type(error).__name__), getattr(error, "message", "")
-    try:
-        details = plain(
-            getattr(error, "details", None), what="details", code="invalid_result", limit=ENVELOPE // 2
-        )
-    except ReachError as problem:  # the failure stands, whatever its details are
-        details = {"omitted": problem.message}
-    if details is not None and not isinstance(details, dict):
-        details = {"value": details}
-    return ErrorInfo(code=_text(code, 200), message=_text(message, 4000), details=details)
-
-
 def _handler_error(error: BaseException) -> ErrorInfo:
     """The type and the text. The traceback stays in the worker's log."""
     if isinstance(error, Retry) and error.__cause__ is not None:
         error = error.__cause__
-    text = "the handler asked for another attempt" if isinstance(error, Retry) else _text(error, 1000)
+    text = "the handler asked for another attempt" if isinstance(error, Retry) else printable(error, 1000)
     return ErrorInfo(code="handler_error", message=f"{type(error).__name__}: {text}".removesuffix(": "))
-
-
-def _text(value: object, length: int) -> str:
-    try:
-        return redact(str(value)[: length * 2])[:length].encode(errors="replace").decode()
-    except BaseException:  # `__str__` is the handler's code too
-        return "(unprintable)"
-
-
-def _seconds(after: Any) -> float | None:
-    """Servers send Retry-After as text. What is no number of seconds leaves it to the backoff."""
-    try:
-        seconds = float(after.total_seconds() if hasattr(after, "total_seconds") else after)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return min(max(0.0, seconds), MAX_DELAY)
