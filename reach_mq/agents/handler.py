@@ -43,6 +43,11 @@ class Handler:
         self.callable = Function(function, gets_every_param=input_schema is None)
         #: Whether it runs on the event loop, and so can be cancelled. Otherwise it runs in a thread.
         self.is_async = self.callable.starts_on_loop
+        if self.is_async and policy.isolate:
+            raise ConfigError(
+                f"`{name}` is an `async def`, and only a `def` can be isolated. Make it a `def`, "
+                "which may call `asyncio.run`, or remove `isolate`."
+            )
         self.signature = Signature(
             self.callable, typed_params=input_schema is None, typed_result=output_schema is None
         )
