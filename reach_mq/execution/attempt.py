@@ -28,6 +28,7 @@ from reach_mq.transport.base import TooLarge
 
 UNWIND = 0.1  # seconds that a stopped handler gets before its task ends without it
 POLL = 0.05
+TIME_TO_KILL = 2.0  # seconds that an isolated handler's processes get to vanish, whatever the grace period
 
 
 @dataclass
@@ -74,6 +75,9 @@ class Attempt:
         self._leftovers = leftovers.Leftovers()
         self._ends_programs = False
         self._thread_id: int | None = None
+        self._processes = capability.processes
+        self._awaits_process = self._processes is not None
+        self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
         self._ended_or_interrupted: asyncio.Future[None] = self._loop.create_future()
 
@@ -82,12 +86,13 @@ class Attempt:
         self._last_seq, self.began = last_seq, time.monotonic()
         # The handler gets an asyncio task of its own, so that nothing it does to that can reach the executor.
         self.task = self._loop.create_task(self._invoke())
-        timer = self._set_timer()
+        self._timer = self._set_timer()
         await self._ended_or_interrupted
-        if timer:
-            timer.cancel()
+        if self._timer:
+            self._timer.cancel()
         outcome = Outcome(self.interruption) if self.interruption else self.own_outcome
         assert outcome is not None
+        outcome.never_began = self._awaits_process
         if self.interruption or (outcome.kind == "raised" and self._leftovers):
             await self._let_it_stop(outcome)
             outcome.lingering = self.lingers
@@ -100,7 +105,7 @@ class Attempt:
     def interrupt(self, reason: Interruption) -> None:
         if self.interruption is None and not self.own_outcome:
             self.interruption, self._stopped_at = reason, time.monotonic()
-            if self.task and self._capability.handler.is_async:
+            if self.task and (self._capability.handler.is_async or self._processes):
                 self.task.cancel()
         self._wake()
 
@@ -138,7 +143,10 @@ class Attempt:
         handler = self._capability.handler
         leftovers.current.set(self._leftovers)
         try:
-            result = await handler.invoke(self._arguments, self, self._in_thread, self._max_bytes)
+            if self._processes:
+                result = await self._processes.run(self, self._begin_in_process)
+            else:
+                result = await handler.invoke(self._arguments, self, self._in_thread, self._max_bytes)
             self.own_outcome = Outcome("returned", result, streamed=isinstance(result, Chunks))
         except BaseException as error:  # `sys.exit()` in a handler ends its task, not the worker
             self.own_outcome = Outcome("raised", error=error)
@@ -157,8 +165,16 @@ class Attempt:
 
         return self._capability.in_thread(noted)
 
+    def _begin_in_process(self) -> None:
+        """The wait for a process to start is not the handler's time, so its timeout counts from here."""
+        if self._timer:
+            self._timer.cancel()
+        self._awaits_process, self.began = False, time.monotonic()
+        self._timer = self._set_timer()
+
     def _set_timer(self) -> asyncio.TimerHandle | None:
-        timeout, deadline = self._capability.policy.timeout, self.record.deadline
+        timeout = None if self._awaits_process else self._capability.policy.timeout
+        deadline = self.record.deadline
         if deadline and (timeout is None or deadline - self.now() < timeout):
             return self._loop.call_later(deadline - self.now(), self.interrupt, "deadline")
         return self._loop.call_later(timeout, self.interrupt, "timeout") if timeout else None
@@ -173,6 +189,8 @@ class Attempt:
         decision = decide(self._measure(outcome), policy, self.record, now=self.now(), jitter=0)
         retry = decision if isinstance(decision, Again) and decision.error else None
         self._ends_programs = bool(retry or self.interruption)
+        if self._processes:
+            await self.stops_within(TIME_TO_KILL)
         if retry:
             cut_short = await self._make_way_for(retry)
             outcome.wait_cut_short = cut_short and self._shutdown.begun

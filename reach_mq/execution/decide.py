@@ -8,6 +8,7 @@ from typing import Any, Literal
 from reach_mq.agents.policy import Policy
 from reach_mq.agents.reports import business_error, printable, retry_seconds
 from reach_mq.agents.results import BadResult
+from reach_mq.isolation.errors import Relayed
 from reach_mq.protocol.errors import Fail, FileGone, Retry
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status, TaskError
 from reach_mq.store.records import Again, End, Record
@@ -29,6 +30,7 @@ class Outcome:
     reported: bool = False  # it sent updates
     lingering: bool = False  # it was told to stop and still runs, or has left a thread running
     wait_cut_short: bool = False  # the worker's shutdown ended the wait for that work early
+    never_began: bool = False  # it was still waiting for a process, so it has had no effect
 
 
 def decide(
@@ -63,13 +65,18 @@ def decide(
         return retry(_handler_error(error), Status.FAILED, retry_seconds(getattr(error, "after", None)))
 
     info = _handler_error(error) if error is not None else _interruption(outcome, policy, record)
-    if not policy.repeatable:
+    if not policy.repeatable and not outcome.never_began:
         return end(Status.FAILED, _unknown(info, record), doubt=True)
     if outcome.kind in ("shutdown", "fenced"):
         return Again(starts_over=outcome.reported)
     status = {"raised": Status.FAILED, "cancelled": Status.CANCELLED}.get(outcome.kind, Status.TIMEOUT)
-    transient = policy.is_transient(error) if error is not None else outcome.kind == "timeout"
+    transient = _is_transient(error, policy) if error is not None else outcome.kind == "timeout"
     return retry(info, status) if transient and not outcome.chunks else end(status, info)
+
+
+def _is_transient(error: BaseException, policy: Policy) -> bool:
+    # `retry_on` must see the real exception, so an isolated handler's was judged in its own process.
+    return error.transient if isinstance(error, Relayed) else policy.is_transient(error)
 
 
 def after_our_error(error: ErrorInfo, record: Record, *, started: bool) -> End:
