@@ -79,7 +79,7 @@ def _assemble(
     handler: Callable[[Location, Entry], Function],
     lifespan: Lifespan | None,
 ) -> Agent:
-    if findings := list(_name_errors(manifest)):
+    if findings := [*_name_errors(manifest), *_isolation_errors(manifest)]:
         raise document.refusal(findings)
     entries = manifest.entries()
     everywhere = [manifest, *entries.values()]
@@ -107,6 +107,16 @@ def _name_errors(manifest: Manifest) -> Iterator[Finding]:
             if name in seen:
                 yield Finding((*at, "route_key", index), f"`{name}` is named twice. Keep one.")
             seen.add(name)
+
+
+def _isolation_errors(manifest: Manifest) -> Iterator[Finding]:
+    for at, entry in manifest.entries().items():
+        if entry.isolate and entry.endpoint:
+            yield Finding(
+                (*at, "endpoint"),
+                "`isolate` is for a `handler`, and an `endpoint` runs in another process already. "
+                "Write `isolate` only on the capabilities that have a `handler`.",
+            )
 
 
 def _posting(entry: Entry, document: Document, at: Location, expand: Callable[[str], str]) -> Function:

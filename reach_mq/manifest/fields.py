@@ -59,6 +59,7 @@ class Offer(Part):
     timeout_ms: Milliseconds | None = None
     concurrency: int | None = Field(None, ge=1, le=65535)
     rate: Annotated[Text, AfterValidator(_check_rate)] | None = None
+    keep_params: bool | None = None
 
     def options(self) -> dict[str, Any]:
         """The arguments for `Agent.capability`. What is not written keeps the API's default."""

@@ -98,6 +98,14 @@ async def test_the_smallest_manifest_runs():
     assert (reply.agent, reply.result) == ("counter@0", {"left": 1})
 
 
+async def test_the_keys_of_0_2_keep_their_meaning():
+    manifest, workflow = (load_agent(FILES / f"{kind}-0.2.yaml") for kind in ("manifest", "workflow"))
+    policies = [handler.policy for agent in (manifest, workflow) for handler in handlers(agent).values()]
+    assert [(each.isolate, each.keep_params) for each in policies] == [(True, True), (False, True)]
+    async with Fabric(manifest, workflow) as fabric:
+        assert (await fabric.client.call("stock.audit", {"sku": "tea"})).unwrap() == {"count": {"left": 1}}
+
+
 async def fulfil(fraud):
     async with Fabric(load_agent(FILES / "workflow.yaml")) as fabric:
         fabric.stub("orders.check", {"fraud": fraud, "total": 10, "cards": [{"number": "4242", "bank": "b"}]})
