@@ -22,6 +22,7 @@ from typing import Any
 
 import cloudpickle
 from pydantic import BaseModel
+from pydantic_core import SchemaSerializer, SchemaValidator
 
 from reach_mq.agents.agent import Agent
 from reach_mq.agents.handler import Handler
@@ -154,6 +155,10 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             cells = tuple(self._cells.setdefault(id(cell), _NewCell()) for cell in thing.__closure__ or ())
             empty = module, thing.__code__, cells
             return _empty_function, empty, _state_of(thing), None, None, _fill_function
+        if type(thing) in (SchemaValidator, SchemaSerializer):
+            # A schema leads to its model, and that back to the schema. A shared one would be used half unpickled.
+            kind, arguments = thing.__reduce__()
+            return kind, _unshared(arguments)
         if reduced is not NotImplemented and isinstance(thing, type) and issubclass(thing, BaseModel):
             _drop_locals(reduced)
         return reduced
@@ -164,6 +169,12 @@ class _NewCell:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CellType, ()
+
+
+def _unshared(data: Any) -> Any:
+    if type(data) is dict:
+        return {key: _unshared(value) for key, value in data.items()}
+    return type(data)(map(_unshared, data)) if type(data) in (list, tuple) else data
 
 
 def _drop_locals(reduced_model: tuple[Any, ...]) -> None:

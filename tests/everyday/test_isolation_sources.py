@@ -8,7 +8,7 @@ import sys
 import threading
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, field_validator
 
 from reach_mq import Agent
 from reach_mq.agents.agent import handlers
@@ -102,7 +102,8 @@ def scale(n: int, factor: int):
 
 async def test_a_partial():
     agent = Agent("scales")
-    agent.capability("work", isolate=True)(functools.partial(scale, factor=3))
+    with pytest.warns(UserWarning, match="can override `factor`"):
+        agent.capability("work", isolate=True)(functools.partial(scale, factor=3))
     assert await result_of(agent, n=2) == 6
 
 
@@ -126,6 +127,25 @@ async def test_a_closure_with_its_own_model_and_its_modules_globals():
     with unrelated:
         assert await result_of(agent, items=[5]) == {"items": [5, 11, 1]}
     assert calls == 10
+
+
+async def test_local_models_that_nest_recur_and_have_aliases_and_validators():
+    class Tree(BaseModel):
+        node_id: int = Field(0, serialization_alias="nodeId")
+        branches: list["Tree"] = []
+
+        @field_validator("node_id")
+        @classmethod
+        def _unsigned(cls, value):
+            return abs(value)
+
+    def work(tree: Tree, index: int) -> Tree:
+        return tree.branches[index]
+
+    agent = Agent("trees")
+    agent.capability("work", isolate=True)(work)
+    tree = {"branches": [{"nodeId": -7}]}
+    assert await result_of(agent, tree=tree, index=0) == {"nodeId": 7, "branches": []}
 
 
 SCRIPT = """
