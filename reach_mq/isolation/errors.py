@@ -14,7 +14,7 @@ from typing import Any, Literal
 from reach_mq.agents.policy import Policy
 from reach_mq.agents.reports import business_error, printable, retry_seconds, ungrouped
 from reach_mq.agents.results import BadResult
-from reach_mq.protocol.errors import Fail, Retry
+from reach_mq.protocol.errors import Fail, FileGone, Retry
 from reach_mq.protocol.messages import TaskError
 
 LONGEST_TEXT = 4000
@@ -67,7 +67,7 @@ class Raised:
         if isinstance(error, Fail | TaskError):
             info = business_error(error)
             return cls("fail", name, (info.code, info.message, info.details))
-        if isinstance(error, BadResult):
+        if isinstance(error, BadResult | FileGone):  # The worker treats the two alike.
             return cls("bad_result", name, (error.code, error.message), _traceback(error))
         if isinstance(error, Retry):
             cause = None if error.__cause__ is None else cls.of(error.__cause__)

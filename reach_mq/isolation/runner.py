@@ -22,12 +22,14 @@ from typing import Any
 from structlog.contextvars import bind_contextvars
 
 from reach_mq.agents.lifespan import Lifespan, lifespan_of
+from reach_mq.files.storage import Storage
 from reach_mq.isolation import logs
 from reach_mq.isolation.channel import Channel
 from reach_mq.isolation.errors import Raised
 from reach_mq.isolation.parcel import Parcel
 from reach_mq.isolation.scope import ChildScope
 from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.files import current_storage
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Request
 from reach_mq.settings import Settings
@@ -120,7 +122,7 @@ class _Runner:
 
     async def start(self, parcel: Parcel, settings: Settings, levels: dict[str, int]) -> Raised | str | None:
         """Gives None once it is ready. Otherwise what the lifespan raised, or what is wrong with the set-up."""
-        self._settings = settings
+        self._settings, self._storage = settings, Storage(settings)
         try:
             self._handler, lifespan = await self._main_thread.run(partial(self._load, parcel, levels))
             self._entered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -169,8 +171,9 @@ class _Runner:
     async def run(self, request: Request, log_fields: dict[str, Any]) -> tuple[Any, Raised | None]:
         """The result as plain JSON data, or what the handler raised."""
         bind_contextvars(**log_fields)
+        current_storage.set(self._storage)
         handler, limit = self._handler, self._settings.max_message_bytes
-        self._scope = scope = ChildScope(self._channel, request, self._settings, self._state)
+        self._scope = scope = ChildScope(self._channel, request, self._storage, self._state)
         try:
             return await handler.invoke(
                 handler.bind(request.params), scope, self._main_thread.run, limit

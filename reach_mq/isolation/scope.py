@@ -9,14 +9,15 @@ from typing import Any
 from reach_mq.agents.context import Scope
 from reach_mq.agents.reports import progress_data
 from reach_mq.agents.results import sendable
-from reach_mq.client.requests import build_request
+from reach_mq.background import retry_while_unavailable
+from reach_mq.client.requests import attach_files, build_request
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
+from reach_mq.files.storage import Storage
 from reach_mq.isolation.channel import Channel
 from reach_mq.isolation.logs import LogReceiver
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Reply, Request, Status, TaskError, Update
-from reach_mq.settings import Settings
 
 _reader_numbers = itertools.count()
 
@@ -24,9 +25,9 @@ _reader_numbers = itertools.count()
 class ChildScope:
     """The `Scope` of one attempt, and its `Calls`. It sends plain data, so the worker needs no class of the user's."""
 
-    def __init__(self, channel: Channel, request: Request, settings: Settings, state: Any) -> None:
-        self._channel, self.request, self.settings, self.state = channel, request, settings, state
-        self._limit = settings.max_message_bytes
+    def __init__(self, channel: Channel, request: Request, storage: Storage, state: Any) -> None:
+        self._channel, self.request, self._storage, self.state = channel, request, storage, state
+        self._limit = storage.max_message_bytes
         self.cancelled = False
         # A thread that the handler has left behind must not speak for the next task of this process.
         self.ended = False
@@ -51,14 +52,15 @@ class ChildScope:
 
     async def call(self, capability: str, params: Any, **options: Any) -> Reply:
         try:
-            params = self._plain(capability, params)
+            params = await self._plain(capability, params)
         except TaskError as error:
             return error.reply
         reply: Reply = await self.ask("call", capability, params, options)
         return reply
 
     async def submit(self, capability: str, params: Any, **options: Any) -> Task:
-        task_id = await self.ask("submit", capability, self._plain(capability, params), options)
+        params = await self._plain(capability, params)
+        task_id = await self.ask("submit", capability, params, options)
         return Task(task_id, _Tracker(self, task_id))
 
     async def discover(self, prefix: str) -> list[Capability]:
@@ -72,9 +74,11 @@ class ChildScope:
             )
         return await self._channel.ask(method, *arguments)
 
-    def _plain(self, capability: str, params: Any) -> dict[str, Any]:
-        """Raises `TaskError` for params that cannot be sent."""
-        return build_request(capability, params, limit=self._limit, trace_id=self.request.trace_id).params
+    async def _plain(self, capability: str, params: Any) -> dict[str, Any]:
+        """Raises `TaskError` for params that cannot be sent. Files are uploaded here, where their content is."""
+        request = build_request(capability, params, limit=self._limit, trace_id=self.request.trace_id)
+        await retry_while_unavailable(lambda: attach_files(request, self._storage))
+        return request.params
 
 
 class _Tracker:

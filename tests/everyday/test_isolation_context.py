@@ -13,7 +13,8 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from reach_mq import Agent, Client, Context, Fail, ReachError, Retry, Status, SyncContext
+from reach_mq import Agent, Client, Context, Fail, File, ReachError, Retry, Status, SyncContext, remote
+from reach_mq.protocol.errors import FileGone
 from reach_mq.testing import Fabric
 
 
@@ -54,6 +55,7 @@ ERRORS = {
     "ctrl-c": KeyboardInterrupt,
     "cancelled": asyncio.CancelledError,
     "stop": StopIteration,
+    "file gone": lambda: FileGone("sha256:00"),
 }
 MISTAKES = {
     "wrong result": lambda ctx: {"x": "no"},
@@ -176,9 +178,57 @@ async def test_a_generator_streams_with_its_progress():
     async with Fabric(agent) as fabric:
         task = await fabric.client.submit("count", {"size": 1}, updates=True)
         updates = [update.data async for update in task.updates()]
+        reply = await task.result()
         large = [chunk async for chunk in fabric.client.stream("count", {"size": 3_000_000})]
     assert updates == [{"fraction": 0.5, "message": "half"}, "a", {"x": 1}]
+    assert reply.streamed
     assert large == ["a" * 3_000_000, {"x": 1}]
+
+
+async def test_hooks_run_in_the_process_and_see_the_meta():
+    agent, seen = Agent("hooked"), []
+
+    @agent.capability("work", isolate=True)
+    def work():
+        return [*seen, os.getpid()]
+
+    @agent.around
+    async def admit(ctx):
+        if "tenant" not in ctx.meta:
+            raise Fail("NO_TENANT")
+        yield
+
+    @agent.around
+    def remember(ctx):
+        seen.extend([ctx.capability, ctx.meta["tenant"], os.getpid()])
+        yield
+
+    async with Fabric(agent) as fabric:
+        assert (await fabric.client.call("work")).error.code == "NO_TENANT"
+        *noted, pid = (await fabric.client.call("work", meta={"tenant": "acme"})).unwrap()
+    assert (noted, seen) == (["work", "acme", pid], [])
+
+
+@remote("append")
+def append(document: File) -> File: ...
+
+
+@pytest.mark.parametrize("size", [10, 200_000], ids=["inline", "stored"])
+async def test_files_go_in_and_out_of_a_process_and_its_children(size):
+    agent = Agent("files", calls=["append"])
+
+    @agent.capability("append")
+    def appending(document: File) -> File:
+        return File.from_bytes(document.read_sync() + b"2")
+
+    @agent.capability("work", isolate=True)
+    def work(document: File, ctx: SyncContext) -> File:
+        longer = ctx.run(append(File.from_bytes(document.read_sync() + b"1")))
+        return File.from_bytes(longer.read_sync() + b"3")
+
+    async with Fabric(agent) as fabric:
+        reply = await fabric.client.call("work", {"document": File.from_bytes(b"x" * size)})
+        assert await reply.unwrap(File).read() == b"x" * size + b"123"
 
 
 async def test_a_context_that_was_kept_cannot_speak_for_the_next_task():
