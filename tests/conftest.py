@@ -13,7 +13,7 @@ import pytest
 
 from reach_mq.local.node import Ports
 from reach_mq.transport.memory import BROKERS
-from tests.support import Broker, ForkedReach, Redis, forked, free_port, program
+from tests.support import Broker, ForkedReach, Postgres, Redis, forked, free_port, program
 from tests.support.processes import ROOT
 from tests.support.servers import CACHE, NO_SERVERS
 
@@ -73,6 +73,13 @@ def broker(request, tmp_path_factory):
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
     with Redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    """Shared by tests, each of which takes a database from `create_database`."""
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
         yield server
 
 

@@ -35,13 +35,13 @@ Ours = fun({resource, _, _, Name}) -> string:prefix(Name, "NAMESPACE.") =/= noma
 ok"""
 
 
-def program(package, version):
+def program(package, version, cache=CACHE):
     """The folder of a conda-forge package, fetched once for all test runs."""
     if os.environ.get(NO_SERVERS):
         import pytest  # The benchmarks import this module where there is no pytest.
 
         pytest.skip(f"It needs {package}.")
-    return fetch(package, version, CACHE)
+    return fetch(package, version, cache)
 
 
 class _Node(Node):
