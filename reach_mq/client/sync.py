@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 from reach_mq.client.client import Client
 from reach_mq.client.mapping import check_map, key_of
 from reach_mq.client.options import CallOptions, MapOptions, RouteOptions, SubmitOptions
+from reach_mq.client.real_thread import RealThread, gevent_has_patched
 from reach_mq.client.remote import Call, check_is_call, result_of
 from reach_mq.client.task import Task
 from reach_mq.protocol.errors import CLOSED, ConfigError
@@ -36,6 +37,9 @@ class Bridge:
         if self.loop.is_closed():
             work.close()
             raise ConfigError(CLOSED, "closed")
+        return self._hand_over(work)
+
+    def _hand_over(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self.loop)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
@@ -90,16 +94,33 @@ class SyncTask:
         return self._bridge.iterate(self._task.updates(after))
 
 
+class _PlainThread:
+    """Runs `serve` with the runner of a new loop. Under gevent, `RealThread` takes its place."""
+
+    def __init__(self, serve: Callable[[asyncio.Runner], None]) -> None:
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.loop = runner.get_loop()
+        self._thread = threading.Thread(target=serve, args=(runner,), name="reach-client", daemon=True)
+        self._thread.start()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self.loop)
+
+    def join(self) -> None:
+        self._thread.join()
+
+
 class _Runtime(Bridge):
     """A client with an event loop and a thread of its own."""
 
     def __init__(self, client: Client) -> None:
         self.client = client
         self._stop = asyncio.Event()
-        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        super().__init__(runner.get_loop())
-        self._thread = threading.Thread(target=self._serve, args=(runner,), name="reach-client", daemon=True)
-        self._thread.start()
+        self._thread = RealThread(self._serve) if gevent_has_patched() else _PlainThread(self._serve)
+        super().__init__(self._thread.loop)
+
+    def _hand_over(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return self._thread.start(work)
 
     def _serve(self, runner: asyncio.Runner) -> None:
         with runner:
