@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import httpx
 
 from reach_mq.client.gateway import Addresses, error_in
+from reach_mq.client.real_thread import gevent_has_patched
 from reach_mq.files.storage import CHUNK
 from reach_mq.protocol.errors import FileGone
 from reach_mq.settings import Settings
@@ -20,8 +21,12 @@ TIMEOUT = httpx.Timeout(60, connect=5, read=1800)
 class GatewayFiles:
     def __init__(self, settings: Settings) -> None:
         self._addresses = Addresses(settings)
+        # gevent ties a socket to its thread, and uploads run in another thread than reads do.
+        limits = httpx.Limits(
+            max_connections=100, max_keepalive_connections=0 if gevent_has_patched() else 20
+        )
         # It is not closed with the client, because a file may be read later.
-        self._http = httpx.Client(headers=self._addresses.headers, timeout=TIMEOUT)
+        self._http = httpx.Client(headers=self._addresses.headers, timeout=TIMEOUT, limits=limits)
         weakref.finalize(self, self._http.close)
 
     def renew(self, digest: str) -> bool:
