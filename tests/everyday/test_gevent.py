@@ -193,6 +193,23 @@ async def test_closing_leaves_nothing_behind_and_a_forked_child_connects_anew(py
     assert (done.stdout, done.stderr) == ("7 0\n", "")
 
 
+LOOKING_UP_NAMES = """
+import asyncio, gevent
+
+async def look_up():
+    await asyncio.gather(*(asyncio.get_running_loop().getaddrinfo("localhost", 1) for _ in range(8)))
+
+client._runtime.run(look_up())
+gevent.sleep(0.2)  # The client's thread falls asleep, as in an idle program.
+print("done")
+"""
+
+
+async def test_a_program_exits_with_an_open_client_that_has_looked_up_names(python):
+    done = await python("import asyncio, concurrent.futures.thread\n" + PATCH + IMPORT + LOOKING_UP_NAMES)
+    assert (done.stdout, done.stderr) == ("done\n", "")
+
+
 async def test_a_program_without_gevent_does_not_get_it(python):
     code = "import sys; client.call('count', {'to': 1}).unwrap(); print('gevent' in sys.modules)"
     assert (await python(IMPORT + code)).stdout == "False\n"
