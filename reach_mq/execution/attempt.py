@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import math
-import sys
-import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from reach_mq.agents.reports import progress_data, ungrouped
@@ -74,7 +71,6 @@ class Attempt:
         self._stopped_at = 0.0  # when it was interrupted, or raised
         self._leftovers = leftovers.Leftovers()
         self._ends_programs = False
-        self._thread_id: int | None = None
         self._processes = capability.processes
         self._awaits_process = self._processes is not None
         self._timer: asyncio.TimerHandle | None = None
@@ -114,15 +110,6 @@ class Attempt:
         """Whether the handler, or work that it has left behind, still runs."""
         return self.task is not None and (not self.task.done() or self._leftovers.running)
 
-    @property
-    def thread_id(self) -> int | None:
-        """The thread in which its `def` runs now."""
-        return self._thread_id
-
-    def thread_frame(self) -> FrameType | None:
-        """Where its `def` stands now."""
-        return sys._current_frames().get(self._thread_id or 0)
-
     async def stops_within(self, seconds: float) -> bool:
         await self._wait_while(lambda: self.lingers, seconds)
         return not self.lingers
@@ -146,7 +133,9 @@ class Attempt:
             if self._processes:
                 result = await self._processes.run(self, self._begin_in_process)
             else:
-                result = await handler.invoke(self._arguments, self, self._in_thread, self._max_bytes)
+                result = await handler.invoke(
+                    self._arguments, self, self._capability.in_thread, self._max_bytes
+                )
             self.own_outcome = Outcome("returned", result, streamed=isinstance(result, Chunks))
         except BaseException as error:  # `sys.exit()` in a handler ends its task, not the worker
             self.own_outcome = Outcome("raised", error=error)
@@ -154,16 +143,6 @@ class Attempt:
             self.own_outcome.error = ungrouped(error, self._capability.policy)
         finally:
             self._wake()
-
-    def _in_thread(self, work: Callable[[], Any]) -> Awaitable[Any]:
-        def noted() -> Any:
-            self._thread_id = threading.get_ident()
-            try:
-                return work()
-            finally:
-                self._thread_id = None
-
-        return self._capability.in_thread(noted)
 
     def _begin_in_process(self) -> None:
         """The wait for a process to start is not the handler's time, so its timeout counts from here."""
