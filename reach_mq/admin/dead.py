@@ -20,9 +20,10 @@ from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import dead_letter, decode_request, original_body
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.messages import DeadLetter, Model, Reply, Request, Status, error_reply, utc_now
-from reach_mq.protocol.meta import HIDDEN
+from reach_mq.protocol.meta import HIDDEN, without_private_meta
 from reach_mq.protocol.names import digest, is_capability, replay_id
 from reach_mq.store.base import Store
+from reach_mq.store.records import UnreadableRecord
 from reach_mq.transport.base import Delivery, Message
 
 
@@ -153,6 +154,9 @@ async def _remove(fabric: FabricConnection, delivery: Delivery, letter: DeadLett
         fields = letter.model_dump(include={"task_id", "trace_id", "capability", "status", "error"})
         await (await fabric.store()).reject(Reply(**fields))
     delivery.ack()
+    if HIDDEN in letter.body and fabric.has_store:
+        with suppress(UnreadableRecord):
+            await (await fabric.store()).keep_for_replay(letter.task_id, None)
 
 
 def _with_missing(handled: dict[str, Handled], ids: Collection[str] | None) -> list[Handled]:
@@ -165,8 +169,8 @@ async def _replay(fabric: FabricConnection, message: Message, letter: DeadLetter
     def kept(reason: str) -> Handled:
         return Handled(task_id=letter.task_id, outcome="kept", reason=reason)
 
-    # A request that the broker has parked is whole, while the letter made from it shows no private meta.
-    original = decode_request(original_body(letter) if _as_letter(message) else message.body)
+    # What the broker or 0.1.0 has put there still has its private meta, which `letter` does not show.
+    original = decode_request(original_body(whole) if (whole := _as_letter(message)) else message.body)
     if isinstance(original, str):
         return kept(f"{original} Publish a corrected task, and purge this one.")
     store, key = await fabric.store(), original.idempotency_key or letter.task_id
@@ -272,6 +276,8 @@ def _as_letter(message: Message) -> DeadLetter | None:
 
 def _read(message: Message, capability: str) -> DeadLetter:
     if letter := _as_letter(message):
+        if letter.encoding == "utf-8":
+            letter.body = without_private_meta(letter.body.encode()).decode()
         return letter
     # A bare request: too large to wrap, or parked by the ladder.
     headers = {name: str(value) for name, value in (message.headers or {}).items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reach_mq.history.search import Search
+from reach_mq.protocol.meta import is_private
 from reach_mq.store.base import Store
 from reach_mq.store.records import Query, Record
 
@@ -40,7 +41,7 @@ async def search(store: Store, wanted: Search) -> list[Record]:
         return await store.find(query)
     found = await store.find(Query(query.status, query.capability, wanted.text, before, wanted.limit))
     key, is_pair, value = wanted.text.partition("=")
-    if not found and is_pair:
+    if not found and is_pair and not is_private(key):
         found = await store.find(replace(query, meta={key: value}))
     if not found:
         found = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, TypeVar
@@ -18,8 +18,8 @@ T = TypeVar("T")
 POLL = 0.05  # seconds between two looks at whether the attempt has been stopped
 
 
-def start_on_loop(bridge: Bridge, scope: Scope, work: Awaitable[T]) -> Future[T]:
-    """Like an `async def` handler, the work is cancelled when its attempt is stopped."""
+def start_on_loop(bridge: Bridge, work: Awaitable[T], must_stop: Callable[[], bool]) -> Future[T]:
+    """Like an `async def` handler, the work is cancelled when it must stop."""
     outcome: Future[T] = Future()
 
     async def run() -> None:
@@ -28,7 +28,7 @@ def start_on_loop(bridge: Bridge, scope: Scope, work: Awaitable[T]) -> Future[T]
 
         def look() -> None:
             nonlocal timer
-            if scope.cancelled and task:
+            if must_stop() and task:
                 task.cancel()
             else:
                 timer = loop.call_later(POLL, look)
@@ -55,10 +55,11 @@ def held_on_loop(bridge: Bridge, scope: Scope, manager: AbstractAsyncContextMana
         # It is entered and left in one task, as a task group or a timeout within it requires.
         async with manager:
             entered.set_result(contextvars.copy_context())
-            if error := await _despite_stop(scope, asyncio.wrap_future(left)):
+            if error := await asyncio.shield(asyncio.wrap_future(left)):
                 raise error
 
-    held = start_on_loop(bridge, scope, hold())
+    # A stop does not end a thread. So what is held for it, such as a lock, stays held, and is then left in peace.
+    held = start_on_loop(bridge, hold(), lambda: scope.cancelled and not entered.done())
     wait(list[Future[Any]]([entered, held]), return_when=FIRST_COMPLETED)
     if not entered.done():
         held.result()
@@ -72,16 +73,6 @@ def held_on_loop(bridge: Bridge, scope: Scope, manager: AbstractAsyncContextMana
         token.var.reset(token)
     left.set_result(error)
     held.result()
-
-
-async def _despite_stop(scope: Scope, ended: asyncio.Future[T]) -> T:
-    """A stop does not end a thread, so what is held for the thread, such as a lock, stays held."""
-    try:
-        return await asyncio.shield(ended)
-    except asyncio.CancelledError:
-        if not scope.cancelled:
-            raise
-        return await asyncio.shield(ended)
 
 
 class FromAnyLoop:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any, get_origin
 
 from reach_mq.protocol.errors import ConfigError
 
 Parameter = inspect.Parameter
-# A wrapper that uses all names of one of these most likely runs the coroutine to its end, and so blocks.
-_LOOP_RUNNERS = [
-    {"asyncio", "run"},
-    {"anyio", "run"},
-    {"run_until_complete"},
-    {"run_coroutine_threadsafe", "result"},
-    {"async_to_sync"},
-]
+# The names by which a wrapper runs a coroutine to its end.
+_RUNS = {("asyncio", "run"), ("anyio", "run")}
+_BLOCKS = {"run_until_complete", "async_to_sync"}
 _ASYNC_STREAMS = (AsyncIterator, AsyncIterable, AsyncGenerator)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -141,5 +138,14 @@ def _is_generator(face: Any) -> bool:
 
 
 def _runs_a_loop(wrapper: Any) -> bool:
+    """Only if its code leaves no doubt. One with a branch may run a loop just when there is none."""
     code = getattr(wrapper, "__code__", None)
-    return code is not None and any(names <= {*code.co_names, *code.co_freevars} for names in _LOOP_RUNNERS)
+    if code is None or code.co_exceptiontable:
+        return False
+    instructions = list(dis.get_instructions(code))
+    if any("_IF_" in each.opname for each in instructions):
+        return False
+    names = [
+        each.argval for each in instructions if each.opname.startswith("LOAD") and type(each.argval) is str
+    ]
+    return not (_RUNS.isdisjoint(pairwise(names)) and _BLOCKS.isdisjoint(names))

@@ -92,8 +92,9 @@ class Handler:
         signature = self.signature
         if self._input and (problem := self._input.problem(params)):
             raise ReachError("invalid_params", f"Wrong params: {problem}.")
-        if signature.known_params is not None and (unknown := params.keys() - signature.known_params):
-            name, known = min(unknown), sorted(signature.known_params)
+        unknown = signature.known_params is not None and params.keys() - signature.known_params
+        if unknown and params.keys() != signature.written_params:
+            name, known = min(unknown), sorted(signature.known_params or ())
             hint = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'no params'}."
             raise ReachError("invalid_params", f"Unknown param `{name:.100}`.{hint}")
         try:

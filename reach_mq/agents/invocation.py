@@ -18,7 +18,7 @@ from reach_mq.agents.hooks import Hook
 from reach_mq.agents.results import BadResult, Chunks, send_result_files, sendable
 from reach_mq.agents.signature import GivenSchema, Signature
 from reach_mq.client.sync import Bridge
-from reach_mq.protocol.files import mentions_files
+from reach_mq.protocol.files import keep_written_files, mentions_files
 
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
@@ -93,16 +93,23 @@ class Invocation:
             if isinstance(context, SyncContext) and not handler.signature.wants_sync_context:
                 # A `def` gets a blocking context whatever it asks for. This one has handed it to a coroutine.
                 context.__class__ = Context  # type: ignore[assignment]
-            return self._wait_for(self._finish(value))
+            return start_on_loop(
+                Bridge(self._loop), self._finish(value), lambda: self._scope.cancelled
+            ).result()
         if handler.callable.is_generator and isinstance(value, Iterator | list | tuple):
             return self._stream_in_thread(value)
         data = self._as_data(value, "result")
         if mentions_files(data):
-            self._wait_for(send_result_files(data, "result", self._limit))
+            # It is not cancelled, because even a late result proves that an unrepeatable effect has happened.
+            sending = send_result_files(data, "result", self._limit, lambda: not self._scope.cancelled)
+            Bridge(self._loop).run(sending)
         return self._whole(data)
 
     async def _finish(self, value: Any) -> Any:
-        while inspect.isawaitable(value):
+        if inspect.isawaitable(value):
+            value = await value
+        # A wrapper may have left out an `await`. But a result can be awaitable too, as some ORMs' rows are.
+        while inspect.iscoroutine(value):
             value = await value
         if isinstance(value, AsyncIterator):
             return await self._stream(value)
@@ -143,6 +150,7 @@ class Invocation:
         await self._scope.let_updates_leave()
 
     def _as_data(self, value: Any, what: str) -> Any:
+        keep_written_files()
         return sendable(self._handler.signature.as_annotated(value), what, self._limit, with_files=True)
 
     def _whole(self, result: Any) -> Any:
@@ -154,9 +162,6 @@ class Invocation:
 
     def _sync_context(self) -> SyncContext:
         return SyncContext(Context(self._scope), Bridge(self._loop))
-
-    def _wait_for(self, work: Awaitable[Any]) -> Any:
-        return start_on_loop(Bridge(self._loop), self._scope, work).result()
 
 
 async def _each(items: Any) -> AsyncIterator[Any]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Awaitable, Coroutine
+from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
@@ -14,7 +16,7 @@ from reach_mq.agents.function import Function
 from reach_mq.agents.results import BadResult
 from reach_mq.agents.secret_defaults import without_secret_defaults
 from reach_mq.protocol.aliases import reader_of
-from reach_mq.protocol.codec import as_known_type, explain, unwritable
+from reach_mq.protocol.codec import as_known_type, explain, uncarriable, unwritable
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 
 Parameter = inspect.Parameter
@@ -33,10 +35,7 @@ class Signature:
             self._read_params([p for p in parameters if p is not self.context and not self._is_fixed(p)])
             self._read_result(function.signature.return_annotation if typed_result else Any)
         except PydanticUserError as error:
-            raise ConfigError(
-                f"`{function.name}` takes or returns a type that JSON cannot carry: "
-                f"{error.message.splitlines()[0]:.200}"
-            ) from None
+            raise ConfigError(f"`{function.name}` takes or returns {uncarriable(error)}") from None
 
     def as_annotated(self, value: Any) -> Any:
         """The result, or one chunk of a generator, as its annotation has it. Raises `BadResult`."""
@@ -70,7 +69,8 @@ class Signature:
         for p in named:
             if p.name == "ctx" and p.annotation is Parameter.empty:
                 raise ConfigError(
-                    f"Annotate `ctx` of `{self._function.name}` as `Context`, or as `SyncContext` in a `def`."
+                    f"Annotate `ctx` of `{self._function.name}` as `Context`, or as `SyncContext` in a `def`. "
+                    "A lambda cannot take a context."
                 )
         # If the only parameter is a pydantic model, the params are that model's fields.
         self.model_param = (
@@ -90,9 +90,13 @@ class Signature:
         self.input_schema = without_secret_defaults(model.model_json_schema())
         self.params = reader_of(TypeAdapter(model))
         # This is None if the handler takes any param.
-        self.known_params = None if open_ended else {p.name for p in named}
-        if self.model_param and not open_ended:
-            self.known_params = _input_names(model)
+        self.known_params = None if open_ended else _input_names(model)
+        #: The names under which a caller's own copy of the model is sent.
+        self.written_params = {
+            field.serialization_alias or name
+            for name, field in model.model_fields.items()
+            if not field.exclude
+        }
 
     def _field(self, parameter: Parameter) -> tuple[Any, Any]:
         name, bound = parameter.name, self._function.bound
@@ -101,7 +105,8 @@ class Signature:
         kind = Any if parameter.annotation is Parameter.empty else parameter.annotation
         default = ... if parameter.default is Parameter.empty else parameter.default
         if name in bound:
-            default = Field(default_factory=lambda: bound[name])  # a schema never shows what a factory makes
+            # A schema never shows what a factory makes.
+            default = Field(default_factory=partial(_as_default, bound[name]))
         return Annotated[kind, Field(alias=name)], default
 
     def _read_result(self, annotation: Any) -> None:
@@ -155,6 +160,15 @@ def _context_kind(annotation: Any) -> type | None:
     return next((kind for kind in (Context, SyncContext) if kind in kinds), None)
 
 
+def _as_default(value: Any) -> Any:
+    """As with any default, each task gets its own copy of what cannot be hashed, such as a list."""
+    try:
+        hash(value)
+    except TypeError:
+        return copy.deepcopy(value)
+    return value
+
+
 def _is_model(annotation: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, BaseModel)
 
@@ -163,7 +177,7 @@ def _input_names(model: type[BaseModel]) -> set[str]:
     by_name = model.model_config.get("validate_by_name") or model.model_config.get("populate_by_name")
     names = set(model.model_fields) if by_name else set()
     for name, field in model.model_fields.items():
-        names.add(field.serialization_alias or name)  # under which a caller's own copy of the model is sent
+        names.update(filter(None, [field.serialization_alias]))
         alias = field.validation_alias or name
         for choice in alias.choices if isinstance(alias, AliasChoices) else [alias]:
             names.add(choice if isinstance(choice, str) else str(choice.path[0]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from asyncio import AbstractEventLoop
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Protocol
 
@@ -46,8 +46,14 @@ class Backend(Protocol):
     async def discover(self, prefix: str) -> list[Capability]: ...
 
 
+class Capture(Protocol):
+    loop: AbstractEventLoop  # on which its workers run
+
+    def __call__(self, loop: AbstractEventLoop | None) -> Backend: ...
+
+
 #: While a test's fabric is the last of these, it gives the backend of every client that was given no URL.
-CAPTURES: list[Callable[[AbstractEventLoop | None], Backend]] = []
+CAPTURES: list[Capture] = []
 
 
 def backend_for(settings: Settings) -> Backend:

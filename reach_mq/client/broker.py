@@ -22,6 +22,7 @@ from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
 from reach_mq.store.base import Store
+from reach_mq.store.records import Record
 from reach_mq.transport.base import Refused, TooLarge, Unconfirmed
 
 LOOKUP_TIMEOUT = 0.1  # how long past its deadline a call may ask the store where the task stood
@@ -118,8 +119,8 @@ class BrokerBackend:
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
                     await retry_while_unavailable(lambda: self._send(sending, expect_reply=reply))
             except TaskError as error:
-                if error.code == "idempotency_conflict":
-                    raise  # the record and the events under this id are another task's
+                if store and await self._id_is_anothers(store, request, error):
+                    raise  # so the record and the events under it are not ours to end
                 if store:
                     await store.reject(error.reply)
                 self._refused(request, error)
@@ -157,15 +158,26 @@ class BrokerBackend:
             raise rejection(request, "upgrade_needed", upgrade_needed(request.requires or ()))
         await attach_files(request, self.storage)
 
+    async def _id_is_anothers(self, store: Store, request: Request, refusal: TaskError) -> bool:
+        if refusal.code == "idempotency_conflict":
+            return True
+        record = (await store.records([request.task_id])).get(request.task_id)
+        if record is None:
+            return False
+        other_params = record.submitted not in (None, digest(request.params))
+        return other_params or not await self._is_same_task(store, record, request)
+
+    async def _is_same_task(self, store: Store, record: Record, request: Request) -> bool:
+        names = await store.entries("names") if record.capability != request.capability else {}
+        earlier, this = (names.get(name, name) for name in (record.capability, request.capability))
+        return earlier == this and tenant_of(record.meta) == tenant_of(request.meta)
+
     async def _enqueue(self, store: Store, request: Request) -> None:
         """An id may come again only for the same task. Otherwise it would get that one's result."""
         params = digest(request.params)
         providers = self.fabric.directory.providers.get(request.capability)
         record = await store.enqueue(request, params, keep_params=bool(providers and providers.keep_params))
-        names = await store.entries("names") if record.capability != request.capability else {}
-        earlier, this = (names.get(name, name) for name in (record.capability, request.capability))
-        same_tenant = tenant_of(record.meta) == tenant_of(request.meta)
-        if earlier != this or record.submitted not in (None, params) or not same_tenant:
+        if record.submitted not in (None, params) or not await self._is_same_task(store, record, request):
             message = "This `task_id` was used for another capability, tenant or other params. Use a new one."
             raise rejection(request, "idempotency_conflict", message)
         if request.not_before and request.capability not in self._delaying:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import cache, wraps
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, get_args, get_origin, overload
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.fields import FieldInfo
 
-from reach_mq.protocol.codec import explain
+from reach_mq.protocol.aliases import reader_for
+from reach_mq.protocol.codec import explain, uncarriable
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status, TaskError
 from reach_mq.protocol.names import check_capability, is_pattern
@@ -53,11 +54,9 @@ def remote(capability: str) -> _Declaring:
         @wraps(function)
         def declared(*args: Any, **kwargs: Any) -> Call[Any]:
             signature = signature_of(function)
-            result_type = (
-                Any if signature.return_annotation is signature.empty else signature.return_annotation
-            )
-            return Call(capability, _params(signature.bind(*args, **kwargs)), result_type)
+            return Call(capability, _params(signature.bind(*args, **kwargs)), signature.return_annotation)
 
+        declared.capability = capability  # type: ignore[attr-defined]
         return declared
 
     return declare
@@ -65,7 +64,14 @@ def remote(capability: str) -> _Declaring:
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
-        return inspect.signature(function, eval_str=True)
+        signature = inspect.signature(function, eval_str=True)
+        kind: Any = Any if signature.return_annotation is signature.empty else signature.return_annotation
+        if get_origin(kind) in (Iterator, AsyncIterator, Generator, AsyncGenerator):
+            kind = list[next(iter(get_args(kind)), Any)]  # type: ignore[misc]
+        reader_for(kind)  # a wrong type must show before the task runs
+        return signature.replace(return_annotation=kind)
+    except PydanticUserError as error:
+        raise ConfigError(f"`{function.__qualname__}` returns {uncarriable(error)}") from None
     except NameError as error:
         raise ConfigError(
             f"The annotations of `{function.__qualname__}` cannot be read: {error}. "
@@ -88,6 +94,11 @@ def _params(bound: inspect.BoundArguments) -> Any:
         else:
             params[name] = value
     return params
+
+
+def name_of(capability: str | Callable[..., Call[Any]]) -> str:
+    """A name, or that of a `@remote` function's capability."""
+    return cast(str, getattr(capability, "capability", capability))
 
 
 def unpacked(call: Call[Any], params: Any) -> tuple[str, Any]:

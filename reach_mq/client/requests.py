@@ -10,13 +10,22 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reach_mq.background import Clock
+from reach_mq.background import Clock, retry_while_unavailable
 from reach_mq.files.storage import Storage
 from reach_mq.history.spans import current_trace_id
 from reach_mq.protocol.codec import explain, plain
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
-from reach_mq.protocol.files import KIND, mentions_files, references
-from reach_mq.protocol.messages import MAX_DELAY, Request, new_task_id, new_trace_id, rejection
+from reach_mq.protocol.files import KIND, keep_written_files, mentions_files, references
+from reach_mq.protocol.messages import (
+    MAX_DELAY,
+    Request,
+    Status,
+    TaskError,
+    error_reply,
+    new_task_id,
+    new_trace_id,
+    rejection,
+)
 from reach_mq.protocol.names import CALLBACK
 
 # An id is also a correlation id, and a part of the gateway's paths, where these would mean something else.
@@ -38,6 +47,11 @@ def build_request(
     **fields: Any,
 ) -> Request:
     """Raises `TaskError` for what is wrong with the task, and `ConfigError` for a wrong option."""
+    if callable(capability):
+        raise ConfigError(
+            'Give a capability\'s name, or the call of a `@remote` function, as in `find(title="dune")`. '
+            "`map` takes only a name."
+        )
     _check_seconds("`delay`", delay, MAX_DELAY)
     _check_seconds("A time limit", timeout, MAX_TIMEOUT)
     if task_id and (_UNFIT_ID.search(str(task_id)) or len(str(task_id).encode()) > 200):
@@ -68,6 +82,7 @@ def build_request(
             request, "forbidden", f"Only workers publish `{CALLBACK}`. Submit with `callback_url`."
         )
     try:
+        keep_written_files()
         given = {} if params is None else params
         data = plain(given, what="params", code="invalid_params", limit=limit, with_files=True)
     except ReachError as error:
@@ -97,6 +112,16 @@ async def attach_files(request: Request, storage: Storage) -> None:
         raise
     except ReachError as error:
         raise rejection(request, error.code, error.message) from None
+
+
+async def attach_files_in_time(request: Request, storage: Storage, now: Clock = time.time) -> None:
+    """For a handler's child. An outage is not the handler's failure, so it is waited out until the deadline."""
+    try:
+        await retry_while_unavailable(
+            lambda: attach_files(request, storage), lambda: request.seconds_left(now) != 0
+        )
+    except Unavailable as error:
+        raise TaskError(error_reply(request, Status.FAILED, "unavailable", error.message)) from None
 
 
 def _check_seconds(what: str, seconds: object, most: int) -> None:

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
+from reach_mq.client.backend import CAPTURES
 from reach_mq.client.client import Client
 from reach_mq.client.mapping import check_map, key_of
 from reach_mq.client.options import CallOptions, MapOptions, RouteOptions, SubmitOptions
@@ -139,11 +140,17 @@ class SyncClient:
         self, url: str | None = None, *, store: str | None = None, namespace: str | None = None
     ) -> None:
         self._make: Callable[[], Client] = lambda: Client(url, store=store, namespace=namespace)
+        self._has_url = url is not None
         self._lock = threading.Lock()
         self._current: _Runtime | None = None
 
     @property
     def _runtime(self) -> _Runtime:
+        if CAPTURES and not self._has_url and asyncio._get_running_loop() is CAPTURES[-1].loop:
+            raise ConfigError(
+                "A `SyncClient` would block the event loop on which this `Fabric` runs. "
+                "Use `SyncFabric`, or call it through `asyncio.to_thread`."
+            )
         with self._lock:
             if self._current is None:
                 self._current = _Runtime(self._make())

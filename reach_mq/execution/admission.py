@@ -164,4 +164,4 @@ class Admission:
             lambda: self._store.review(request.task_id, request if make_record else None),
             self._can_wait_for_store,
         )
-        return record.end if record and record.end else onward
+        return (record and record.end_for(request)) or onward

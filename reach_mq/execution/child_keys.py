@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reach_mq.protocol.messages import Reply, Request, Status, rejection
-from reach_mq.protocol.meta import tenant_of
+from reach_mq.protocol.meta import public, tenant_of
 from reach_mq.protocol.names import digest
 
 
@@ -15,8 +15,11 @@ class ChildKeys:
     def __init__(self, parent: Request) -> None:
         self._parent = parent
         self._occurrences: Counter[str] = Counter()
-        self._spare: defaultdict[str, list[str]] = defaultdict(list)  # the keys of calls that have failed
-        self._steps: dict[str, str] = {}  # the digest of each step's params, unless it has failed
+        # The keys of calls that have failed. One goes only to a call with the same meta, which may name a user.
+        self._spare: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self._steps: dict[
+            str, tuple[str, str]
+        ] = {}  # the digests of each step's params and meta, unless it has failed
         self._failed_with: defaultdict[str, list[str]] = defaultdict(list)  # those of its runs that failed
         self._lent: dict[str, str] = {}  # by task id: what its key was made from
 
@@ -25,17 +28,18 @@ class ChildKeys:
         if child.step:
             return self._take_for_step(child)
         call = self._lent[child.task_id] = digest(*self._origin(child), child.params)
-        if self._spare.get(call):
-            return self._spare[call].pop()
+        if spare := self._spare.get((call, self._for_whom(child))):
+            return spare.pop()
         # Equal calls of one attempt are different children, so each gets its number.
         self._occurrences[call] += 1
         return digest(call, self._occurrences[call])
 
     def _take_for_step(self, child: Request) -> str:
         key, params = digest(*self._origin(child), child.step), digest(child.params)
-        if self._steps.setdefault(key, params) != params:
+        use = params, self._for_whom(child)
+        if self._steps.setdefault(key, use) != use:
             message = (
-                f"This attempt has used the step `{child.step}` with other params. "
+                f"This attempt has used the step `{child.step}` with other params or meta. "
                 'Give each call its own, as in `step=f"item-{index}"`.'
             )
             raise rejection(child, "idempotency_conflict", message)
@@ -48,6 +52,9 @@ class ChildKeys:
         if changes or self._parent.variant:
             child.variant = [*(self._parent.variant or ()), changes]
         return key
+
+    def _for_whom(self, child: Request) -> str:
+        return digest(public(child.meta)) if child.meta else ""
 
     def _origin(self, child: Request) -> tuple[str, ...]:
         parent = self._parent
@@ -64,7 +71,7 @@ class ChildKeys:
         if not (call := self._lent.pop(child.task_id, None)):
             return
         if not child.step:
-            self._spare[call].append(child.key)
+            self._spare[call, self._for_whom(child)].append(child.key)
             return
         self._steps.pop(call, None)
         params = digest(child.params)

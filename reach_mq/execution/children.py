@@ -10,7 +10,7 @@ from reach_mq.background import retry_while_unavailable
 from reach_mq.client.backend import Tracker
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.client.client import DEFAULT_TIMEOUT
-from reach_mq.client.requests import attach_files, build_request
+from reach_mq.client.requests import attach_files_in_time, build_request
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
 from reach_mq.execution.child_keys import ChildKeys
@@ -138,7 +138,7 @@ class Children:
             )
             raise rejection(request, "forbidden", message)
         if request.requires:  # A key follows from the params, so those must have their final form.
-            await retry_while_unavailable(lambda: attach_files(request, fabric.storage))
+            await attach_files_in_time(request, fabric.storage, fabric.now)
         if request.idempotency_key:
             request.step = None  # an explicit key is checked against its params, like any other
         else:

@@ -97,9 +97,9 @@ class ReplySender:
 
     async def _dead_letter(self, request: Request, reply: Reply, origin: Message) -> None:
         letter = Message("", self._topology.dead_queue(request.capability), without_private_meta(origin.body))
-        if private(request.meta):
+        if hidden := private(request.meta):
             with _dropped_if_impossible("the private meta for a replay"):
-                await self._store.keep_for_replay(request)
+                await self._store.keep_for_replay(request.task_id, hidden)
         with _dropped_if_impossible("the reason for a dead letter"):
             await self._explain(letter, request, reply)
         await self._publisher.ensure_declared(

@@ -21,7 +21,7 @@ from reach_mq.files.storage import Storage
 from reach_mq.files.transfers import Transfer, write_whole
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.protocol.files import KIND, Referable, current_storage
+from reach_mq.protocol.files import KIND, Referable, current_storage, written_files
 
 #: The files that wait to be uploaded, by the tokens that stand for them until then.
 UNSENT: WeakValueDictionary[str, File] = WeakValueDictionary()
@@ -30,7 +30,9 @@ UNSENT: WeakValueDictionary[str, File] = WeakValueDictionary()
 class File(Referable):
     """Content with a `name`, a `size` and a `content_type`. Make one with `from_path` or `from_bytes`."""
 
-    def __init__(self, _content: Content, _name: str | None, _content_type: str) -> None:
+    def __init__(self, _content: Content, _name: str | None = None, _content_type: str = "") -> None:
+        if not isinstance(_content, Held | OnDisk | Stored):
+            raise ConfigError("Make a file with `File.from_path(path)` or `File.from_bytes(data)`.")
         self._content = _content
         self.name, self.size, self.content_type = _name, _content.size, _content_type
         self._token: str | None = None
@@ -101,6 +103,8 @@ class File(Referable):
 
     def _reference(self) -> dict[str, Any]:
         if self._token:
+            if (written := written_files.get()) is not None:
+                written.append(self)
             # Hashing it here would block the event loop. `files.sending` completes the reference.
             return self._description() | {"unsent": self._token}
         if isinstance(self._content, Held):

@@ -13,7 +13,7 @@ from reach_mq.files.storage import Storage
 from reach_mq.files.transfers import Transfer
 from reach_mq.protocol.codec import too_large
 from reach_mq.protocol.errors import ReachError
-from reach_mq.protocol.files import references
+from reach_mq.protocol.files import references, written_files
 
 
 async def send_files(data: Any, storage: Storage, *, what: str, code: str, limit: int) -> None:
@@ -35,6 +35,7 @@ async def send_files(data: Any, storage: Storage, *, what: str, code: str, limit
         if size > limit and "data" in reference:
             await store_file(file, storage)
             size -= len(reference.pop("data")) + len(',"data":""')
+    written_files.set(None)
     if size > limit:
         raise too_large(what, size, limit)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,5 +49,10 @@ def write_whole(path: Path, chunks: Iterable[bytes], *, durable: bool = False) -
                 target.flush()
                 os.fsync(target.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.filename == str(partial):
+            error.filename = str(path)  # the caller has never heard of the other
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()

@@ -9,15 +9,14 @@ from typing import Any
 from reach_mq.agents.context import Scope
 from reach_mq.agents.reports import progress_data
 from reach_mq.agents.results import sendable
-from reach_mq.background import retry_while_unavailable
-from reach_mq.client.requests import attach_files, build_request
+from reach_mq.client.requests import attach_files_in_time, build_request
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
 from reach_mq.files.storage import Storage
 from reach_mq.isolation.channel import Channel
 from reach_mq.isolation.logs import LogReceiver
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.protocol.messages import Reply, Request, Status, TaskError, Update
+from reach_mq.protocol.messages import Reply, Request, Status, TaskError, Update, with_storage
 
 _reader_numbers = itertools.count()
 
@@ -52,11 +51,10 @@ class ChildScope:
 
     async def call(self, capability: str, params: Any, **options: Any) -> Reply:
         try:
-            params = await self._plain(capability, params)
+            params = await self._plain(capability, params, options.get("timeout"))
         except TaskError as error:
             return error.reply
-        reply: Reply = await self.ask("call", capability, params, options)
-        return reply
+        return with_storage(await self.ask("call", capability, params, options), self._storage)
 
     async def submit(self, capability: str, params: Any, **options: Any) -> Task:
         params = await self._plain(capability, params)
@@ -74,10 +72,12 @@ class ChildScope:
             )
         return await self._channel.ask(method, *arguments)
 
-    async def _plain(self, capability: str, params: Any) -> dict[str, Any]:
+    async def _plain(self, capability: str, params: Any, timeout: float | None = None) -> dict[str, Any]:
         """Raises `TaskError` for params that cannot be sent. Files are uploaded here, where their content is."""
-        request = build_request(capability, params, limit=self._limit, trace_id=self.request.trace_id)
-        await retry_while_unavailable(lambda: attach_files(request, self._storage))
+        request = build_request(
+            capability, params, limit=self._limit, timeout=timeout, trace_id=self.request.trace_id
+        )
+        await attach_files_in_time(request, self._storage)
         return request.params
 
 

@@ -15,6 +15,8 @@ from pydantic_core import SchemaValidator
 Schema = dict[str, Any]
 Path = list[str | int]
 
+#: The two ways in which a model is read. They show in the places of errors, where they mean nothing to a user.
+VARIANTS = ("(in part)", "(whole)")
 _HAVE_FIELDS = ("model-fields", "typed-dict", "dataclass-args")
 # These keys of a core schema hold the user's own values, or what has no part in validation.
 _LEFT_ALONE = {"metadata", "serialization", "default", "expected", "members", "config", "computed_fields"}
@@ -59,30 +61,46 @@ class _Widening:
         if not isinstance(node.get("type"), str):  # fields by their names, or a union's members by their tags
             return {key: self.of(value, config) for key, value in node.items()}
         config = node.get("config", config)
+        if node.get("custom_init") and not node.get("root_model"):
+            return self._renaming_for_own_init(node, config)
         schema = {key: value if key in _LEFT_ALONE else self.of(value, config) for key, value in node.items()}
         if schema.get("config", {}).get("validate_by_alias") is False:
             schema["config"] = config | {"validate_by_alias": True}  # the names to read are now aliases
-        if schema.get("custom_init") and not schema.get("root_model"):
-            return _renaming_for_own_init(schema)
-        if schema["type"] in _HAVE_FIELDS:
-            self._accept_written_names(schema["fields"], config)
-        return self._skip_computed_fields(schema, config) if schema["type"] == "model-fields" else schema
+        return self._reading_written_names(schema, config) if schema["type"] in _HAVE_FIELDS else schema
 
-    def _accept_written_names(self, fields: Schema | list[Schema], config: Schema) -> None:
-        by_name = fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
-        accepted = {name: _accepted(name, field, config) for name, field in by_name.items()}
-        taken = [path for paths in accepted.values() for path in paths]
-        for name, field in by_name.items():
-            written = [field.get("serialization_alias") or name]
-            if written not in taken:
-                accepted[name].append(written)
-                self.needed = True
-            field["validation_alias"] = accepted[name]
+    def _reading_written_names(self, schema: Schema, config: Schema) -> Schema:
+        names = _Names(schema["fields"], config)
+        self.needed |= bool(names.in_whole)
+        part = self._skip_computed_fields(schema | {"fields": names.fields_with(names.in_any)}, config)
+        if names.in_any == names.in_whole:
+            return part
+        whole = self._skip_computed_fields(schema | {"fields": names.fields_with(names.in_whole)}, config)
+        reference = {"ref": schema["ref"]} if "ref" in schema else {}
+        for variant in (part, whole):
+            variant.pop("ref", None)
+        return {
+            "type": "tagged-union",
+            "choices": dict(zip(VARIANTS, (part, whole), strict=True)),
+            "discriminator": lambda data: VARIANTS[names.is_whole(data)],
+            **reference,
+        }
+
+    def _renaming_for_own_init(self, model: Schema, config: Schema) -> Schema:
+        """An `__init__` of the model's own calls its original validator, so that must get the names it knows."""
+        inner = model["schema"]
+        while inner["type"] != "model-fields":  # the model's validators are wrapped around its fields
+            inner = inner["schema"]
+        names = _Names(inner["fields"], config)
+        self.needed |= bool(names.in_whole)
+        reference = {"ref": model["ref"]} if "ref" in model else {}
+        without_reference = {key: value for key, value in model.items() if key != "ref"}
+        function = {"type": "no-info", "function": names.renamed}
+        return {"type": "function-before", "function": function, "schema": without_reference, **reference}
 
     def _skip_computed_fields(self, schema: Schema, config: Schema) -> Schema:
         """They are written too, and must neither be refused as unknown nor be kept as extras."""
         computed = {each.get("alias") or each["property_name"] for each in schema.get("computed_fields", ())}
-        computed -= schema["fields"].keys()
+        computed -= set(schema["fields"]) if schema["type"] == "model-fields" else computed
         extra = schema.get("extra_behavior") or config.get("extra_fields_behavior")
         if not computed or extra not in ("forbid", "allow"):
             return schema
@@ -91,7 +109,7 @@ class _Widening:
             "type": "model-field",
             "schema": {"type": "default", "schema": {"type": "any"}, "default": 0},
         }
-        schema["fields"] |= dict.fromkeys(computed, ignored)
+        schema = schema | {"fields": schema["fields"] | dict.fromkeys(computed, ignored)}
 
         def drop(validated: tuple[Schema, Schema | None, set[str]]) -> tuple[Schema, Schema | None, set[str]]:
             values, extras, given = validated
@@ -100,22 +118,44 @@ class _Widening:
         return {"type": "function-after", "function": {"type": "no-info", "function": drop}, "schema": schema}
 
 
-def _renaming_for_own_init(model: Schema) -> Schema:
-    """An `__init__` of the model's own calls its original validator, so that must be given the names it knows."""
-    inner = model["schema"]
-    while inner["type"] != "model-fields":  # the model's validators are wrapped around its fields
-        inner = inner["schema"]
-    choices = [field["validation_alias"] for field in inner["fields"].values() if "validation_alias" in field]
-    known_as = {paths[-1][0]: paths[0][0] for paths in choices if len(paths[0]) == len(paths[-1]) == 1}
+class _Names:
+    """The names under which a model's fields are written, and which it would not read."""
 
-    def rename(data: Any) -> Any:
-        return (
-            {known_as.get(key, key): value for key, value in data.items()} if isinstance(data, dict) else data
-        )
+    def __init__(self, fields: Schema | list[Schema], config: Schema) -> None:
+        self._as_list = isinstance(fields, list)
+        self._fields = fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+        self._accepted = {name: _accepted(name, field, config) for name, field in self._fields.items()}
+        self._written = {
+            name: field.get("serialization_alias") or name
+            for name, field in self._fields.items()
+            if not field.get("serialization_exclude")
+        }
+        taken = [path for paths in self._accepted.values() for path in paths]
+        # In other data than the model's own, such as a webhook's, a field's plain name may mean something else.
+        # So that is read only where all fields are there as the model writes them.
+        self.in_whole = {name: written for name, written in self._written.items() if [written] not in taken}
+        self.in_any = {name: written for name, written in self.in_whole.items() if written != name}
 
-    function = {"type": "no-info", "function": rename}
-    reference = {"ref": model.pop("ref")} if "ref" in model else {}
-    return {"type": "function-before", "function": function, "schema": model, **reference}
+    def is_whole(self, data: Any) -> bool:
+        return isinstance(data, dict) and all(written in data for written in self._written.values())
+
+    def fields_with(self, further: dict[str, str]) -> Schema | list[Schema]:
+        fields = {
+            name: field
+            | {"validation_alias": self._accepted[name] + ([[further[name]]] if name in further else [])}
+            for name, field in self._fields.items()
+        }
+        return list(fields.values()) if self._as_list else fields
+
+    def renamed(self, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = dict(data)
+        for name, written in (self.in_whole if self.is_whole(data) else self.in_any).items():
+            known, *deeper = self._accepted[name][0]
+            if written in data and known not in data and not deeper:
+                data[known] = data.pop(written)
+        return data
 
 
 def _accepted(name: str, field: Schema, config: Schema) -> list[Path]:

@@ -6,10 +6,10 @@ import base64
 import math
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
-from reach_mq.protocol.aliases import reader_for
+from reach_mq.protocol.aliases import VARIANTS, reader_for
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.files import SIGN, Referable, inline_bytes
 from reach_mq.protocol.messages import DeadLetter, Reply, Request, utc_now
@@ -80,6 +80,12 @@ def unwritable(what: str, code: str, value: Any, error: Exception) -> ReachError
     return ReachError(code, f"The {what} cannot be written as JSON: {reason}")
 
 
+def uncarriable(error: PydanticUserError) -> str:
+    """The end of a sentence about an annotation, and the fix."""
+    cause, _, _ = error.message.partition("\n")[0].partition(". ")
+    return f"a type that JSON cannot carry: {cause:.200}. Annotate what travels, such as `list[float]` for an array."
+
+
 def _fits_without_files(text: bytes, limit: int) -> bool:
     return SIGN in text and len(text) - inline_bytes(from_json(text)) <= limit
 
@@ -95,15 +101,18 @@ def _fault_in(value: Any, *, secrets: bool) -> str | None:
     """Sentences that name a field which JSON cannot carry, and the fix."""
     try:
         stack: list[tuple[tuple[Any, ...], Any]] = [((), _ANYTHING.to_python(value, fallback=as_known_type))]
-    except ValueError:
-        return None  # it is nested without end, which the caller's own words cover
+    except Exception:
+        return None  # a serializer of the user's has raised, or a type is unknown
+    seen = set()  # a value may hold itself
     while stack:
         path, node = stack.pop()
-        if isinstance(node, dict | list | tuple):
+        if not isinstance(node, dict | list | tuple):
+            if fault := _fault_of(node, secrets):
+                return f"`{'.'.join(map(str, path)):.200}` {fault}" if path else f"it {fault}"
+        elif id(node) not in seen and len(path) <= MAX_NESTING:
+            seen.add(id(node))
             items = node.items() if isinstance(node, dict) else enumerate(node)
             stack += reversed([((*path, key), item) for key, item in items])
-        elif fault := _fault_of(node, secrets):
-            return f"`{'.'.join(map(str, path)):.200}` {fault}" if path else f"it {fault}"
     return None
 
 
@@ -166,8 +175,12 @@ def _is_meant_as_meta(data: dict[str, Any]) -> bool:
 def explain(error: ValidationError) -> str:
     """The first few problems, without the values, which may be secret."""
     problems = error.errors(include_input=False, include_url=False, include_context=False)
-    lines = [f"{'.'.join(map(str, p['loc'])) or 'value':.200}: {p['msg']:.300}" for p in problems[:5]]
+    lines = [f"{_place(p['loc']) or 'value':.200}: {p['msg']:.300}" for p in problems[:5]]
     return "; ".join(lines) + (f"; and {len(problems) - 5} more" if len(problems) > 5 else "")
+
+
+def _place(path: tuple[int | str, ...]) -> str:
+    return ".".join(str(part) for part in path if part not in VARIANTS)
 
 
 def dead_letter(reply: Reply, key: str | None, body: bytes) -> DeadLetter:

@@ -14,6 +14,13 @@ SIGN = f'"{KIND}"'.encode()
 
 #: The `Storage` from which the files that are made from references now will read.
 current_storage: ContextVar[Any] = ContextVar("reach_mq.storage", default=None)
+#: The large files that have been written as references, and must live until they are uploaded.
+written_files: ContextVar[list[object] | None] = ContextVar("reach_mq.written_files", default=None)
+
+
+def keep_written_files() -> None:
+    """Call it before a value is written, since a generator or a computed field may be all that holds a file."""
+    written_files.set([])
 
 
 class Referable(ABC):

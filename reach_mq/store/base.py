@@ -92,8 +92,8 @@ class Store(ABC):
         encoded = [(update.seq, encode(update)) for update in updates]
         return await self.change(rules.add_updates, task_id, token, encoded)
 
-    async def keep_for_replay(self, request: Request) -> None:
-        await self.change(rules.keep_for_replay, request)
+    async def keep_for_replay(self, task_id: str, private_meta: dict[str, str] | None) -> None:
+        await self.change(rules.keep_for_replay, task_id, private_meta)
 
     async def message_settled(self, task_id: str) -> None:
         await self.change(retention.message_settled, task_id)

@@ -11,9 +11,9 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from pydantic_core import from_json, to_json
 
 from reach_mq.protocol.codec import explain
-from reach_mq.protocol.errors import ReachError
-from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
-from reach_mq.protocol.meta import public
+from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, error_reply
+from reach_mq.protocol.meta import private, public, tenant_of
 
 Key = tuple[str, str]  # a capability, and an idempotency key within it
 Variant = list[int]  # see `Request.variant`
@@ -96,6 +96,15 @@ class Record:
     @property
     def end(self) -> End | None:
         return End(self.reply, self.dead, self.doubt, self.awaits_message) if self.reply else None
+
+    def end_for(self, request: Request) -> End | None:
+        """As `end`. But another tenant's message with this id gets a refusal, and leaves the record alone."""
+        # A record that was made only to note a cancel knows no meta.
+        comparable = self.meta or (request.requires and (self.instance or self.submitted))
+        if comparable and tenant_of(self.meta) != tenant_of(request.meta):
+            message = "This `task_id` was used under another `meta.tenant`. Use a new one."
+            return End(error_reply(request, Status.REJECTED, "idempotency_conflict", message))
+        return self.end
 
     def brief(self) -> Record:
         for reply in filter(None, (self.reply, self.late)):
@@ -213,6 +222,12 @@ class Query:
     created_before: float | None = None
     limit: int = 100
     meta: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if private(self.meta):
+            raise ConfigError(
+                "Keys of meta that start with `_` are not kept, so no task can be found by one."
+            )
 
     def takes(self, record: Record) -> bool:
         return (

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
-from reach_mq.protocol.meta import private, tenant_of
+from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.store import steps
 from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Record, Suspect, UnreadableRecord
@@ -50,7 +50,7 @@ def claim(ledger: Ledger, request: Request, asked: ClaimRequest) -> Record | End
             return record
         record.owner = None
         save(ledger, record)
-    return record.end or _claim_open_task(ledger, record, request, asked)
+    return record.end_for(request) or _claim_open_task(ledger, record, request, asked)
 
 
 def _claim_open_task(
@@ -171,10 +171,10 @@ def give_up(ledger: Ledger, request: Request, error: ErrorInfo) -> Record:
     return record
 
 
-def keep_for_replay(ledger: Ledger, request: Request) -> None:
-    """A dead letter shows no private meta, so the record keeps it."""
-    if record := ledger.record(request.task_id):
-        record.private_meta = private(request.meta)
+def keep_for_replay(ledger: Ledger, task_id: str, private_meta: dict[str, str] | None) -> None:
+    """A dead letter shows no private meta, so the record keeps it for as long as the letter is there."""
+    if record := ledger.record(task_id):
+        record.private_meta = private_meta
         rewrite(ledger, record)
 
 

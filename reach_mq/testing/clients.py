@@ -47,11 +47,11 @@ class Capture:
     """Lends the clients that have no URL a way into the fabric, one for each event loop."""
 
     def __init__(self, new_client: Callable[[], Client]) -> None:
-        self._new_client, self._home = new_client, asyncio.get_running_loop()
+        self._new_client, self.loop = new_client, asyncio.get_running_loop()
         self._clients: dict[asyncio.AbstractEventLoop, Client] = {}
 
     def __call__(self, loop: asyncio.AbstractEventLoop | None) -> Backend:
-        loop = loop or self._home
+        loop = loop or self.loop
         if loop not in self._clients:
             self._clients[loop] = self._new_client()
         return self._clients[loop]._backend

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self, get_args
 from reach_mq.agents.agent import Agent, BuiltinAgent, handlers
 from reach_mq.client.backend import CAPTURES
 from reach_mq.client.client import Client
+from reach_mq.client.remote import Call, name_of
 from reach_mq.client.requests import MAX_TIMEOUT
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.settings import Settings
@@ -22,6 +23,8 @@ from reach_mq.testing.rigging import Fault, RiggedExecutor, Script
 from reach_mq.topology import Topology
 from reach_mq.transport.memory import BROKERS, Broker
 from reach_mq.worker.runtime import WorkerRuntime
+
+Named = str | Callable[..., Call[Any]]  # a capability's name, or its `@remote` function
 
 
 class Fabric:
@@ -85,8 +88,9 @@ class Fabric:
         await asyncio.gather(*self._starting)
         await self._script.clock.advance(seconds, self._workers)
 
-    def stub(self, capability: str, result_or_function: Any) -> None:
+    def stub(self, capability: Named, result_or_function: Any) -> None:
         """Answer `capability` with a fixed result, an exception, or a handler."""
+        capability = name_of(capability)
         agent = BuiltinAgent(f"stub-{len(self._agents)}", calls=["*"])
         agent.capability(self._resolve(capability), breaker=None)(as_function(result_or_function))
         self._script.stubs |= handlers(agent)
@@ -100,11 +104,11 @@ class Fabric:
                 )
                 self._starting.append(asyncio.create_task(self._start(agent)))
 
-    def calls(self, capability: str) -> list[dict[str, Any]]:
+    def calls(self, capability: Named) -> list[dict[str, Any]]:
         """The params of each attempt so far, in order."""
-        return list(self._script.calls[self._known(capability)])
+        return list(self._script.calls[self._known(name_of(capability))])
 
-    def fault(self, capability: str, kind: Fault, times: int = 1) -> None:
+    def fault(self, capability: Named, kind: Fault, times: int = 1) -> None:
         """Spoil the next `times` attempts.
 
         `silent`: nothing ever answers. `slow`: the attempt passes its timeout, without the wait. `garbled`: the
@@ -112,7 +116,7 @@ class Fabric:
         """
         if kind not in get_args(Fault):
             raise ConfigError(f"There is no fault `{kind}`. Use one of: {', '.join(get_args(Fault))}.")
-        self._script.faults[self._known(capability)].extend([kind] * times)
+        self._script.faults[self._known(name_of(capability))].extend([kind] * times)
 
     def _known(self, name: str) -> str:
         names = [known for agent in self._agents for known in handlers(agent)]

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from reach_mq.agents.agent import Agent
 from reach_mq.client.sync import SyncClient, _Runtime
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.testing.fabric import Fabric
+from reach_mq.testing.fabric import Fabric, Named
 from reach_mq.testing.rigging import Fault
 
 
@@ -57,7 +57,7 @@ class SyncFabric:
             raise ConfigError("A fabric can advance only within its `with`.")
         self._runtime.run(self._fabric.advance(seconds))
 
-    def stub(self, capability: str, result_or_function: Any) -> None:
+    def stub(self, capability: Named, result_or_function: Any) -> None:
         """Answer `capability` with a fixed result, an exception, or a handler."""
 
         async def on_its_loop() -> None:  # it may start a worker
@@ -68,10 +68,10 @@ class SyncFabric:
         else:
             self._fabric.stub(capability, result_or_function)
 
-    def calls(self, capability: str) -> list[dict[str, Any]]:
+    def calls(self, capability: Named) -> list[dict[str, Any]]:
         """The params of each attempt so far, in order."""
         return self._fabric.calls(capability)
 
-    def fault(self, capability: str, kind: Fault, times: int = 1) -> None:
+    def fault(self, capability: Named, kind: Fault, times: int = 1) -> None:
         """Spoil the next `times` attempts, as `Fabric.fault` does."""
         self._fabric.fault(capability, kind, times)

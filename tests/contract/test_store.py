@@ -323,7 +323,19 @@ async def test_tasks_are_found_by_their_meta_and_not_by_the_same_text_in_a_resul
         return [record.task_id for record in await store.find(Query(meta=meta, limit=1))]
 
     assert await found(tenant="acme") == await found(tenant="acme", plan='g"old 货') == ["acme"]
-    assert await found(tenant="acme", plan="free") == await found(_key="s3cret") == []
+    assert await found(tenant="acme", plan="free") == []
+    assert b"s3cret" not in (await store.record("acme")).encode()
+
+
+async def test_another_tenants_message_with_a_tasks_id_neither_runs_it_nor_gets_its_result(store):
+    def of(tenant):
+        return task("t", meta=tenant and {"tenant": tenant}, requires=tenant and ["meta"])
+
+    await store.enqueue(of("acme"))
+    assert (await store.claim(of("other"), by())).reply.error.code == "idempotency_conflict"
+    await store.release(await store.claim(of("acme"), by()), success("acme's"))
+    replies = [(await store.claim(of(tenant), by())).reply for tenant in ("other", None, "acme")]
+    assert [reply.result for reply in replies] == [None, None, "acme's"]
 
 
 async def test_a_list_leaves_the_results_out(store):

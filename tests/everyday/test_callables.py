@@ -1,6 +1,7 @@
 """Handlers as people really write them: partials, decorators, lambdas and methods."""
 
 import asyncio
+import contextvars
 import json
 import socket
 import threading
@@ -271,3 +272,54 @@ def test_a_wrapper_that_hides_a_parameter_is_refused():
 
     with pytest.raises(ConfigError, match=r"takes \(city.*\(city, api_key, units\). Register a function"):
         offering(with_key)
+
+
+class Row(dict):
+    """Like a row of Tortoise ORM, it gives itself when it is awaited."""
+
+    def __await__(self):
+        return self
+        yield
+
+
+async def test_a_result_that_is_awaitable_is_a_result():
+    async def create():
+        return Row(id=1)
+
+    assert await result_of(create) == await result_of(lambda: Row(id=1)) == {"id": 1}
+
+
+async def on_which_loop() -> int:
+    return id(asyncio.get_running_loop())
+
+
+@wraps(on_which_loop)
+def from_scripts_too():
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(on_which_loop())
+    return on_which_loop()
+
+
+@wraps(on_which_loop)
+def in_its_own_context():
+    return contextvars.copy_context().run(asyncio.ensure_future, on_which_loop())
+
+
+@pytest.mark.parametrize(
+    "function", [from_scripts_too, in_its_own_context], ids=["either way", "own context"]
+)
+async def test_a_wrapper_that_only_names_a_way_to_run_a_loop_stays_on_the_workers(function):
+    assert await result_of(function) == id(asyncio.get_running_loop())
+
+
+async def test_each_task_gets_its_own_copy_of_a_bound_list():
+    def remember(item: str, history: list):
+        history.append(item)
+        return history
+
+    with pytest.warns(UserWarning):
+        agent = offering(partial(remember, history=[]))
+    async with Fabric(agent) as fabric:
+        assert [(await fabric.client.call("it", {"item": item})).result for item in "ab"] == [["a"], ["b"]]

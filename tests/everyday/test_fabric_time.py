@@ -159,3 +159,9 @@ async def test_clients_without_a_url_join_it_for_as_long_as_it_is_open(monkeypat
         async with Fabric(echo_agent()):
             assert await codes() == outside
         blocking.close()
+
+
+async def test_a_blocking_client_on_the_fabrics_own_loop_is_refused():
+    async with Fabric(echo_agent(), capture=True):
+        with pytest.raises(ConfigError, match="Use `SyncFabric`"):
+            SyncClient().call("echo")

@@ -1,6 +1,7 @@
 """Files in params and results, in memory and on a folder."""
 
 import base64
+import contextvars
 import hashlib
 import json
 import os
@@ -258,7 +259,11 @@ async def test_wrong_uses_say_what_is_right(fleet, agent, tmp_path):
         File.from_bytes(b"", "a/b.txt")
     assert "needs a name" in (await fleet.client.call("reverse", File.from_bytes(b""))).error.message
     assert "`File.from_path(path)`" in (await fleet.client.call("reverse", {"doc": "a.pdf"})).error.message
-    dumped = Bundle(files=[File.from_bytes(LARGE)]).model_dump(mode="json")
+    with pytest.raises(ConfigError, match="from_path"):
+        File("a.txt")
+    with pytest.raises(FileNotFoundError, match=r"nowhere/a\.txt"):
+        File.from_bytes(b"").save_sync(tmp_path / "nowhere/a.txt")
+    dumped = contextvars.Context().run(lambda: Bundle(files=[File.from_bytes(LARGE)]).model_dump(mode="json"))
     assert "pass the `File` itself" in (await fleet.client.call("sizes", dumped)).error.message
 
 
@@ -328,3 +333,26 @@ async def test_the_command_line_takes_a_path_only_where_the_schema_says_file(fle
         "Cannot read nope.pdf" in (await fleet.reach("call", "reverse", "doc=@nope.pdf", exit_code=2)).stderr
     )
     assert (await fleet.reach("call", "quote", "text=@my doc.txt")).stdout == "@my doc.txt\n"
+
+
+async def test_files_that_only_a_generator_holds_are_sent(fleet, agent):
+    async def lazily():
+        return map(File.from_bytes, [LARGE])
+
+    (giver := Agent("giver")).capability("give")(lazily)
+    await fleet.start(giver)
+    assert (await fleet.client.call("sizes", {"files": await lazily()})).result == [len(LARGE)]
+    assert await (await fleet.client.call("give")).unwrap(list[File])[0].read() == LARGE
+
+
+async def test_a_childs_timeout_holds_while_the_storage_is_away(fleet, agent, monkeypatch):
+    async def parent(ctx: Context):
+        return (await ctx.call("reverse", {"doc": File.from_bytes(LARGE)}, timeout=0.2)).error.code
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (caller := Agent("caller", calls=["*"])).capability("parent")(parent)
+    await fleet.start(caller)
+    monkeypatch.setattr(os, "fsync", full)
+    assert (await fleet.client.call("parent", timeout=20)).result == "unavailable"

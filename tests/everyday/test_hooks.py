@@ -7,7 +7,8 @@ from contextvars import ContextVar
 
 import pytest
 
-from reach_mq import Agent, ConfigError, Context, Fail, Status, SyncContext
+from reach_mq import Agent, ConfigError, Context, Fail, File, Status, SyncContext
+from reach_mq.agents.crossing import POLL
 from reach_mq.testing import Fabric
 from tests.support import eventually
 
@@ -206,3 +207,26 @@ def test_what_is_no_hook_is_refused():
             Agent("a").around(wrong)
     with pytest.raises(ConfigError, match="one argument"):
         Agent("a").around(without_context)
+
+
+async def test_a_stop_spares_an_async_hooks_clean_up_and_an_unrepeatable_defs_late_file():
+    agent, stopped = Agent("a"), threading.Event()
+
+    @agent.around
+    async def slow_to_leave(ctx):
+        yield
+        await asyncio.sleep(3 * POLL)
+
+    @agent.capability("it", repeatable=False, timeout=0.05)
+    def charge() -> File:
+        stopped.wait(30)
+        return File.from_bytes(bytes(50 * 2**20))
+
+    async with Fabric(agent) as fabric:
+        assert (await fabric.client.call("it", idempotency_key="k")).error.code == "outcome_unknown"
+        stopped.set()
+
+        async def replayed():
+            return (await fabric.client.call("it", idempotency_key="k")).replayed
+
+        await eventually(replayed)

@@ -5,14 +5,16 @@ import logging
 
 import pytest
 
-from reach_mq import Agent, Client, ConfigError, Context, Status, SyncContext, TaskError
+from reach_mq import Agent, Client, ConfigError, Context, Fail, Retry, Status, SyncContext, TaskError
 from reach_mq.admin import dead
 from reach_mq.protocol.log import Line
 from reach_mq.testing import Fabric, fake_context
+from reach_mq.transport.base import Message
 from tests.support import eventually
 from tests.support.gateway import Receiver, gateway, problem
 
 META = {"tenant": "acme", "_token": "s3cret"}
+GONE = {"kind": "reach.file", "digest": "0" * 64, "size": 1}
 
 
 def shop():
@@ -161,6 +163,7 @@ async def test_a_dead_letter_hides_private_keys_and_its_replay_still_has_them(fl
         await eventually(lambda: fleet.depth("dead.broken"))
         assert "s3cret" not in (await fleet.reach("task", reply.task_id, "--json")).stdout
         (handled,) = await dead.replay(fleet.fabric, [reply.task_id])
+        assert (await (await fleet.fabric.store()).record(reply.task_id)).private_meta is None
         reply = await fleet.client.task(handled.new_task_id).result()
     assert (reply.ok, agent.runs) == (True, [META] * 3)
 
@@ -201,3 +204,55 @@ async def test_params_are_kept_only_where_asked_and_from_the_submit_on(fleet):
     ids = [queued.id, called.task_id, refused.task_id, other.task_id]
     assert [(await store.record(each)).params for each in ids] == [{"n": 1}, {"n": 2}, {"n": "two"}, None]
     assert refused.status is Status.REJECTED
+
+
+async def test_the_key_of_a_child_that_failed_goes_to_no_other_users_call():
+    agent, failures = Agent("a", calls=["*"]), iter([Fail("busy")])
+
+    @agent.capability("mail")
+    async def mail(ctx: Context) -> str:
+        if error := next(failures, None):
+            raise error
+        return ctx.meta["user"]
+
+    @agent.capability("all")
+    async def everyones(ctx: Context, step: str | None = None) -> list:
+        replies = [await ctx.call("mail", meta={"user": user}, step=step) for user in ("ann", "bob")]
+        if not replies[0].ok:
+            raise Retry
+        return [reply.result or reply.error.code for reply in replies]
+
+    async with Fabric(agent) as fabric:
+        assert (await fabric.client.call("all")).result == ["ann", "bob"]
+        assert (await fabric.client.call("all", {"step": "one"})).result == ["ann", "idempotency_conflict"]
+
+
+@pytest.mark.in_memory
+@pytest.mark.parametrize("options", [{"agent": "nobody"}, {"params": {"n": GONE}}])
+async def test_a_refused_submit_does_not_end_another_tenants_task_with_that_id(fleet, options):
+    await fleet.start(shop())
+    task = await fleet.client.submit("show", task_id="order-1", meta=META, delay=3600)
+    with pytest.raises(TaskError):
+        await fleet.client.submit("show", task_id="order-1", meta={"tenant": "other"}, **options)
+    assert await task.status() is Status.QUEUED
+
+
+@pytest.mark.in_memory
+async def test_a_letter_that_another_has_wrapped_whole_is_shown_without_private_keys(fleet):
+    agent = await fleet.start(shop())
+    body = json.dumps({"params": {}, "meta": META})
+    letter = {
+        "type": "dead_letter",
+        "task_id": "t",
+        "capability": "show",
+        "error": {"code": "x"},
+        "body": body,
+    }
+    await fleet.fabric.transport.declare(fleet.fabric.topology.dead("show"))
+    await fleet.fabric.transport.publish(
+        Message("", fleet.fabric.topology.dead_queue("show"), json.dumps(letter).encode())
+    )
+    (shown,) = await dead.letters(fleet.fabric, bodies=True)
+    assert "acme" in shown.body and "s3cret" not in shown.body
+    await dead.replay(fleet.fabric, ["t"])
+    assert await eventually(lambda: agent.runs) == [META]

@@ -118,3 +118,26 @@ def test_mypy_finds_each_mistake_in_a_users_program_and_nothing_else(tmp_path):
     output = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8").stdout
     reported = {(int(number), code) for number, code in re.findall(r":(\d+): error: .*\[([\w-]+)\]", output)}
     assert reported == marked and len(marked) > 10, output
+
+
+@remote("book.read")
+def read(title: str) -> typing.AsyncIterator[str]: ...
+
+
+async def test_a_declared_stream_is_its_list_and_a_fabric_knows_a_declaration():
+    async with Fabric() as fabric:
+        fabric.stub(read, ["a", "b"])
+        assert (await fabric.client.run(read("dune")), fabric.calls(read)) == (
+            ["a", "b"],
+            [{"title": "dune"}],
+        )
+        with pytest.raises(ConfigError, match="the call of a `@remote` function"):
+            await fabric.client.call(read, {"title": "dune"})
+
+
+def test_a_result_that_cannot_travel_is_refused_before_the_task_is_sent():
+    @remote("book.open")
+    def wrong() -> subprocess.Popen: ...
+
+    with pytest.raises(ConfigError, match="JSON cannot carry"):
+        wrong()

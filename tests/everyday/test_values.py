@@ -203,3 +203,53 @@ async def test_a_bytes_param_is_text_and_binary_data_is_pointed_to_file():
     async with Fabric(agent) as fabric:
         assert (await fabric.client.call("it", {"data": base64.b64encode(b"abc").decode()})).result == 4
         assert "`File.from_bytes" in (await fabric.client.call("it", {"data": b"\xff"})).error.message
+
+
+class Webhook(BaseModel):
+    model_config = ConfigDict(extra="ignore")
+    id: int | None = Field(None, validation_alias="customer_id")
+    owner: str | None = Field(None, validation_alias=AliasPath("owner", "login"))
+
+
+class Closed(Webhook):
+    model_config = ConfigDict(extra="forbid")
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+async def test_a_fields_plain_name_is_read_only_from_the_models_own_data(isolate):
+    agent = Agent("a")
+
+    @agent.capability("hook", isolate=isolate)
+    def hook(event: Webhook) -> list:
+        return [event.id, event.owner]
+
+    @agent.capability("closed")
+    def closed(event: Closed) -> None: ...
+
+    sent = Webhook.model_validate({"customer_id": 7, "owner": {"login": "ada"}})
+    async with Fabric(agent) as fabric:
+        call = fabric.client.call
+        assert (await call("hook", sent)).result == [7, "ada"]
+        for foreign in ({"id": "evt_1"}, {"owner": {"name": "x"}}):
+            assert (await call("hook", foreign)).result == [None, None]
+        assert (await call("hook", {"customer_id": "x"})).error.message.startswith(
+            "Wrong params: customer_id: "
+        )
+        assert (await call("closed", {"id": 7})).error.message.startswith("Unknown param `id`")
+
+
+async def test_a_param_may_have_an_alias_of_its_own():
+    agent = Agent("a")
+
+    @agent.capability("it")
+    def mail(sender: str = Field(alias="from")) -> str:
+        return sender
+
+    async with Fabric(agent) as fabric:
+        assert (await fabric.client.call("it", {"from": "ada"})).result == "ada"
+
+
+async def test_a_result_that_holds_itself_is_refused():
+    result = {}
+    result |= {"one": result, "two": [result]}
+    assert (await reply_with(result)).error.code == "invalid_result"

@@ -14,7 +14,7 @@ from reach_mq.files.file import File
 from reach_mq.files.reference import DIGEST, Reference
 from reach_mq.files.sending import store_file
 from reach_mq.files.storage import CHUNK, Storage
-from reach_mq.protocol.errors import ReachError, Unavailable, upgrade_needed
+from reach_mq.protocol.errors import FileGone, ReachError, Unavailable, upgrade_needed
 from reach_mq.server.api.common import Fabric, new_router
 from reach_mq.server.errors import documented
 
@@ -58,7 +58,11 @@ async def upload_file(
 )
 async def download_file(fabric: Fabric, digest: Annotated[str, Path(pattern=DIGEST)]) -> Response:
     """The content. Its name and type are in its reference."""
-    chunks = await in_our_thread(fabric.storage.read, digest)
+    try:
+        chunks = await in_our_thread(fabric.storage.read, digest)
+    except FileGone as error:
+        hint = "If its reference has `data`, that is its content, in base64, and it was never stored."
+        raise ReachError(error.code, f"{hint} Otherwise: {error.message}") from None
     # A browser must never show it as a page of the console's origin.
     headers = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
     return StreamingResponse(_each(chunks), media_type="application/octet-stream", headers=headers)

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from pydantic import BaseModel
 
-from reach_mq import Client
+from reach_mq import Client, ReachError
 from tests.release.surface.values import field_facts, spell
 
 MODULES = ("reach_mq", "reach_mq.testing", "reach_mq.semantic")
@@ -17,6 +17,7 @@ PROTOCOLS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__
 HANDED_OUT = {"Context", "SyncContext", "Task", "SyncTask", "Call", "File", "FakeContext", "FakeSyncContext"}
 # Where a method's `**options` end up, and the keywords that it keeps back.
 FORWARDS = {
+    "__init__": (ReachError.__init__, ()),
     "call": (Client.call, ()),
     "run": (Client.call, ()),
     "submit": (Client.submit, ()),
