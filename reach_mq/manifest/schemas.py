@@ -77,7 +77,7 @@ def _from_fields(fields: dict[str, Any]) -> JsonSchema:
                 "or give a JSON Schema, which has `type: object` and `properties`."
             )
         known = [*KEYWORDS, "required"]
-        if unknown := next((key for key in field if key not in known), None):
+        if (unknown := next((key for key in field if key not in known), None)) is not None:
             hint = did_you_mean(unknown, known) or f" Known: {', '.join(known)}."
             raise ValueError(f"Unknown key `{unknown}` in the field `{name}`.{hint}")
         if (kind := field.get("type", "string")) not in TYPES:

@@ -7,6 +7,7 @@ import pytest
 from reach_mq.manifest.document import Document, InvalidFile
 from reach_mq.manifest.model import Manifest
 from reach_mq.manifest.reader import MAX_BYTES
+from reach_mq.manifest.schemas import json_schema
 
 CLEAN = """\
 name: stock
@@ -109,3 +110,8 @@ def test_a_refusal_names_the_cause(read, case):
 def test_a_missing_file(tmp_path):
     with pytest.raises(InvalidFile, match=r"nowhere\.yaml: error: Cannot read the file: No such file"):
         Document.read(tmp_path / "nowhere.yaml")
+
+
+def test_an_empty_key_in_a_field_is_unknown():
+    with pytest.raises(ValueError, match="Unknown key `` in the field `sku`"):
+        json_schema({"sku": {"": "string"}})
