@@ -12,8 +12,16 @@ if TYPE_CHECKING:
     from reach_mq.client.task import Task
     from reach_mq.directory.views import Capability, Instance
     from reach_mq.files.file import File
-    from reach_mq.protocol.errors import ConfigError, Fail, ReachError, Retry, Unavailable
-    from reach_mq.protocol.messages import ErrorInfo, Reply, Route, Status, TaskError, Update
+    from reach_mq.protocol.errors import (
+        ConfigError,
+        Fail,
+        ReachError,
+        Retry,
+        StepError,
+        Unavailable,
+        WaitTimeout,
+    )
+    from reach_mq.protocol.messages import ErrorInfo, Reply, Route, Status, TaskError, Update, Wait
     from reach_mq.worker.worker import Worker
 else:
     # Each name is imported on first use, so that a producer never loads the worker's code.
@@ -24,8 +32,16 @@ else:
         "client.task": ["Task"],
         "directory.views": ["Capability", "Instance"],
         "files.file": ["File"],
-        "protocol.errors": ["ConfigError", "Fail", "ReachError", "Retry", "Unavailable"],
-        "protocol.messages": ["ErrorInfo", "Reply", "Route", "Status", "TaskError", "Update"],
+        "protocol.errors": [
+            "ConfigError",
+            "Fail",
+            "ReachError",
+            "Retry",
+            "StepError",
+            "Unavailable",
+            "WaitTimeout",
+        ],
+        "protocol.messages": ["ErrorInfo", "Reply", "Route", "Status", "TaskError", "Update", "Wait"],
         "agents.agent": ["Agent"],
         "agents.context": ["Context", "SyncContext"],
         "worker.worker": ["Worker"],
@@ -58,6 +74,7 @@ __all__ = [
     "Retry",
     "Route",
     "Status",
+    "StepError",
     "SyncClient",
     "SyncContext",
     "SyncTask",
@@ -65,6 +82,8 @@ __all__ = [
     "TaskError",
     "Unavailable",
     "Update",
+    "Wait",
+    "WaitTimeout",
     "Worker",
     "remote",
 ]

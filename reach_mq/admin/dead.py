@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import heapq
 import sys
+import time
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing, suppress
 from typing import Any, Literal, NamedTuple
@@ -19,11 +20,12 @@ from reach_mq.admin.overview import capability_names
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import dead_letter, decode_request, original_body
 from reach_mq.protocol.errors import ConfigError, did_you_mean
-from reach_mq.protocol.messages import DeadLetter, Model, Reply, Request, Status, error_reply, utc_now
+from reach_mq.protocol.messages import DeadLetter, Model, Reply, Request, Status, error_reply
 from reach_mq.protocol.meta import HIDDEN, without_private_meta
 from reach_mq.protocol.names import digest, is_capability, replay_id
 from reach_mq.store.base import Store
 from reach_mq.store.records import UnreadableRecord
+from reach_mq.store.settling import replay_of
 from reach_mq.transport.base import Delivery, Message
 
 
@@ -188,19 +190,8 @@ async def _replay(fabric: FabricConnection, message: Message, letter: DeadLetter
         )
     if await store.in_doubt(letter.capability, key, forgive=force) and not force:
         return kept("It may already have had its effect. If you know that it did not, replay with --force.")
-    request = Request(
-        **original.model_dump(include={"params", "priority", "agent", "updates", "callback_url", "topic"}),
-        **original.model_dump(include={"parent_id", "path", "step", "variant", "first_key", "requires"}),
-        # A later release may depend on the fields that this one does not know.
-        **{name: value for name, value in (original.model_extra or {}).items() if name != HIDDEN},
-        meta=meta or None,
-        task_id=task_id,
-        capability=letter.capability,
-        created_at=utc_now(),
-        trace_id=letter.trace_id or digest(letter.task_id),
-        idempotency_key=key,
-        replay_of=letter.task_id,
-    )
+    original.capability, original.trace_id, original.meta = letter.capability, letter.trace_id, meta or None
+    request = replay_of(original, letter.task_id, time.time())
     await store.enqueue(request)
     if not await fabric.publisher.send(fabric.publisher.message_for(request)):
         return kept(f"`{letter.capability}` is bound to no queue. Start a worker for it first.")

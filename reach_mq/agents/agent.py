@@ -74,6 +74,7 @@ class Agent:
         preferred: bool = False,
         isolate: bool = False,
         keep_params: bool = False,
+        durable: bool = False,
         description: str | None = None,
         examples: Sequence[str] = (),
         text_param: str | Literal[False] | None = None,
@@ -98,6 +99,7 @@ class Agent:
             "preferred": preferred,
             "isolate": isolate,
             "keep_params": keep_params,
+            "durable": durable,
         }
         try:
             policy = Policy.model_validate(

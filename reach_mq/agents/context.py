@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import itertools
+from builtins import type as Type
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from datetime import datetime
-from typing import Any, Generic, Protocol, Unpack, cast
+from typing import Any, Generic, Protocol, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
 from reach_mq.agents.results import with_files_sent
+from reach_mq.agents.step_values import work_of
+from reach_mq.agents.steps import Steps
 from reach_mq.client import asking
 from reach_mq.client.client import Client
-from reach_mq.client.options import CallOptions, SubmitOptions
+from reach_mq.client.mapping import check_map, key_of, windowed
+from reach_mq.client.options import CallOptions, MapOptions, SubmitOptions
 from reach_mq.client.remote import Call, check_is_call, result_of, unpacked
-from reach_mq.client.sync import Bridge, SyncTask
+from reach_mq.client.sync import Bridge, SyncTask, in_window
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
 from reach_mq.files.file import UNSENT
 from reach_mq.protocol.errors import ConfigError, did_you_mean
 from reach_mq.protocol.log import Logger, get_logger
 from reach_mq.protocol.messages import Reply, Request
+from reach_mq.protocol.names import check_step_name, digest
 
 _log = get_logger("reach_mq.handler")
 R = TypeVar("R")
@@ -39,7 +54,15 @@ class Scope(Protocol):
     state: Any
 
     @property
-    def cancelled(self) -> bool: ...
+    def steps(self) -> Steps | None:
+        """None unless the handler is durable."""
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the run has been told to stop, for whatever reason."""
+
+    @property
+    def suspending(self) -> bool: ...
     @property
     def children(self) -> Calls: ...
     def progress(self, fraction: float | None, message: str | None) -> None: ...
@@ -87,7 +110,12 @@ class _Facts(Generic[State]):
     @property
     def cancelled(self) -> bool:
         """True after a timeout, a cancel or a shutdown. A `def` handler should then return soon."""
-        return self._scope.cancelled
+        return self._scope.cancelled and not self._scope.suspending
+
+    @property
+    def suspending(self) -> bool:
+        """True while a durable handler is being stopped only because it waits. It will run again."""
+        return self._scope.suspending
 
     @property
     def state(self) -> State:
@@ -99,6 +127,18 @@ class _Facts(Generic[State]):
         """A structlog logger whose lines name this task."""
         return _log
 
+    def key(self, name: str) -> str:
+        """An idempotency key for the provider of one step. It is the same on every run and in a replay."""
+        self._steps("key")
+        return digest("step", self.capability, self.idempotency_key, check_step_name(name, "a step"))
+
+    def _steps(self, method: str) -> Steps:
+        if not (steps := self._scope.steps):
+            raise ConfigError(
+                f"`ctx.{method}` needs a durable handler. Set `durable=True` on `{self.capability}`."
+            )
+        return steps
+
 
 class Context(_Facts[State]):
     """For `async def` handlers."""
@@ -108,7 +148,7 @@ class Context(_Facts[State]):
         await self._scope.let_updates_leave()
 
     async def emit(self, chunk: Any) -> None:
-        """Stream a chunk to the caller. From now on only `Retry` retries this attempt."""
+        """Stream a chunk to the caller. Unless the handler is durable, only `Retry` now retries this attempt."""
         self._scope.emit(await with_files_sent(chunk) if UNSENT else chunk)
         await self._scope.let_updates_leave()
 
@@ -137,13 +177,17 @@ class Context(_Facts[State]):
         params: Any = None,
         *,
         step: str | None = None,
+        new_path: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> Task:
-        """As `Client.submit`. The child outlives this task, and a cancel of it."""
+        """As `Client.submit`. The child outlives this task, and a cancel of it.
+
+        With `new_path` its depth counts from here, for work that hands on to itself without end.
+        """
         _check_options(Client.submit, options)
         if isinstance(capability, Call):
             capability, params = unpacked(capability, params)
-        return await self._scope.children.submit(capability, params, step=step, **options)
+        return await self._scope.children.submit(capability, params, step=step, new_path=new_path, **options)
 
     async def ask(
         self,
@@ -157,6 +201,117 @@ class Context(_Facts[State]):
         """As `Client.ask`, within the agent's `calls`."""
         discover = self._scope.children.discover
         return await asking.ask(self.call, discover, text, params, split, {"step": step, **options})
+
+    def map(
+        self,
+        capability: str,
+        items: Iterable[Any] | AsyncIterable[Any],
+        *,
+        window: int = 128,
+        key: Callable[[Any], str] | None = None,
+        ordered: bool = True,
+        step: str | None = None,
+        **options: Unpack[MapOptions],
+    ) -> AsyncIterator[Reply]:
+        """As `Client.map`. With a `step`, each call gets it with its index."""
+        return windowed(self._caller(capability, window, key, step, options), items, window, ordered)
+
+    def _caller(
+        self,
+        capability: str,
+        window: int,
+        key: Callable[[Any], str] | None,
+        step: str | None,
+        options: MapOptions,
+    ) -> Callable[[Any], Coroutine[Any, Any, Reply]]:
+        check_map(window, options)
+        indexes = itertools.count()
+
+        def call(item: Any) -> Coroutine[Any, Any, Reply]:
+            name = step and f"{step}[{next(indexes)}]"
+            return self.call(capability, item, step=name, idempotency_key=key_of(item, key), **options)
+
+        return call
+
+    async def discover(self, prefix: str = "") -> list[Capability]:
+        """As `Client.discover`."""
+        return await self._scope.children.discover(prefix)
+
+    # The rest is for durable handlers.
+
+    @overload
+    async def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, type: Type[R], repeatable: bool = True
+    ) -> R: ...
+    @overload
+    async def step(
+        self, name: str, function: Callable[..., Awaitable[R]], /, *args: Any, repeatable: bool = True
+    ) -> R: ...
+    @overload
+    async def step(
+        self, name: str, function: Callable[..., R], /, *args: Any, repeatable: bool = True
+    ) -> R: ...
+    @overload
+    async def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, type: Any, repeatable: bool = True
+    ) -> Any: ...
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        type: Any = None,
+        repeatable: bool = True,
+    ) -> Any:
+        """Run the function and record its value, or give the value that an earlier run has recorded.
+
+        A `Fail` passes as it is, and any other exception comes as a `StepError`.
+        """
+        work = work_of(name, function, args)
+        return await self._steps("step").step(name, work, type, repeatable)
+
+    async def sleep(self, name: str, seconds: float) -> None:
+        """Until a time that is fixed on the first run."""
+        await self._steps("sleep").sleep(name, seconds)
+
+    @overload
+    async def wait(
+        self, name: str, *, type: Type[R], timeout: float | None = None, question: Any = None
+    ) -> R: ...
+    @overload
+    async def wait(
+        self, name: str, *, type: Any = None, timeout: float | None = None, question: Any = None
+    ) -> Any: ...
+    async def wait(
+        self, name: str, *, type: Any = None, timeout: float | None = None, question: Any = None
+    ) -> Any:
+        """The data of the signal with this name. `type` may also be a JSON Schema. Raises `WaitTimeout`."""
+        return await self._steps("wait").wait(name, type, timeout, question)
+
+    async def join(self, tasks: Iterable[Task]) -> list[Reply]:
+        """The replies of submitted children, in order. From here on a cancel of this task reaches them."""
+        return await self._steps("join").journal.join(_ids_of(tasks))
+
+    async def stream(
+        self, capability: str | Call[Any], params: Any = None, *, step: str, **options: Unpack[CallOptions]
+    ) -> AsyncIterator[Any]:
+        """A child's chunks. Every run gets them all, from the same child. Raises `TaskError` if that fails."""
+        journal = self._steps("stream").journal
+        _check_options(Client.call, options, "stream")
+        if isinstance(capability, Call):
+            capability, params = unpacked(capability, params)
+        stream = await journal.open_stream(capability, params, {"step": step, **options})
+        while (chunks := await journal.read_stream(stream)) is not None:
+            for chunk in chunks:
+                yield chunk
+
+    async def on_failure(self, name: str, capability: str | Call[Any], params: Any = None) -> None:
+        """Register an undo: a task that is called if this one ends in anything but success."""
+        journal = self._steps("on_failure").journal
+        if isinstance(capability, Call):
+            capability, params = unpacked(capability, params)
+        await journal.on_failure(check_step_name(name, "an undo"), capability, params)
 
 
 class SyncContext(_Facts[State]):
@@ -192,11 +347,11 @@ class SyncContext(_Facts[State]):
         params: Any = None,
         *,
         step: str | None = None,
+        new_path: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> SyncTask:
-        return SyncTask(
-            self._bridge.run(self._context.submit(capability, params, step=step, **options)), self._bridge
-        )
+        submitting = self._context.submit(capability, params, step=step, new_path=new_path, **options)
+        return SyncTask(self._bridge.run(submitting), self._bridge)
 
     def ask(
         self,
@@ -209,15 +364,88 @@ class SyncContext(_Facts[State]):
     ) -> list[Reply]:
         return self._bridge.run(self._context.ask(text, params, split=split, step=step, **options))
 
+    def map(
+        self,
+        capability: str,
+        items: Iterable[Any],
+        *,
+        window: int = 128,
+        key: Callable[[Any], str] | None = None,
+        ordered: bool = True,
+        step: str | None = None,
+        **options: Unpack[MapOptions],
+    ) -> Iterator[Reply]:
+        calls = map(self._context._caller(capability, window, key, step, options), items)
+        return in_window(map(self._bridge.start, calls), window, ordered)
+
+    def discover(self, prefix: str = "") -> list[Capability]:
+        return self._bridge.run(self._context.discover(prefix))
+
+    @overload
+    def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, type: Type[R], repeatable: bool = True
+    ) -> R: ...
+    @overload
+    def step(
+        self, name: str, function: Callable[..., Awaitable[R]], /, *args: Any, repeatable: bool = True
+    ) -> R: ...
+    @overload
+    def step(self, name: str, function: Callable[..., R], /, *args: Any, repeatable: bool = True) -> R: ...
+    @overload
+    def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, type: Any, repeatable: bool = True
+    ) -> Any: ...
+    def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        type: Any = None,
+        repeatable: bool = True,
+    ) -> Any:
+        work = work_of(name, function, args)
+        return self._steps("step").step_here(self._bridge, name, work, type, repeatable)
+
+    def sleep(self, name: str, seconds: float) -> None:
+        self._bridge.run(self._context.sleep(name, seconds))
+
+    @overload
+    def wait(self, name: str, *, type: Type[R], timeout: float | None = None, question: Any = None) -> R: ...
+    @overload
+    def wait(
+        self, name: str, *, type: Any = None, timeout: float | None = None, question: Any = None
+    ) -> Any: ...
+    def wait(self, name: str, *, type: Any = None, timeout: float | None = None, question: Any = None) -> Any:
+        return self._bridge.run(self._context.wait(name, type=type, timeout=timeout, question=question))
+
+    def join(self, tasks: Iterable[SyncTask]) -> list[Reply]:
+        return self._bridge.run(self._steps("join").journal.join(_ids_of(tasks)))
+
+    def stream(
+        self, capability: str | Call[Any], params: Any = None, *, step: str, **options: Unpack[CallOptions]
+    ) -> Iterator[Any]:
+        return self._bridge.iterate(self._context.stream(capability, params, step=step, **options))
+
+    def on_failure(self, name: str, capability: str | Call[Any], params: Any = None) -> None:
+        self._bridge.run(self._context.on_failure(name, capability, params))
+
 
 def request_of(context: Context) -> Request:
     """For the rest of the package. A handler of a user's sees only the fields that the context offers."""
     return context._scope.request
 
 
-def _check_options(method: Callable[..., Any], options: Mapping[str, Any]) -> None:
+def _ids_of(tasks: Iterable[Task | SyncTask]) -> list[str]:
+    try:
+        return [task.id for task in tasks]
+    except (TypeError, AttributeError):
+        raise ConfigError("`ctx.join` takes a list of the tasks that `ctx.submit` has given.") from None
+
+
+def _check_options(method: Callable[..., Any], options: Mapping[str, Any], name: str = "") -> None:
     """A misspelt `idempotency_key` must not pass for none."""
     known = ["step", *(method.__kwdefaults__ or ())]
     if unknown := options.keys() - known:
         hint = did_you_mean(min(unknown), known) or f" It takes: {', '.join(known)}."
-        raise ConfigError(f"`ctx.{method.__name__}` has no option `{min(unknown)}`.{hint}")
+        raise ConfigError(f"`ctx.{name or method.__name__}` has no option `{min(unknown)}`.{hint}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, TypeVar
@@ -16,6 +16,15 @@ from reach_mq.client.task import Task
 
 T = TypeVar("T")
 POLL = 0.05  # seconds between two looks at whether the attempt has been stopped
+
+
+class DurableBridge(Bridge):
+    """A durable `def` is stopped by asyncio's `CancelledError`, which no `except Exception` swallows."""
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        if asyncio._get_running_loop() is self.loop:
+            return super().run(work)  # it refuses
+        return start_on_loop(self, work, lambda: False).result()
 
 
 def start_on_loop(bridge: Bridge, work: Awaitable[T], must_stop: Callable[[], bool]) -> Future[T]:

@@ -12,13 +12,15 @@ from pydantic_core import to_json
 from reach_mq.agents.context import Scope
 from reach_mq.agents.function import Function
 from reach_mq.agents.hooks import Hook
-from reach_mq.agents.invocation import InThread, Invocation
+from reach_mq.agents.invocation import Invocation
 from reach_mq.agents.policy import Policy
-from reach_mq.agents.signature import GivenSchema, Signature
+from reach_mq.agents.signature import Signature
+from reach_mq.agents.steps import InThread
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.control import Description
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
 from reach_mq.protocol.files import mentions_files
+from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.names import digest
 
 
@@ -117,8 +119,10 @@ class Handler:
         """Run the function within its hooks, and give its result as plain JSON data of up to `limit` bytes."""
         invocation = Invocation(self, arguments, scope, limit)
         if not self.is_async:
-            return in_thread(invocation.in_thread)
-        return invocation.on_loop_within_hooks(in_thread) if self.hooks else invocation.on_loop(in_thread)
+            run = in_thread(invocation.in_thread)
+        else:
+            run = invocation.on_loop_within_hooks(in_thread) if self.hooks else invocation.on_loop(in_thread)
+        return scope.steps.around(run) if scope.steps else run
 
 
 def _text_param(capability: str, chosen: str | None, schema: dict[str, Any]) -> str | None:

@@ -7,20 +7,20 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any, Protocol
 
 from reach_mq.agents.context import Context, Scope, SyncContext
-from reach_mq.agents.crossing import FromAnyLoop, held_on_loop, start_on_loop
+from reach_mq.agents.crossing import DurableBridge, FromAnyLoop, held_on_loop, start_on_loop
 from reach_mq.agents.function import Function
 from reach_mq.agents.hooks import Hook
 from reach_mq.agents.results import BadResult, Chunks, send_result_files, sendable
-from reach_mq.agents.signature import GivenSchema, Signature
+from reach_mq.agents.signature import Signature
+from reach_mq.agents.steps import InThread
 from reach_mq.client.sync import Bridge
 from reach_mq.protocol.files import keep_written_files, mentions_files
-
-InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
+from reach_mq.protocol.given_schema import GivenSchema
 
 
 class Handler(Protocol):
@@ -161,7 +161,7 @@ class Invocation:
         return result
 
     def _sync_context(self) -> SyncContext:
-        return SyncContext(Context(self._scope), Bridge(self._loop))
+        return SyncContext(Context(self._scope), (DurableBridge if self._scope.steps else Bridge)(self._loop))
 
 
 async def _each(items: Any) -> AsyncIterator[Any]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.errors import Relayed, Unavailable
 from reach_mq.protocol.messages import MAX_DELAY
 
 MAX_BACKOFF = 300
@@ -33,6 +33,7 @@ class Policy(BaseModel):
     preferred: bool = False
     isolate: bool = False
     keep_params: bool = False
+    durable: bool = False
 
     @field_validator("rate")
     @classmethod
@@ -40,6 +41,15 @@ class Policy(BaseModel):
         if rate is not None and not ((found := _RATE.fullmatch(rate)) and float(found[1])):
             raise ValueError('write it as "10/s", "600/min" or "1000/h"')
         return rate
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if self.durable and not self.repeatable:
+            raise ValueError(
+                "a durable handler runs again, so it cannot have `repeatable=False`. "
+                "Give that to the step: `ctx.step(name, function, repeatable=False)`"
+            )
+        return self
 
     def with_defaults(self, timeout: float, retries: int) -> Policy:
         defaults = {"timeout": timeout, "retries": retries}
@@ -52,6 +62,8 @@ class Policy(BaseModel):
         return _SECONDS[found[2]] / float(found[1]) if found else None
 
     def is_transient(self, error: BaseException) -> bool:
+        if isinstance(error, Relayed):
+            return error.transient  # `retry_on` must see the real exception, so that was judged at the time
         if isinstance(error, ConnectionError | TimeoutError | Unavailable):
             return True
         if isinstance(self.retry_on, tuple | type):

@@ -7,7 +7,7 @@ from typing import Any
 from reach_mq.agents.policy import Policy
 from reach_mq.agents.results import sendable
 from reach_mq.protocol.codec import ENVELOPE, plain
-from reach_mq.protocol.errors import Fail, ReachError, redact
+from reach_mq.protocol.errors import Fail, ReachError, StepError, redact
 from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, TaskError
 
 
@@ -18,7 +18,9 @@ def progress_data(fraction: float | None, message: str | None, limit: int) -> An
 
 
 def ungrouped(error: BaseException, policy: Policy) -> BaseException:
-    """The first error of a `TaskGroup`, if it can speak for all of them."""
+    """What the error counts as: a step's cause, or a `TaskGroup`'s first if that can speak for all of them."""
+    if isinstance(error, StepError) and (cause := getattr(error, "_counts_as", None)):
+        return ungrouped(cause, policy)
     # In an unrepeatable handler, one branch's `Fail` or `Retry` cannot vouch that the others had no effect.
     if not isinstance(error, BaseExceptionGroup) or not policy.repeatable:
         return error

@@ -17,7 +17,7 @@ from reach_mq.agents.results import BadResult
 from reach_mq.agents.secret_defaults import without_secret_defaults
 from reach_mq.protocol.aliases import reader_of
 from reach_mq.protocol.codec import as_known_type, explain, uncarriable, unwritable
-from reach_mq.protocol.errors import ConfigError, did_you_mean
+from reach_mq.protocol.errors import ConfigError
 
 Parameter = inspect.Parameter
 # With this a NaN is refused later, and not quietly turned into null.
@@ -121,37 +121,6 @@ class Signature:
         self.output_schema = without_secret_defaults(whole.json_schema(mode="serialization"))
         if self._result:
             self._result_reader = reader_of(self._result)
-
-
-class GivenSchema:
-    """A JSON Schema that was given in place of annotations."""
-
-    def __init__(self, schema: dict[str, Any], option: str) -> None:
-        import jsonschema  # slow to import, and few agents need it
-        from referencing import Registry
-
-        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        try:
-            kind.check_schema(schema)
-        except jsonschema.SchemaError as error:
-            raise ConfigError(f"`{option}` is not a JSON Schema: {error.message:.200}") from None
-        self._validator = kind(schema, registry=Registry())  # an empty registry fetches no remote `$ref`
-
-    def problem(self, value: Any) -> str | None:
-        try:
-            error = next(iter(self._validator.iter_errors(value)), None)
-        except Exception as broken:
-            return f"the schema cannot be applied ({broken!s:.200})"
-        if error is None:
-            return None
-        place = ".".join(map(str, error.absolute_path)) or "value"
-        if error.validator == "additionalProperties":
-            known = error.schema.get("properties", {})  # type: ignore[union-attr]
-            name = min(set(error.instance) - set(known))  # type: ignore[arg-type]
-            return f"{place:.200}: unknown `{name:.100}`.{did_you_mean(name, known)}".removesuffix(".")
-        # The library's other messages quote the value, which may be secret.
-        wanted = f"must have {error.validator} {error.validator_value!r:.200}"
-        return f"{place:.200}: {error.message if error.validator == 'required' else wanted}"
 
 
 def _context_kind(annotation: Any) -> type | None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from asyncio import AbstractEventLoop
 from collections.abc import AsyncIterator
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from reach_mq.protocol.errors import Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, Update
+from reach_mq.protocol.messages import Reply, Request, Status, Update, Wait
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability
@@ -25,6 +25,8 @@ class Tracker(Protocol):
     async def result(self) -> Reply: ...
     async def cancel(self) -> Status: ...
     def updates(self, after: int) -> AsyncIterator[Update]: ...
+    async def signal(self, name: str, data: Any) -> None: ...
+    async def waits(self) -> list[Wait]: ...
 
 
 class Backend(Protocol):

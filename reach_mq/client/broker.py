@@ -43,7 +43,7 @@ class BrokerBackend:
         self.fabric = FabricConnection(settings, role)
         self.storage = self.fabric.storage
         self.routing = Routing(self.fabric)
-        self._inbox = Inbox(self.fabric)
+        self.inbox = Inbox(self.fabric)
         self._calls: dict[str, _Sending] = {}
         self._delaying: set[str] = set()
 
@@ -60,7 +60,7 @@ class BrokerBackend:
                 sending.mailbox.put_reply(
                     error_reply(sending.request, Status.FAILED, "unavailable", message, details)
                 )
-        await self._inbox.close()
+        await self.inbox.close()
         await self.fabric.close()
 
     async def call(self, request: Request, *, require_agent: bool) -> Reply:
@@ -188,9 +188,9 @@ class BrokerBackend:
         """Safe to repeat: a second copy has the same task id, and the store knows it for one."""
         request = sending.request
         if expect_reply and not sending.mailbox:
-            sending.mailbox = await self._inbox.expect(request.task_id)
-        message = self.fabric.publisher.message_for(request, self._inbox.queue if expect_reply else None)
-        delay = request.seconds_until_due() if self.fabric.delays_on_ladder else 0
+            sending.mailbox = await self.inbox.expect(request.task_id)
+        message = self.fabric.publisher.message_for(request, self.inbox.queue if expect_reply else None)
+        delay = request.seconds_until_due() if self.fabric.time_passes else 0
         try:
             routed = await self.fabric.publisher.send(message, pool=sending.pool, delay=delay)
         except (Unconfirmed, asyncio.CancelledError):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
-from contextlib import suppress
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from reach_mq.client import asking
@@ -13,7 +14,8 @@ from reach_mq.client.mapping import check_map, key_of, windowed
 from reach_mq.client.options import CallOptions, MapOptions
 from reach_mq.client.remote import Call, check_is_call, result_of, unpacked
 from reach_mq.client.requests import build_request
-from reach_mq.client.task import Task, chunks
+from reach_mq.client.streaming import Notice, OnRewind, OnWait, chunks
+from reach_mq.client.task import Task
 from reach_mq.history.spans import current_trace_id
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.messages import DEFAULT_PRIORITY, Reply, Route, TaskError, new_trace_id
@@ -173,11 +175,51 @@ class Client:
         agent: str | None = None,
         require_agent: bool = False,
         meta: Mapping[str, str] | None = None,
+        on_rewind: OnRewind | None = None,
+        on_wait: OnWait | None = None,
     ) -> AsyncIterator[Any]:
         """A task's chunks. Leaving early cancels it.
 
         Raises `TaskError` if it fails or starts over. To try again, pass the error's `idempotency_key`.
+        For a durable task, `on_rewind` gets the number of chunks that stand when the rest are taken back,
+        and `on_wait` each `Wait` that it opens. Both may be `async def`.
         """
+        items = self._stream(
+            capability,
+            params,
+            timeout=timeout,
+            priority=priority,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            agent=agent,
+            require_agent=require_agent,
+            meta=meta,
+            on_rewind=on_rewind,
+            on_wait=on_wait,
+        )
+        async with aclosing(items):
+            async for item in items:
+                if not isinstance(item, Notice):
+                    yield item
+                elif inspect.isawaitable(called := item.function(item.argument)):
+                    await called
+
+    async def _stream(
+        self,
+        capability: str | Call[Any],
+        params: Any,
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        priority: int = DEFAULT_PRIORITY,
+        idempotency_key: str | None = None,
+        trace_id: str | None = None,
+        agent: str | None = None,
+        require_agent: bool = False,
+        meta: Mapping[str, str] | None = None,
+        on_rewind: OnRewind | None = None,
+        on_wait: OnWait | None = None,
+    ) -> AsyncGenerator[Any]:
+        """The chunks, and a `Notice` for each callback that is due."""
         if isinstance(capability, Call):
             capability, params = unpacked(capability, params)
         backend = self._backend
@@ -197,7 +239,7 @@ class Client:
         task = Task(request.task_id, await backend.submit(request, reply=True, require_agent=require_agent))
         self._streams.add(task)
         try:
-            async for chunk in chunks(task, request, backend.now):
+            async for chunk in chunks(task, request, backend.now, on_rewind, on_wait):
                 yield chunk
             self._streams.discard(task)
         except ReachError as error:

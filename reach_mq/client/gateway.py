@@ -14,15 +14,17 @@ from urllib.parse import quote
 
 import httpx
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from reach_mq.background import retry_while_unavailable
 from reach_mq.client.backend import CONFIRM_TIMEOUT, unconfirmed
-from reach_mq.client.requests import attach_files
+from reach_mq.client.requests import attach_files, signal_data
 from reach_mq.client.rest import Problem, Submission
 from reach_mq.directory.views import Capability
 from reach_mq.files.storage import Storage
 from reach_mq.history import spans
 from reach_mq.history.trace_context import TraceContext
+from reach_mq.protocol.aliases import reader_for
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import (
     Reply,
@@ -30,6 +32,7 @@ from reach_mq.protocol.messages import (
     Status,
     TaskError,
     Update,
+    Wait,
     error_reply,
     rejection,
     with_storage,
@@ -140,7 +143,7 @@ def error_in(response: httpx.Response) -> ReachError:
 class GatewayTracker:
     def __init__(self, gateways: _Gateways, task_id: str) -> None:
         self._gateways = gateways
-        self._path = "/v1/tasks/" + quote(task_id, safe="").replace(".", "%2E")
+        self._path = f"/v1/tasks/{_segment(task_id)}"
         self._reply: Reply | None = None
 
     async def info(self) -> dict[str, Any]:
@@ -152,6 +155,15 @@ class GatewayTracker:
 
     async def cancel(self) -> Status:
         return Status((await self._gateways.ask("DELETE", self._path)).json()["status"])
+
+    async def signal(self, name: str, data: Any) -> None:
+        body = to_json({"data": await signal_data(data, self._gateways.storage)})
+        path, headers = f"{self._path}/signals/{_segment(name)}", {"Content-Type": "application/json"}
+        await self._gateways.ask("POST", path, content=body, headers=headers)
+
+    async def waits(self) -> list[Wait]:
+        waits: list[Wait] = reader_for(list[Wait]).validate_python((await self.info()).get("waits") or [])
+        return waits
 
     async def result(self) -> Reply:
         await self._gateways.open()
@@ -269,6 +281,10 @@ class GatewayBackend:
                 )
         message = f"No reply by the deadline. {where}"
         return error_reply(request, Status.TIMEOUT, "timeout", message, {"final": False})
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="").replace(".", "%2E")
 
 
 def _reply_in(response: httpx.Response) -> Reply | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Annotated
@@ -26,10 +27,11 @@ def _decoder() -> TypeAdapter[Reply | Replies | Updates]:
 
 
 class Mailbox:
-    __slots__ = ("__weakref__", "_files", "_latest", "_readers", "_updates", "reply")
+    __slots__ = ("__weakref__", "_files", "_latest", "_readers", "_updates", "listener", "reply")
 
     def __init__(self, files: SpoolFiles) -> None:
         self.reply: Reply | None = None
+        self.listener: Callable[[], None] | None = None  # called with each piece of news
         self._files = files
         self._updates: Spool | None = None
         self._latest = (0, 0)
@@ -61,6 +63,8 @@ class Mailbox:
             self._readers.remove(reader)
 
     def _wake(self) -> None:
+        if self.listener:
+            self.listener()
         for reader in self._readers:
             if not reader.done():
                 reader.set_result(None)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypedDict
+
+from reach_mq.protocol.messages import Wait
 
 
 class _Placing(TypedDict, total=False):
@@ -20,6 +22,11 @@ class MapOptions(_Placing, total=False):
 
 class CallOptions(MapOptions, total=False):
     idempotency_key: str | None
+
+
+class StreamOptions(CallOptions, total=False):
+    on_rewind: Callable[[int], object] | None
+    on_wait: Callable[[Wait], object] | None
 
 
 class RouteOptions(TypedDict, total=False):

@@ -52,8 +52,8 @@ def build_request(
             'Give a capability\'s name, or the call of a `@remote` function, as in `find(title="dune")`. '
             "`map` takes only a name."
         )
-    _check_seconds("`delay`", delay, MAX_DELAY)
-    _check_seconds("A time limit", timeout, MAX_TIMEOUT)
+    check_seconds("`delay`", delay, MAX_DELAY)
+    check_seconds("A time limit", timeout, MAX_TIMEOUT)
     if task_id and (_UNFIT_ID.search(str(task_id)) or len(str(task_id).encode()) > 200):
         raise ConfigError(
             "A `task_id` is one line of up to 200 bytes that does not end in /reply or /events."
@@ -124,6 +124,18 @@ async def attach_files_in_time(request: Request, storage: Storage, now: Clock = 
         raise TaskError(error_reply(request, Status.FAILED, "unavailable", error.message)) from None
 
 
-def _check_seconds(what: str, seconds: object, most: int) -> None:
+async def signal_data(data: Any, storage: Storage) -> Any:
+    """As plain data, with its files sent. Raises `ReachError`."""
+    limit = storage.max_message_bytes
+    keep_written_files()
+    data = plain(data, what="signal", code="invalid_params", limit=limit, with_files=True, read_back=True)
+    if mentions_files(data):
+        from reach_mq.files.sending import send_files  # few programs need it
+
+        await send_files(data, storage, what="signal", code="invalid_params", limit=limit)
+    return data
+
+
+def check_seconds(what: str, seconds: object, most: int) -> None:
     if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds <= most):
         raise ConfigError(f"{what} is a number of seconds from 0 to {most:,}, or None, not {seconds!r:.60}.")

@@ -59,7 +59,7 @@ class Routing:
         if request.agent or require_agent:
             await self._require_instance(request)
         if request.not_before:
-            await self._require_queue(request)
+            await self.require_queue(request)
         providers = self._directory.providers.get(request.capability)
         if fail_fast and providers and providers.all_breakers_open and not self._directory.warm:
             await self._directory.warmed()  # a healthy instance may not have answered yet
@@ -84,7 +84,7 @@ class Routing:
             await self._directory.expect(present)
         request.capability = self._directory.resolve(request.capability)
         if not present():
-            await self._require_queue(request)
+            await self.require_queue(request)
             providers = self._directory.providers.get(request.capability)
             wanted = f" of `{request.agent}`" if request.agent else ""
             advice = f"Live: {', '.join(sorted(providers.pools))}." if providers else "Start a worker for it."
@@ -92,8 +92,8 @@ class Routing:
                 request, "no_agent", f"No live instance{wanted} offers `{request.capability}`. {advice}"
             )
 
-    async def _require_queue(self, request: Request) -> None:
-        """The ladder accepts any name, and knows no aliases, so both are settled before it."""
+    async def require_queue(self, request: Request) -> None:
+        """The ladder and the store accept any name, and know no aliases, so both are settled before them."""
         if request.capability in self._directory.providers:
             return
         request.capability = (await self._stored_names()).get(request.capability, request.capability)

@@ -7,19 +7,21 @@ import atexit
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from reach_mq.client.backend import CAPTURES
 from reach_mq.client.client import Client
 from reach_mq.client.mapping import check_map, key_of
-from reach_mq.client.options import CallOptions, MapOptions, RouteOptions, SubmitOptions
+from reach_mq.client.options import CallOptions, MapOptions, RouteOptions, StreamOptions, SubmitOptions
 from reach_mq.client.real_thread import RealThread, gevent_has_patched
 from reach_mq.client.remote import Call, check_is_call, result_of
+from reach_mq.client.streaming import Notice
 from reach_mq.client.task import Task
 from reach_mq.protocol.errors import CLOSED, ConfigError
-from reach_mq.protocol.messages import Reply, Route, Status, Update
+from reach_mq.protocol.messages import Reply, Route, Status, Update, Wait
 
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability
@@ -53,7 +55,7 @@ class Bridge:
         finally:
             future.cancel()  # after Ctrl-C
 
-    def iterate(self, source: AsyncIterator[T]) -> Iterator[T]:
+    def iterate(self, source: AsyncIterator[T]) -> Generator[T]:
         async def step() -> list[T]:
             async for item in source:
                 return [item]
@@ -93,6 +95,12 @@ class SyncTask:
 
     def updates(self, after: int = 0) -> Iterator[Update]:
         return self._bridge.iterate(self._task.updates(after))
+
+    def signal(self, name: str, data: Any = None) -> None:
+        self._bridge.run(self._task.signal(name, data))
+
+    def waits(self) -> list[Wait]:
+        return self._bridge.run(self._task.waits())
 
 
 class _PlainThread:
@@ -190,10 +198,10 @@ class SyncClient:
         return SyncTask(runtime.run(runtime.client.submit(capability, params, **options)), runtime)
 
     def stream(
-        self, capability: str | Call[Any], params: Any = None, **options: Unpack[CallOptions]
+        self, capability: str | Call[Any], params: Any = None, **options: Unpack[StreamOptions]
     ) -> Iterator[Any]:
         runtime = self._runtime
-        return runtime.iterate(runtime.client.stream(capability, params, **options))
+        return _calling_back(runtime.iterate(runtime.client._stream(capability, params, **options)))
 
     def map(
         self,
@@ -212,7 +220,7 @@ class SyncClient:
             runtime.client.call(capability, item, idempotency_key=key_of(item, key), **options)
             for item in items
         )
-        return _windowed(map(runtime.start, calls), window, ordered)
+        return in_window(map(runtime.start, calls), window, ordered)
 
     def task(self, task_id: str) -> SyncTask:
         async def find() -> Task:
@@ -248,7 +256,17 @@ class SyncClient:
         return runtime.run(runtime.client.ask(text, params, split=split, **options))
 
 
-def _windowed(futures: Iterator[Future[T]], window: int, ordered: bool) -> Iterator[T]:
+def _calling_back(items: Generator[Any]) -> Iterator[Any]:
+    """The callbacks run in the reader's thread, where they may block and use the client."""
+    with closing(items):
+        for item in items:
+            if isinstance(item, Notice):
+                item.function(item.argument)
+            else:
+                yield item
+
+
+def in_window(futures: Iterator[Future[T]], window: int, ordered: bool) -> Iterator[T]:
     pending: deque[Future[T]] = deque()
 
     def take() -> T:

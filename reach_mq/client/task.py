@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Awaitable
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from collections.abc import AsyncIterator
+from typing import Any
 
-from reach_mq.background import Clock
 from reach_mq.client.backend import Tracker
-from reach_mq.protocol.messages import Reply, Request, Status, TaskError, Update, error_reply
-
-T = TypeVar("T")
+from reach_mq.protocol.messages import Reply, Status, Update, Wait
+from reach_mq.protocol.names import check_step_name
 
 
 class Task:
@@ -37,63 +34,13 @@ class Task:
         return await self._tracker.cancel()
 
     def updates(self, after: int = 0) -> AsyncIterator[Update]:
-        """Progress and chunks with a `seq` above `after`, until the task ends."""
+        """The updates with a `seq` above `after`, until the task ends."""
         return self._tracker.updates(max(after, 0))
 
+    async def signal(self, name: str, data: Any = None) -> None:
+        """Answer the `ctx.wait` with this name, now or when it comes. Raises `ReachError` if that is refused."""
+        await self._tracker.signal(check_step_name(name, "a signal"), data)
 
-@runtime_checkable
-class _KeepsUpdates(Protocol):
-    def take_updates(self) -> AsyncIterator[Update]: ...
-
-
-def take_updates(tracker: Tracker) -> AsyncIterator[Update]:
-    """All updates, for a task's only reader. A tracker that keeps them lets go of those that were read."""
-    return tracker.take_updates() if isinstance(tracker, _KeepsUpdates) else tracker.updates(0)
-
-
-async def chunks(task: Task, request: Request, now: Clock = time.time) -> AsyncIterator[Any]:
-    """The task's chunks. Raises `TaskError` unless they are all of one attempt, and it succeeds in time."""
-    seen, attempt, seq = 0, 0, 0
-    # The keys of a task's children follow from its own. Under a new key they would all run again.
-    again = f"Stream it again with the idempotency key `{request.key}`, so that nothing that has succeeded is repeated."
-
-    def broken(code: str, message: str, status: Status = Status.FAILED) -> TaskError:
-        return TaskError(error_reply(request, status, code, message, {"final": False}))
-
-    async def in_time(step: Awaitable[T]) -> T:
-        # A second late, so that the worker's own word comes first. What has arrived is never overdue.
-        left = request.seconds_left(now)
-        try:
-            async with asyncio.timeout(None if left is None else left + 1):
-                return await step
-        except TimeoutError:
-            message = f"The stream did not end by the deadline. {again}"
-            raise broken("timeout", message, Status.TIMEOUT) from None
-
-    started_over = f"The task started over, so the chunks so far are void. {again}"
-    updates = take_updates(task._tracker)
-    while update := await in_time(anext(updates, None)):
-        if seen and update.attempt != attempt:
-            raise broken("restarted", started_over)
-        seq += 1
-        if update.seq != seq:
-            # A stale 0.1.0 worker's update took the place of one of this attempt. Only the reply has the rest.
-            break
-        if update.kind == "chunk":
-            seen, attempt = seen + 1, update.attempt
-            yield update.data
-    reply = await in_time(task.result())
-    result = reply.unwrap()
-    if seen and reply.attempts != attempt:
-        raise broken("restarted", started_over)
-    if reply.streamed:
-        for chunk in result[seen:]:  # all of them, if the reply is an earlier task's
-            yield chunk
-    elif reply.chunks > seen and not reply.replayed:
-        raise broken(
-            "unavailable",
-            f"The task succeeded, but only {seen} of {reply.chunks} chunks arrived. "
-            f"A call with the idempotency key `{request.key}` gives its result, and runs nothing again.",
-        )
-    elif not seen and result is not None:
-        yield result
+    async def waits(self) -> list[Wait]:
+        """What the task and its descendants are waiting to be told."""
+        return await self._tracker.waits()

@@ -6,14 +6,17 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from reach_mq.client.clocks import blaming_clocks
 from reach_mq.client.inbox import Mailbox
+from reach_mq.client.requests import signal_data
+from reach_mq.client.signals import open_waits, send_signal
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import ReachError, Unavailable
-from reach_mq.protocol.messages import Reply, Request, Status, Update, error_reply, with_storage
+from reach_mq.protocol.messages import Reply, Request, Status, Update, Wait, error_reply, with_storage
 from reach_mq.store.records import Record
 
 # A store gives updates by number, not by size. So each page is sized by the largest update of the one before.
@@ -68,6 +71,13 @@ class BrokerTracker:
         if self._mailbox:
             self._mailbox.put_reply(record.reply)
         return record.status
+
+    async def signal(self, name: str, data: Any) -> None:
+        data = await signal_data(data, self._fabric.storage)
+        self._found(await send_signal(self._fabric, self._id, name, data))
+
+    async def waits(self) -> list[Wait]:
+        return await open_waits(await self._fabric.store(), await self.record())
 
     def updates(self, after: int) -> AsyncIterator[Update]:
         return self._updates(after, keep=True)

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from reach_mq.agents.context import Calls
 from reach_mq.agents.reports import progress_data, ungrouped
 from reach_mq.agents.results import Chunks, sendable
+from reach_mq.agents.steps import Steps
 from reach_mq.background import Clock, retry_while_unavailable
 from reach_mq.execution import leftovers
 from reach_mq.execution.capability import ServedCapability
@@ -39,6 +41,8 @@ class Shutdown:
 
 class Attempt:
     """It exists from the moment that the claim is granted. `record` is the task's record at that moment."""
+
+    steps: Steps | None = None  # see `durable/attempt.py`
 
     def __init__(
         self,
@@ -77,9 +81,15 @@ class Attempt:
         self._loop = asyncio.get_running_loop()
         self._ended_or_interrupted: asyncio.Future[None] = self._loop.create_future()
 
-    async def run(self, last_seq: int) -> Outcome:
-        """`last_seq` is the number of the last update that earlier attempts have stored."""
-        self._last_seq, self.began = last_seq, time.monotonic()
+    async def prepare(self) -> None:
+        """Read what earlier attempts have left in the store."""
+        if self.request.updates:
+            self._last_seq = await retry_while_unavailable(
+                partial(self._store.last_seq, self.request.task_id)
+            )
+
+    async def run(self) -> Outcome:
+        self.began = time.monotonic()
         # The handler gets an asyncio task of its own, so that nothing it does to that can reach the executor.
         self.task = self._loop.create_task(self._invoke())
         self._timer = self._set_timer()
@@ -95,15 +105,24 @@ class Attempt:
         self._measure(outcome)
         if self._reporter:
             await self._reporter.drain()
-            self.unsendable_update = self._reporter.too_large
+            self.unsendable_update = self._reporter.audience.too_large
         return outcome
 
     def interrupt(self, reason: Interruption) -> None:
         if self.interruption is None and not self.own_outcome:
             self.interruption, self._stopped_at = reason, time.monotonic()
-            if self.task and (self._capability.handler.is_async or self._processes):
-                self.task.cancel()
+            self._cancel_handler()
         self._wake()
+
+    def _cancel_handler(self) -> None:
+        if self.task and (self._capability.handler.is_async or self._processes):
+            self.task.cancel()
+
+    def hear(self, news: int | None) -> None:
+        """Its record's count of news, which only a durable handler waits for."""
+
+    def nudge(self) -> None:
+        """The store has such news."""
 
     @property
     def lingers(self) -> bool:
@@ -199,9 +218,8 @@ class Attempt:
         return woken.done()
 
     async def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
-        assert self.task
         give_up_at = time.monotonic() + seconds
-        while True:
+        while self.task:
             if self._ends_programs:
                 self._leftovers.end_programs()
             if not condition() or (pause := min(give_up_at - time.monotonic(), POLL)) <= 0:
@@ -222,7 +240,11 @@ class Attempt:
         return self.interruption is not None
 
     @property
-    def children(self) -> Children:
+    def suspending(self) -> bool:
+        return False
+
+    @property
+    def children(self) -> Calls:
         self.started_children = self.started_children or self._new_children(self.request)
         return self.started_children
 
@@ -240,8 +262,12 @@ class Attempt:
     async def let_updates_leave(self) -> None:
         # Without a turn of the loop, a busy handler would keep its own updates from being sent.
         await asyncio.sleep(0)
-        while self._reporter and self._reporter.behind and not self.interruption:
+        while self._is_behind and not self.interruption:
             await asyncio.sleep(0.01)
+
+    @property
+    def _is_behind(self) -> bool:
+        return self._reporter is not None and self._reporter.behind
 
     def _open_reporter(self) -> Reporter | None:
         if self.interruption or self.own_outcome:

@@ -12,8 +12,9 @@ from reach_mq.protocol.names import digest
 
 
 class ChildKeys:
-    def __init__(self, parent: Request) -> None:
-        self._parent = parent
+    def __init__(self, parent: Request, within: str | None = None) -> None:
+        """`within` is the step of a durable handler that asks for them."""
+        self._parent, self._within = parent, () if within is None else ("within", within)
         self._occurrences: Counter[str] = Counter()
         # The keys of calls that have failed. One goes only to a call with the same meta, which may name a user.
         self._spare: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -58,7 +59,7 @@ class ChildKeys:
 
     def _origin(self, child: Request) -> tuple[str, ...]:
         parent = self._parent
-        origin = parent.capability, parent.first_key or parent.key, child.capability
+        origin = parent.capability, parent.first_key or parent.key, child.capability, *self._within
         # A parent may make the same call for several tenants, and a key can belong to only one of them.
         tenant = tenant_of(child.meta)
         return origin if tenant is None or tenant == tenant_of(parent.meta) else (*origin, tenant)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from reach_mq.agents.agent import Agent
@@ -50,33 +51,36 @@ class Children:
     ) -> None:
         """While a call waits, it is listed in `awaited`, which the worker's shutdown reads."""
         self._parent, self._agent, self._allowed = parent, agent.name, agent.calls
-        self._backend, self._fabric, self._awaited = backend, backend.fabric, awaited
+        self.backend, self._fabric, self._awaited = backend, backend.fabric, awaited
         self._keys = ChildKeys(parent)
         self.attached = False  # whether it has made a call, which a cancel of the parent must reach
-        self.waiting_for: list[str] = []  # the ids of those whose replies the handler awaits now
+        self.waiting_for: list[str] = []  # the ids of those for whose replies the handler keeps its slot now
         self.used_keys: set[Key] = set()
+
+    @contextmanager
+    def awaiting(self, task_id: str, capability: str, *, holds: bool = True) -> Iterator[None]:
+        """A durable handler that is about to give up its slot does not hold it."""
+        self._awaited[task_id] = capability
+        if holds:
+            self.waiting_for.append(task_id)
+        try:
+            yield
+        finally:
+            self._awaited.pop(task_id, None)
+            if holds:
+                self.waiting_for.remove(task_id)
 
     async def call(
         self, capability: str, params: Any, *, require_agent: bool = False, **options: Any
     ) -> Reply:
-        left = self._parent.seconds_left(self._fabric.now)
-        limits = [options.pop("timeout", DEFAULT_TIMEOUT if left is None else None), left]
-        timeout = min((limit for limit in limits if limit is not None), default=None)
+        options.setdefault("timeout", None if self._parent.deadline else DEFAULT_TIMEOUT)
         try:
-            request = await self._request(capability, params, timeout=timeout, attached=True, **options)
+            request = await self._request(capability, params, attached=True, **options)
         except TaskError as error:
             return error.reply
-        if self._parent.deadline and request.deadline:
-            request.deadline = min(self._parent.deadline, request.deadline)
         self.attached = True
-        self._awaited[request.task_id] = request.capability
-        self.waiting_for.append(request.task_id)
-        try:
-            with self._keys.returned_on_error(request):
-                reply = await self._backend.call(request, require_agent=require_agent)
-        finally:
-            del self._awaited[request.task_id]
-            self.waiting_for.remove(request.task_id)
+        with self.awaiting(request.task_id, request.capability), self._keys.returned_on_error(request):
+            reply = await self.backend.call(request, require_agent=require_agent)
         if not reply.ok:
             self._keys.give_back(request, reply)
         elif self._ran_on_an_older_worker(reply):
@@ -106,14 +110,23 @@ class Children:
         with self._keys.returned_on_error(request):
             # An outage is not the handler's failure. The attempt's own timeout bounds the wait.
             tracker = await retry_while_unavailable(
-                lambda: self._backend.submit(request, reply=reply, require_agent=require_agent)
+                lambda: self.backend.submit(request, reply=reply, require_agent=require_agent)
             )
         return _Submitted(request, tracker, self._keys, self.waiting_for)
 
     async def discover(self, prefix: str) -> list[Capability]:
-        return await self._backend.discover(prefix)
+        return await self.backend.discover(prefix)
 
     async def _request(self, capability: str, params: Any, **options: Any) -> Request:
+        request = await self.build(capability, params, **options)
+        request.idempotency_key = request.idempotency_key or self._keys.take(request)
+        with self._keys.returned_on_error(request):
+            await self.check(request)
+        self.used_keys.add((request.capability, request.key))
+        return request
+
+    async def build(self, capability: str, params: Any, *, new_path: bool = False, **options: Any) -> Request:
+        """The request with all that it inherits, but without a key unless it was given one. Raises `TaskError`."""
         parent, fabric = self._parent, self._fabric
         for inherited in ("priority", "trace_id"):
             if options.get(inherited) is None:
@@ -128,10 +141,12 @@ class Children:
             clock=fabric.now,
             parent_id=parent.task_id,
             parent_recorded=True,
-            path=[*parent.path, parent.capability],
+            path=[parent.capability] if new_path else [*parent.path, parent.capability],
             meta={**added, **(parent.meta or {})},
             **options,
         )
+        if request.attached and parent.deadline:
+            request.deadline = min(parent.deadline, request.deadline or parent.deadline)
         if changed := [key for key, value in added.items() if request.meta and request.meta[key] != value]:
             message = (
                 f"A child inherits `{changed[0]:.100}` in `meta`, and cannot change it. Use another key."
@@ -141,19 +156,19 @@ class Children:
             await attach_files_in_time(request, fabric.storage, fabric.now)
         if request.idempotency_key:
             request.step = None  # an explicit key is checked against its params, like any other
-        else:
-            request.idempotency_key = self._keys.take(request)
-        with self._keys.returned_on_error(request):
-            await self._backend.routing.resolve(request)
-            if refusal := self._guard(capability, request):
-                fabric.events.about(request, "refused", code=refusal.code)
-                raise refusal
-            if request.step and parent.variant:
-                store = await fabric.store()
-                if (key := await retry_while_unavailable(lambda: store.key_for(request))) != request.key:
-                    request.first_key, request.idempotency_key = request.key, key
-        self.used_keys.add((request.capability, request.key))
         return request
+
+    async def check(self, request: Request) -> None:
+        """Resolve its capability, and guard it. It must have its key. Raises `TaskError`."""
+        asked = request.capability
+        await self.backend.routing.resolve(request)
+        if refusal := self._guard(asked, request):
+            self._fabric.events.about(request, "refused", code=refusal.code)
+            raise refusal
+        if request.step and self._parent.variant:
+            store = await self._fabric.store()
+            if (key := await retry_while_unavailable(lambda: store.key_for(request))) != request.key:
+                request.first_key, request.idempotency_key = request.key, key
 
     def _guard(self, asked: str, request: Request) -> TaskError | None:
         name, max_depth = request.capability, self._fabric.settings.max_depth
@@ -168,5 +183,6 @@ class Children:
             return rejection(request, "call_loop", message)
         if len(request.path) > max_depth:
             message = f"{path} is more than {max_depth} calls deep. Flatten it, or raise REACH_MAX_DEPTH."
+            message += "" if request.attached else " Work that hands on to itself takes `new_path=True`."
             return rejection(request, "too_deep", message)
         return None

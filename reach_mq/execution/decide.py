@@ -8,13 +8,15 @@ from typing import Any, Literal
 from reach_mq.agents.policy import Policy
 from reach_mq.agents.reports import business_error, printable, retry_seconds
 from reach_mq.agents.results import BadResult
-from reach_mq.isolation.errors import Relayed
 from reach_mq.protocol.errors import Fail, FileGone, Retry
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status, TaskError
-from reach_mq.store.records import Again, End, Record
-from reach_mq.store.rules import advice, needs_a_person
+from reach_mq.store.endings import advice, needs_a_person
+from reach_mq.store.records import Again, End, Record, Suspend
 
-Interruption = Literal["timeout", "deadline", "cancelled", "shutdown", "fenced"]
+# The last three stop only a durable handler.
+Interruption = Literal[
+    "timeout", "deadline", "cancelled", "shutdown", "fenced", "suspended", "halted", "restarted"
+]
 
 
 @dataclass(slots=True)
@@ -31,6 +33,8 @@ class Outcome:
     lingering: bool = False  # it was told to stop and still runs, or has left a thread running
     wait_cut_short: bool = False  # the worker's shutdown ended the wait for that work early
     never_began: bool = False  # it was still waiting for a process, so it has had no effect
+    suspension: Suspend | None = None
+    problem: ErrorInfo | None = None  # why it was halted
 
 
 def decide(
@@ -54,6 +58,10 @@ def decide(
             return end(Status.TIMEOUT, ErrorInfo(code="timeout", message=message))
         return Again(delay, info)
 
+    if outcome.suspension:
+        return outcome.suspension
+    if outcome.problem:
+        return end(Status.FAILED, outcome.problem, doubt=outcome.problem.code == "outcome_unknown")
     if isinstance(error, Fail | TaskError):
         return end(Status.FAILED, business_error(error), dead=False)
     if isinstance(error, BadResult | FileGone):
@@ -67,16 +75,11 @@ def decide(
     info = _handler_error(error) if error is not None else _interruption(outcome, policy, record)
     if not policy.repeatable and not outcome.never_began:
         return end(Status.FAILED, _unknown(info, record), doubt=True)
-    if outcome.kind in ("shutdown", "fenced"):
+    if outcome.kind in ("shutdown", "fenced", "restarted"):
         return Again(starts_over=outcome.reported)
     status = {"raised": Status.FAILED, "cancelled": Status.CANCELLED}.get(outcome.kind, Status.TIMEOUT)
-    transient = _is_transient(error, policy) if error is not None else outcome.kind == "timeout"
-    return retry(info, status) if transient and not outcome.chunks else end(status, info)
-
-
-def _is_transient(error: BaseException, policy: Policy) -> bool:
-    # `retry_on` must see the real exception, so an isolated handler's was judged in its own process.
-    return error.transient if isinstance(error, Relayed) else policy.is_transient(error)
+    transient = policy.is_transient(error) if error is not None else outcome.kind == "timeout"
+    return retry(info, status) if transient and (policy.durable or not outcome.chunks) else end(status, info)
 
 
 def after_our_error(error: ErrorInfo, record: Record, *, started: bool) -> End:

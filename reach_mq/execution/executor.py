@@ -21,6 +21,7 @@ from reach_mq.execution.attempt import Attempt, Shutdown
 from reach_mq.execution.capability import ServedCapability
 from reach_mq.execution.children import Children
 from reach_mq.execution.decide import Outcome, decide
+from reach_mq.execution.durable.attempt import DurableAttempt
 from reach_mq.execution.health import Health
 from reach_mq.execution.observer import Observer
 from reach_mq.execution.our_errors import OurErrors, report
@@ -37,7 +38,7 @@ from reach_mq.protocol.messages import ErrorInfo, Request, Status, error_reply, 
 from reach_mq.protocol.meta import public
 from reach_mq.protocol.names import digest
 from reach_mq.store.base import Store
-from reach_mq.store.records import Again, ClaimRequest, End, Record, Suspect
+from reach_mq.store.records import Again, ClaimRequest, End, Parked, Record, Suspect, Suspend
 from reach_mq.topology import SHARED_QUEUE
 from reach_mq.transport.base import Delivery, Message
 
@@ -76,6 +77,7 @@ class Executor:
 
     def __post_init__(self) -> None:
         self._our_errors = OurErrors(self.capability, self.store, self.can_wait_for_store)
+        self._attempts = 0
 
     async def execute(self, delivery: Delivery, free_slot: Callable[[], None]) -> bool:
         """Gives whether the task was claimed. `free_slot` is called if it turns out that no handler will run."""
@@ -85,6 +87,7 @@ class Executor:
             await self.settle(delivery, request, attempt_or_decision)
             return False
         attempt = attempt_or_decision
+        self._attempts += 1
         try:
             try:
                 outcome = await self.run(delivery, attempt)
@@ -160,6 +163,11 @@ class Executor:
             may_take_over=self.lease.may_take_over,
             too_late=to_claim.too_late,
             keep_params=capability.policy.keep_params,
+            durable=capability.policy.durable,
+            reply_to=delivery.message.reply_to,
+            correlation_id=delivery.message.correlation_id,
+            pool=capability.pool if request.agent else None,
+            renew_in=self.fabric.parked.renew_in,
         )
         answer = await self._ask_for_claim(delivery, request, asked)
         if isinstance(answer, Suspect) and self.running.has_room_for_suspect(request.trace_id):
@@ -175,30 +183,38 @@ class Executor:
             if request.attempt != answer.attempt:
                 request.attempt = answer.attempt
                 _name_the_logs(request)
-            return Attempt(
-                capability,
-                request,
-                answer,
-                to_claim.arguments,
-                store=self.store,
-                shutdown=self.shutdown,
-                now=self.fabric.now,
-                max_bytes=self.admission.max_message_bytes,
-                new_reporter=partial(Reporter, self.fabric, request, delivery.message),
-                new_children=self.new_children,
-            )
+            return self._new_attempt(delivery.message, request, answer, to_claim)
         except Exception as error:
             self.running.suspect_traces.pop(asked.token, None)
             return await self._our_errors.end_claimed(request, answer, error)
 
+    def _new_attempt(self, origin: Message, request: Request, record: Record, to_claim: ToClaim) -> Attempt:
+        kind: Callable[..., Attempt] = Attempt
+        if self.capability.policy.durable:
+            kind = partial(DurableAttempt, fabric=self.fabric, origin=origin, crowded=self._is_crowded)
+        return kind(
+            self.capability,
+            request,
+            record,
+            to_claim.arguments,
+            store=self.store,
+            shutdown=self.shutdown,
+            now=self.fabric.now,
+            max_bytes=self.admission.max_message_bytes,
+            new_reporter=partial(Reporter, self.fabric, request, origin),
+            new_children=self.new_children,
+        )
+
+    def _is_crowded(self) -> bool:
+        return self._attempts > self.capability.policy.concurrency / 2
+
     async def run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
-        request, last_seq = attempt.request, 0
-        if request.updates:
-            last_seq = await retry_while_unavailable(partial(self.store.last_seq, request.task_id))
+        request = attempt.request
+        await attempt.prepare()
         self.observer.started(request)
         self.running.add(Run(attempt, self.capability.policy, self.capability.handler.is_async))
         with spans.processing(request) as span:
-            outcome = await attempt.run(last_seq)
+            outcome = await attempt.run()
             if outcome.kind == "returned":
                 # This is asked before a success is recorded, so that store and caller tell the same story.
                 error = attempt.unsendable_update or await self.replies.too_large(
@@ -233,7 +249,11 @@ class Executor:
             if record.cancelled and children and children.attached:
                 self.fabric.background.spawn(self.fabric.directory.announce(Cancel(task_id=request.task_id)))
             return end
-        assert isinstance(decision, Again)
+        if isinstance(decision, Suspend):
+            self.observer.suspended(request, decision.on)
+            return Parked()
+        if isinstance(decision, End):
+            decision = Again()  # the unknown outcome that stopped it has been settled meanwhile
         if children:
             parent = (record.capability, record.key)
             try:
@@ -271,6 +291,8 @@ class Executor:
             if delivery.held:
                 await self.replies.send(delivery, request, decision)
                 return True
+        elif isinstance(decision, Parked):
+            return True
         elif decision.pools and delivery.held:
             await self.send_again(delivery, request, decision)
             return True
@@ -317,6 +339,7 @@ class Executor:
             self.health.stuck -= 1
 
     def _forget(self, attempt: Attempt) -> None:
+        self._attempts -= 1
         self.running.remove(attempt)
         if attempt.own_outcome:
             # The traceback leads back to the attempt, and that cycle would keep the handler's locals.

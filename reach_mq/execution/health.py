@@ -41,7 +41,8 @@ class Health:
 
     def observe(self, task_id: str, outcome: Outcome) -> None:
         # A handler that refuses a task has worked. A cancel or a `Retry` says nothing of the instance.
-        worked = outcome.kind == "returned" or isinstance(outcome.error, Fail | TaskError | BadResult)
+        ran_well = outcome.kind in ("returned", "suspended")
+        worked = ran_well or isinstance(outcome.error, Fail | TaskError | BadResult)
         if not worked and (outcome.kind not in ("raised", "timeout") or isinstance(outcome.error, Retry)):
             return
         self.completed += 1

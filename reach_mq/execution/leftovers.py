@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from reach_mq.agents.journal import current_step
 from reach_mq.execution import busy_threads
 
 if TYPE_CHECKING:
@@ -32,12 +33,13 @@ current: ContextVar[Leftovers | None] = ContextVar("leftovers", default=None)
 class Leftovers:
     """A thread or program counts once the task that started it has ended. Until then that task answers for it."""
 
-    __slots__ = ("_dying", "programs", "tasks", "threads")
+    __slots__ = ("_dying", "programs", "tasks", "tasks_of_steps", "threads")
 
     def __init__(self) -> None:
         self.threads: dict[Future[Any], Starter] = {}
         self.programs: dict[asyncio.SubprocessTransport, Starter] = {}
         self.tasks: set[asyncio.Task[Any]] = set()
+        self.tasks_of_steps: set[asyncio.Task[Any]] = set()  # those of them that were begun within one
         self._dying: list[psutil.Process] = []
 
     def __bool__(self) -> bool:
@@ -109,6 +111,9 @@ def _create_task(original: Callable[..., Any], coro: Any, **options: Any) -> Any
     if (leftovers := current.get() if context is None else context.get(current)) is not None:
         leftovers.tasks.add(task)
         task.add_done_callback(leftovers.tasks.discard)
+        if current_step.get():
+            leftovers.tasks_of_steps.add(task)
+            task.add_done_callback(leftovers.tasks_of_steps.discard)
     return task
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -59,7 +59,7 @@ class Observer:
     def ran(self, request: Request, outcome: Outcome, span: Any) -> None:
         if outcome.kind == "raised" and not isinstance(outcome.error, Fail | Retry | TaskError):
             log.error("handler raised", exc_info=outcome.error)
-        if outcome.kind != "returned":
+        if outcome.kind not in ("returned", "suspended"):
             spans.mark(span, type(outcome.error).__name__ if outcome.kind == "raised" else outcome.kind)
         was_open = self._health.breaker_open
         self._health.observe(request.task_id, outcome)
@@ -86,6 +86,11 @@ class Observer:
             log.warning("task will be retried", delay=round(again.delay, 3), reason=again.error.message)
         else:
             log.info("task handed back")
+
+    @_harmless
+    def suspended(self, request: Request, on: Sequence[str]) -> None:
+        self._events.about(request, "suspended", attempt=request.attempt, name=", ".join(on))
+        log.info("task suspended", on=on)
 
     @_harmless
     def finished(self, request: Request, reply: Reply) -> None:

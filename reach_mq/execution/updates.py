@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import groupby
 from typing import Any, Literal
 
 from reach_mq.background import Background, retry_while_unavailable
@@ -55,6 +56,53 @@ class _Sender:
             await retry_while_unavailable(partial(self._send, batch))
 
 
+class Audience:
+    """Those who hear of an attempt's updates at once: its caller, if that listens, and the event stream."""
+
+    def __init__(self, fabric: FabricConnection, request: Request, origin: Message) -> None:
+        self._fabric, self._request, self._origin = fabric, request, origin
+        self.listens = bool(origin.reply_to and (request.live or request.updates))
+        self.delivered = 0  # the number of the last update that the broker has confirmed
+        self.too_large: TooLarge | None = None  # set if the caller can never get one of the updates
+        self._sender = _Sender(fabric.background, self._publish)
+        self._next_event_at = 0.0
+
+    def send(self, update: Update) -> None:
+        if self.listens:
+            self._sender.add(update)
+
+    def note_progress(self, data: dict[str, Any]) -> None:
+        if time.monotonic() >= self._next_event_at:
+            self._next_event_at, request = time.monotonic() + PROGRESS_EVENT_INTERVAL, self._request
+            self._fabric.events.about(request, "progress", attempt=request.attempt, fraction=data["fraction"])
+
+    @property
+    def behind(self) -> bool:
+        return self._sender.backlog > BACKLOG_BYTES
+
+    async def drain(self) -> None:
+        await self._sender.drain(LIVE_PATIENCE)
+
+    async def _publish(self, updates: list[Update]) -> None:
+        # A 0.1.0 reader drops a whole message for one kind that it does not know.
+        for _, alike in groupby(updates, lambda update: update.kind in ("progress", "chunk")):
+            await self._publish_together(list(alike))
+        self.delivered = updates[-1].seq
+
+    async def _publish_together(self, updates: list[Update]) -> None:
+        origin, body = self._origin, encode(Updates(task_id=self._request.task_id, updates=updates))
+        try:
+            await self._fabric.publisher.publish(
+                Message("", origin.reply_to or "", body, correlation_id=origin.correlation_id)
+            )
+        except TooLarge as error:
+            if len(updates) > 1:
+                for update in updates:
+                    await self._publish_together([update])
+            elif not self._request.updates:  # otherwise its readers have it from the store
+                self.too_large = error
+
+
 class Reporter:
     def __init__(
         self,
@@ -64,42 +112,26 @@ class Reporter:
         last_seq: int,
         store: StoreUpdates,
     ) -> None:
-        self._request, self._attempt, self._seq = request, request.attempt, last_seq
-        self._events, self._next_event_at = fabric.events, 0.0
-        self.too_large: TooLarge | None = None  # set if the caller can never get one of the updates
-
-        async def send(updates: list[Update]) -> None:
-            body = encode(Updates(task_id=request.task_id, updates=updates))
-            try:
-                await fabric.publisher.publish(
-                    Message("", origin.reply_to or "", body, correlation_id=origin.correlation_id)
-                )
-            except TooLarge as error:
-                if len(updates) > 1:
-                    for update in updates:
-                        await send([update])
-                elif not request.updates:  # otherwise its readers have it from the store
-                    self.too_large = error
-
+        self._attempt, self._seq = request.attempt, last_seq
+        self.audience = Audience(fabric, request, origin)
         self._stored = _Sender(fabric.background, store) if request.updates else None
-        caller_listens = origin.reply_to and (request.live or request.updates)
-        self._live = _Sender(fabric.background, send) if caller_listens else None
 
     def add(self, kind: Literal["progress", "chunk"], data: Any) -> None:
         self._seq += 1
-        for sender in filter(None, (self._stored, self._live)):
-            sender.add(Update(seq=self._seq, attempt=self._attempt, kind=kind, data=data))
-        if kind == "progress" and time.monotonic() >= self._next_event_at:
-            self._next_event_at = time.monotonic() + PROGRESS_EVENT_INTERVAL
-            self._events.about(self._request, "progress", attempt=self._attempt, fraction=data["fraction"])
+        if self._stored or self.audience.listens:
+            update = Update(seq=self._seq, attempt=self._attempt, kind=kind, data=data)
+            if self._stored:
+                self._stored.add(update)
+            self.audience.send(update)
+        if kind == "progress":
+            self.audience.note_progress(data)
 
     @property
     def behind(self) -> bool:
         """Whether so much is unsent that the handler should wait."""
-        return any(sender and sender.backlog > BACKLOG_BYTES for sender in (self._stored, self._live))
+        return self.audience.behind or bool(self._stored and self._stored.backlog > BACKLOG_BYTES)
 
     async def drain(self) -> None:
         if self._stored:
             await self._stored.drain(None)
-        if self._live:
-            await self._live.drain(LIVE_PATIENCE)
+        await self.audience.drain()

@@ -12,6 +12,7 @@ from typing import Self
 
 from reach_mq.background import Background, Clock
 from reach_mq.directory.directory import Directory
+from reach_mq.fabric.parked import ParkedRelay
 from reach_mq.fabric.publisher import Publisher
 from reach_mq.files.storage import Storage
 from reach_mq.history.events import FLUSH_INTERVAL, EventLog, explaining_refusal
@@ -37,13 +38,25 @@ class FabricConnection:
         self.directory = Directory(self.transport, self.topology, self.id, self.background)
         self.events = EventLog(self.transport, self.topology.events if settings.history else None)
         self.storage = Storage(settings)
+        self.parked = ParkedRelay(
+            id=self.id,
+            settings=settings,
+            connect=self.connect,
+            store=self.store,
+            transport=self.transport,
+            publisher=self.publisher,
+            directory=self.directory,
+            events=self.events,
+            storage=self.storage,
+            background=self.background,
+        )
         # `reach_mq.testing` changes the next three.
         #: The time of day, by which tasks fall due and expire.
         self.now: Clock = time.time
         #: Multiplies every `delay` and backoff.
         self.pace = 1.0
-        #: Otherwise a delayed task is sent at once, and the worker that finds it early holds it back.
-        self.delays_on_ladder = True
+        #: Otherwise a test moves it. A delayed task is then sent at once, and held back by the worker.
+        self.time_passes = True
         self.opened = False  # it has connected once, and reconnects by itself until it is closed
         self.closed = False
         self._connecting: asyncio.Task[None] | None = None
@@ -83,6 +96,7 @@ class FabricConnection:
             raise ConfigError(CLOSED, "closed")
 
     async def close(self) -> None:
+        await self.parked.finish()
         self.opened, self.closed = False, True
         if self._connecting and self._connecting.cancel():
             await asyncio.wait([self._connecting])
@@ -109,6 +123,7 @@ class FabricConnection:
             self._check_open()
             async with self._opening_store:
                 self._store = self._store or await open_store(self.settings)
+                self._store.on_alert = self.parked.heed
         return self._store
 
 

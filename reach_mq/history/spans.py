@@ -57,6 +57,16 @@ def processing(request: Request) -> AbstractContextManager[Any]:
     return _processing(trace, request) if trace or request.traceparent else _NO_SPAN
 
 
+def stepping(name: str) -> AbstractContextManager[Any]:
+    """A step of a durable handler, in the run in which it is really done."""
+    if not (trace := _api()):
+        return _NO_SPAN
+    span: AbstractContextManager[Any] = trace.get_tracer("reach_mq").start_as_current_span(
+        f"step {name}", attributes={"reach.step": name}, record_exception=False, set_status_on_exception=False
+    )
+    return span
+
+
 def mark(span: Any, code: str) -> None:
     """Note an error's code on the span. Its message may quote params, so it stays out."""
     if span:

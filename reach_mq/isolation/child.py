@@ -17,9 +17,10 @@ from typing import Any
 from structlog.contextvars import get_contextvars
 
 from reach_mq.agents.context import Scope
+from reach_mq.agents.raised import Raised
 from reach_mq.isolation import logs
 from reach_mq.isolation.channel import Channel, ChannelClosed
-from reach_mq.isolation.errors import ProcessDied, Raised
+from reach_mq.isolation.errors import ProcessDied
 from reach_mq.isolation.parcel import Parcel
 from reach_mq.isolation.scope import ScopeReceiver
 from reach_mq.protocol.errors import ConfigError

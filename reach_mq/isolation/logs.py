@@ -15,7 +15,7 @@ import structlog
 from structlog.contextvars import bind_contextvars, get_contextvars
 from structlog.typing import EventDict
 
-from reach_mq.isolation.errors import Raised
+from reach_mq.agents.raised import Raised
 from reach_mq.protocol.log import Line, get_logger
 
 log = get_logger("reach_mq.worker")

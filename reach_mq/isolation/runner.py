@@ -22,10 +22,10 @@ from typing import Any
 from structlog.contextvars import bind_contextvars
 
 from reach_mq.agents.lifespan import Lifespan, lifespan_of
+from reach_mq.agents.raised import Raised
 from reach_mq.files.storage import Storage
 from reach_mq.isolation import logs
 from reach_mq.isolation.channel import Channel
-from reach_mq.isolation.errors import Raised
 from reach_mq.isolation.parcel import Parcel
 from reach_mq.isolation.scope import ChildScope
 from reach_mq.protocol.errors import ConfigError
@@ -173,7 +173,7 @@ class _Runner:
         bind_contextvars(**log_fields)
         current_storage.set(self._storage)
         handler, limit = self._handler, self._settings.max_message_bytes
-        self._scope = scope = ChildScope(self._channel, request, self._storage, self._state)
+        self._scope = scope = ChildScope(self._channel, request, self._storage, self._state, handler.policy)
         try:
             return await handler.invoke(
                 handler.bind(request.params), scope, self._main_thread.run, limit

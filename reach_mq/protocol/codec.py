@@ -27,17 +27,21 @@ def encode(message: BaseModel) -> bytes:
     return message.__pydantic_serializer__.to_json(message, exclude_none=not isinstance(message, Reply))
 
 
-def plain(value: Any, *, what: str, code: str, limit: int, with_files: bool = False) -> Any:
+def plain(
+    value: Any, *, what: str, code: str, limit: int, with_files: bool = False, read_back: bool = False
+) -> Any:
     """`value` as plain JSON data. Raises `ReachError` with `code`, or with `too_large`.
 
     `with_files` says that the data goes on to `files.sending`, which moves inline files out if they do not fit.
+    Params, and what is `read_back`, must give the same value again when they are read through their type.
     """
+    read_back = read_back or what == "params"
     try:
         text = to_json(
             value,
             by_alias=True,
             inf_nan_mode="constants",
-            round_trip=what == "params",
+            round_trip=read_back,
             fallback=as_known_type,
         )
         if len(text) > limit and not (with_files and _fits_without_files(text, limit)):
@@ -47,7 +51,7 @@ def plain(value: Any, *, what: str, code: str, limit: int, with_files: bool = Fa
         raise unwritable(what, code, value, error) from None
     # A pydantic model writes a NaN as null and a secret as stars, without a word.
     may_have_lost = (b"null" in text or b"**********" in text) and not _is_same(value, data)
-    if may_have_lost and (fault := _fault_in(value, secrets=what == "params")):
+    if may_have_lost and (fault := _fault_in(value, secrets=read_back)):
         raise ReachError(code, f"The {what} cannot be written as JSON: {fault}")
     if _too_deep(text, data):
         raise ReachError(code, f"The {what} may be nested {MAX_NESTING} levels deep at most.")

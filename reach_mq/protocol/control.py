@@ -114,6 +114,14 @@ class Delaying(Wire):
     capability: str
 
 
+class Nudge(Wire):
+    """The store has news for a durable task that runs. Routing key `to.<its worker>`."""
+
+    type: Literal["nudge"] = "nudge"
+    task_id: str = Field(min_length=1, max_length=200)
+
+
 Control = Annotated[
-    Heartbeat | Probe | Describe | Description | Cancel | Changed | Delaying, Field(discriminator="type")
+    Heartbeat | Probe | Describe | Description | Cancel | Changed | Delaying | Nudge,
+    Field(discriminator="type"),
 ]

@@ -1,4 +1,4 @@
-"""The exceptions that reach-mq raises, and the two that handlers raise.
+"""The exceptions that reach-mq raises, and those that handlers raise.
 
 `TaskError` carries a reply, so it is in `messages.py`.
 """
@@ -101,3 +101,32 @@ class Retry(Exception):
     def __init__(self, after: float | None = None) -> None:
         super().__init__(after)
         self.after = after
+
+
+class WaitTimeout(Fail):
+    """No signal came within the `timeout` of a `ctx.wait`."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__("wait_timeout", f"No signal `{name}` came in time.", {"wait": name})
+        self.name, self.args = name, (name,)
+
+
+class StepError(Exception):
+    """A step raised something other than `Fail`. Left uncaught, it counts as that exception.
+
+    `step`, `type` (the name of the exception's class) and `message` are the same on every run.
+    """
+
+    def __init__(self, step: str, type: str, message: str) -> None:
+        super().__init__(step, type, message)
+        self.step, self.type, self.message = step, type, message
+        self._counts_as: BaseException | None = None
+
+    def __str__(self) -> str:
+        return f"The step `{self.step}` raised {self.type}: {self.message}".removesuffix(": ")
+
+
+class Relayed(Exception):
+    """Stands in for an exception of another process, or of an earlier run. Its class has the same name."""
+
+    transient = False  # what the capability's policy said of the real one

@@ -15,6 +15,10 @@ Kind = Literal[
     "started",
     "progress",
     "retrying",
+    "step_finished",
+    "wait_opened",
+    "signalled",
+    "suspended",
     "finished",
     "refused",
     "callback_delivered",
@@ -35,6 +39,7 @@ class Event(Model):
     parent_id: str | None = None
     caller: str | None = Field(None, description="The parent's capability.")
     step: str | None = None
+    name: str | None = Field(None, description="Of a step, wait or signal, or what a suspended task awaits.")
     idempotency_key: str | None = None
     replay_of: str | None = None
     meta: Meta | None = Field(None, description="Without the keys that start with `_`.")

@@ -1,4 +1,4 @@
-"""The messages of a task: request, updates, reply and dead letter. And `Route`, the router's result."""
+"""The messages of a task: request, updates, reply and dead letter. And what callers get besides."""
 
 from __future__ import annotations
 
@@ -46,6 +46,7 @@ class Status(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     RETRYING = "retrying"
+    WAITING = "waiting"
     SUCCEEDED = "succeeded"
     REJECTED = "rejected"
     FAILED = "failed"
@@ -54,7 +55,7 @@ class Status(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return self not in (Status.QUEUED, Status.RUNNING, Status.RETRYING)
+        return self not in (Status.QUEUED, Status.RUNNING, Status.RETRYING, Status.WAITING)
 
 
 class Model(BaseModel):
@@ -223,13 +224,28 @@ class Replies(Wire):
     replies: list[Reply]
 
 
+UpdateKind = Literal["progress", "chunk", "wait", "rewind"]
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
 class Update(Model):
-    """One piece of news from a running task. The data of a `progress` has `fraction` and `message`."""
+    """One piece of news from a running task. The data of a `progress` has `fraction` and `message`.
+
+    Only a durable task sends the other two kinds. The data of a `wait` is the wait that has opened, and that of
+    a `rewind` is the number of chunks that stand.
+    """
 
     seq: int
     attempt: int
-    kind: Literal["progress", "chunk"]
+    kind: UpdateKind
     data: Any = None
+    durable: bool | None = Field(
+        None, exclude_if=_is_none, description="A new attempt voids no chunk; only a `rewind` does."
+    )
+    step: str | None = Field(None, exclude_if=_is_none, description="The step that emitted the chunk.")
 
 
 class Updates(Wire):
@@ -263,3 +279,14 @@ class Route:
     capability: str
     text: str
     score: float
+
+
+@dataclass(frozen=True)
+class Wait:
+    """An open `ctx.wait`. A signal to `task_id` with this `name` answers it, with data that fits `schema`."""
+
+    task_id: str
+    name: str
+    question: Any
+    schema: dict[str, Any] | None
+    until: datetime | None

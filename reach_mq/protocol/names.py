@@ -51,6 +51,15 @@ def check_pool_part(what: str, value: str) -> str:
     return value
 
 
+def check_step_name(name: object, what: str) -> str:
+    """`what` is a step, a sleep, a wait, a signal or an undo."""
+    if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
+        raise ConfigError(
+            f"The name of {what} comes first, as one line of 1 to 200 characters, not {name!r:.80}."
+        )
+    return name
+
+
 def in_pool(wanted: str, pool: str) -> bool:
     """Whether `name` or `name@version` means this pool."""
     return wanted == pool or wanted == pool.partition("@")[0]

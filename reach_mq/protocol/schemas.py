@@ -7,7 +7,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from reach_mq.protocol.control import Cancel, Changed, Delaying, Describe, Description, Heartbeat, Probe
+from reach_mq.protocol.control import (
+    Cancel,
+    Changed,
+    Delaying,
+    Describe,
+    Description,
+    Heartbeat,
+    Nudge,
+    Probe,
+)
 from reach_mq.protocol.events import Events
 from reach_mq.protocol.messages import DeadLetter, Replies, Reply, Request, Updates
 
@@ -24,6 +33,7 @@ KINDS = (
     Cancel,
     Changed,
     Delaying,
+    Nudge,
     Events,
 )
 

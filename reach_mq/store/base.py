@@ -6,22 +6,42 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Update
 from reach_mq.store import retention, rules, steps
-from reach_mq.store.records import Again, ClaimRequest, End, Key, Ledger, Query, Record, readable
+from reach_mq.store.parts import Alert
+from reach_mq.store.records import (
+    Again,
+    ClaimRequest,
+    End,
+    Key,
+    Ledger,
+    Parked,
+    Part,
+    Query,
+    Record,
+    Suspend,
+    readable,
+)
 
 T = TypeVar("T")
 Change = tuple[Callable[..., Any], tuple[Any, ...]]  # a rule, and its arguments after the ledger
 Pending = tuple[Change, bool, "asyncio.Future[Any]"]  # with whether it must be durable, and its result
 Section = Literal["meta", "capabilities", "names", "lanes", "weights", "paused", "http_agents", "delaying"]
 
-# Version 2 has the tables of version 1. Its number keeps out 0.1.0, which would mishandle meta and files.
+# Version 2 only adds to version 1. Its number keeps out 0.1.0, which would mishandle what is new.
 SCHEMA_VERSION = 2
 MAX_BATCH = 256
+
+
+class _Alerting(NamedTuple):
+    """The result of a rule that has left alerts."""
+
+    result: Any
+    alerts: list[Alert]
 
 
 class Store(ABC):
@@ -32,6 +52,8 @@ class Store(ABC):
         self.namespace = namespace
         self.ttl = ttl
         self.id = ""  # the same for all who share this store
+        #: Called with the alerts of each change, once that is committed.
+        self.on_alert: Callable[[Alert], None] = lambda _: None
         self._upgraded = False
         self._pending: list[Pending] = []
         self._committer: asyncio.Task[None] | None = None
@@ -80,12 +102,18 @@ class Store(ABC):
     async def claim(self, request: Request, asked: ClaimRequest) -> Record | End | Again:
         """Gives the record if the claim is granted."""
         may_start_an_unrepeatable_run = not asked.repeatable and not asked.too_late
-        return await self.change(rules.claim, request, asked, durable=may_start_an_unrepeatable_run)
+        answer = await self.change(rules.claim, request, asked, durable=may_start_an_unrepeatable_run)
+        if isinstance(answer, Parked):
+            # Its message is about to be acked. A durable write makes those before it durable too.
+            await self.change(lambda ledger: ledger.set_next_turn("synced", ledger.now), durable=True)
+        return answer
 
     async def release(
         self, claimed: Record, decision: End | Again, *, lingering: bool = False
     ) -> Record | None:
-        return await self.change(rules.release, claimed, decision, lingering, durable=not claimed.repeatable)
+        # Once a parked task's message is acked, nothing but the store knows of it.
+        durable = not claimed.repeatable or isinstance(decision, Suspend)
+        return await self.change(rules.release, claimed, decision, lingering, durable=durable)
 
     async def add_updates(self, task_id: str, updates: Sequence[Update], token: str | None = None) -> bool:
         """False, and nothing is written, if the run with this token has lost its claim."""
@@ -168,12 +196,21 @@ class Store(ABC):
                     future.set_exception(error)
         else:
             for future, result in zip(futures, results, strict=True):
+                if type(result) is _Alerting:
+                    for alert in result.alerts:
+                        self.on_alert(alert)
+                    result = result.result
                 if not future.done():
                     future.set_result(result)
 
     @staticmethod
     def _apply(ledger: Ledger, changes: Sequence[Change]) -> list[Any]:
-        return [rule(ledger, *arguments) for rule, arguments in changes]
+        results = []
+        for rule, arguments in changes:
+            results.append(rule(ledger, *arguments))
+            if ledger.alerts:
+                results[-1], ledger.alerts = _Alerting(results[-1], ledger.alerts), []
+        return results
 
     @abstractmethod
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
@@ -195,6 +232,22 @@ class Store(ABC):
 
     @abstractmethod
     async def last_seq(self, task_id: str) -> int: ...
+
+    @abstractmethod
+    async def journal(self, task_id: str, part: Part) -> dict[str, bytes]:
+        """The entries of one part, by name. See `journal.py`."""
+
+    @abstractmethod
+    async def envelope(self, task_id: str, capability: str) -> bytes | None:
+        """That of a parked task."""
+
+    @abstractmethod
+    async def parked(self, capability: str) -> int:
+        """How many of its tasks are parked."""
+
+    @abstractmethod
+    async def marks(self, limit: int) -> list[tuple[str, float]]:
+        """The earliest marks: the id of each task, and the seconds until it is due, by the store's clock."""
 
     @abstractmethod
     async def entries(self, section: Section) -> dict[str, Any]: ...

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Protocol
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from pydantic_core import from_json, to_json
@@ -14,7 +14,9 @@ from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, error_reply
 from reach_mq.protocol.meta import private, public, tenant_of
+from reach_mq.store.parts import Alert, Envelope, Head, Parking, Tie
 
+Part = Literal["outputs", "waits", "ties"]  # of a journal; see `journal.py`
 Key = tuple[str, str]  # a capability, and an idempotency key within it
 Variant = list[int]  # see `Request.variant`
 
@@ -77,6 +79,19 @@ class Record:
     awaits_message: bool = False  # it was ended from outside, and its message would run it
     last_due: float | None = None  # when the message of a further submit with this id falls due
     kept_for: list[Key] | None = None  # the parents whose next attempt would ask for it again
+    kept_with: list[Key] | None = None  # the durable tasks whose journals point to it
+
+    # A task that has nothing to do with parking or durable handlers has none of the following.
+    parking: Parking | None = None
+    journal: Head | None = None
+    tie: Tie | None = None
+    news: int | None = None  # counts what has happened that its handler or a relay must look at
+    taken_until: float | None = None  # a relay is at work on it
+    renew_at: float | None = None  # when its files are next renewed
+    stopped: list[str] | None = None  # the durable parents that its unknown outcome has stopped
+    settled: bool | None = None  # its outcome was unknown, and is so no longer
+    continued_as: str | None = None  # the replay that the settling has begun
+    refusal: ErrorInfo | None = None  # it was settled as failed, and later tasks with its key get this
 
     unknown: Annotated[dict[str, Any] | None, Field(exclude=True)] = None  # fields of later versions
 
@@ -87,7 +102,16 @@ class Record:
     @property
     def attempts(self) -> int:
         """How many have begun, while the task has not ended."""
-        return self.attempt if self.status is Status.RUNNING else self.attempt - 1
+        return self.attempt if self.status in (Status.RUNNING, Status.WAITING) else self.attempt - 1
+
+    @property
+    def origin(self) -> str | None:
+        """The id under which its journal is, once a durable handler has claimed it."""
+        return self.journal.origin if self.journal else None
+
+    @property
+    def has_passed_on(self) -> bool:
+        return bool(self.journal and self.journal.passed_on)
 
     @property
     def success(self) -> Reply | None:
@@ -105,6 +129,9 @@ class Record:
             message = "This `task_id` was used under another `meta.tenant`. Use a new one."
             return End(error_reply(request, Status.REJECTED, "idempotency_conflict", message))
         return self.end
+
+    def copy(self) -> Record:
+        return Record.decode(self.encode()) if self.journal or self.tie else replace(self)
 
     def brief(self) -> Record:
         for reply in filter(None, (self.reply, self.late)):
@@ -182,6 +209,12 @@ class ClaimRequest:
     may_take_over: bool = True  # false while a lapsed lease may be a live worker's, as after an outage
     too_late: bool = False  # others wait, and this task is not expected to finish by its deadline
     keep_params: bool = False
+    durable: bool = False
+    # The rest is needed if the task is parked.
+    reply_to: str | None = None
+    correlation_id: str | None = None
+    pool: str | None = None
+    renew_in: float | None = None
 
 
 # Whichever step decides what becomes of a task says so with an `End` or an `Again`.
@@ -214,6 +247,20 @@ class Suspect(Again):
     """Workers have died while they ran this task, so the store grants only an `isolated` claim."""
 
 
+class Parked(Again):
+    """The store has the task's request, so its message is only acked."""
+
+
+@dataclass(slots=True)
+class Suspend(Again):
+    """The handler has nothing to do. It is to be parked for `seconds`, or until the store has news for it."""
+
+    envelope: Envelope | None = None
+    seconds: float | None = None
+    on: Sequence[str] = ()
+    news: int | None = None  # the record's, when the handler last looked
+
+
 @dataclass(slots=True)
 class Query:
     status: Status | None = None
@@ -244,6 +291,7 @@ class Ledger(Protocol):
 
     now: float  # by the store's clock
     ttl: float
+    alerts: list[Alert]  # a rule adds to it
 
     def record(self, task_id: str) -> Record | None: ...
     def save(self, record: Record) -> None: ...
@@ -254,3 +302,13 @@ class Ledger(Protocol):
     def alive(self, owner: str) -> bool: ...
     def next_turn(self, name: str) -> float: ...
     def set_next_turn(self, name: str, at: float) -> None: ...
+
+    # Parked tasks. A mark says when a relay must look at a task.
+    def park(self, task_id: str, capability: str, envelope: bytes) -> None: ...
+    def unpark(self, task_id: str, capability: str) -> None: ...
+    def mark(self, task_id: str, at: float | None) -> None: ...
+
+    # A journal goes when the record with its id does. Save a record that expires after its journal, not before.
+    def entry(self, task_id: str, part: Part, name: str) -> bytes | None: ...
+    def put_entry(self, task_id: str, part: Part, name: str, data: bytes | None) -> None: ...
+    def begin_journal(self, task_id: str) -> None: ...

@@ -30,16 +30,19 @@ from redis.retry import Retry
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import MAX_DELAY, Status, Update
 from reach_mq.store.base import Change, Section, Store
-from reach_mq.store.records import Query, Record, UnreadableRecord
-from reach_mq.store.redis_ledger import RedisLedger
+from reach_mq.store.records import Part, Query, Record, UnreadableRecord
+from reach_mq.store.redis_ledger import Field, RedisLedger, Seen, journal_key
 from reach_mq.store.redis_sockets import Connection, TlsConnection
 
 T = TypeVar("T")
 
-# ARGV: the hash that each of KEYS must still have, then commands, each as its length and its words.
+# ARGV: the SHA-1 that each of KEYS must still have, then commands, each as its length and its words.
+# If only one field of a key was read, its name follows the 40 characters of the SHA-1.
 COMMIT = """
 for i, key in ipairs(KEYS) do
-  if redis.sha1hex(redis.call('GET', key) or '') ~= ARGV[i] then return 0 end
+  local value
+  if #ARGV[i] > 40 then value = redis.call('HGET', key, ARGV[i]:sub(41)) else value = redis.call('GET', key) end
+  if redis.sha1hex(value or '') ~= ARGV[i]:sub(1, 40) then return 0 end
 end
 local i = #KEYS + 1
 while i <= #ARGV do
@@ -145,7 +148,11 @@ class RedisStore(Store):
             ledger, seen, results = await self._rehearse(changes)
             if not ledger.commands:
                 return results
-            if await self._script(list(seen), [*map(_sha1, seen.values()), *_words(ledger.commands)]):
+            keys = [read if isinstance(read, str) else read[0] for read in seen]
+            hashes = [
+                _sha1(value) + ("" if isinstance(read, str) else read[1]) for read, value in seen.items()
+            ]
+            if await self._script(keys, [*hashes, *_words(ledger.commands)]):
                 return results
             if len(changes) > 1:  # so that one contested key cannot hold up all the others
                 half = len(changes) // 2
@@ -153,22 +160,26 @@ class RedisStore(Store):
                 return first + await self._run_and_write(changes[half:])
             await asyncio.sleep(random.uniform(0, 0.002))
 
-    async def _rehearse(
-        self, changes: Sequence[Change]
-    ) -> tuple[RedisLedger, dict[str, bytes | None], list[Any]]:
+    async def _rehearse(self, changes: Sequence[Change]) -> tuple[RedisLedger, Seen, list[Any]]:
         """Run the rules until they have all that they read. The last fetch is one snapshot of it."""
-        seen: dict[str, bytes | None] = {}
+        seen: Seen = {}
         now = 0.0
         while True:
             ledger = RedisLedger(self._prefix, seen, now, self.ttl)
             results = self._apply(ledger, changes)
             if not ledger.missed:
                 return ledger, seen, results
-            keys = [*seen, *ledger.missed]
-            (seconds, micros), values = (
-                await self._redis.pipeline(transaction=False).time().mget(keys).execute()
-            )
-            seen, now = dict(zip(keys, values, strict=True)), seconds + micros / 1e6
+            seen, now = await self._fetch([*seen, *ledger.missed])
+
+    async def _fetch(self, wanted: list[str | Field]) -> tuple[Seen, float]:
+        keys = [each for each in wanted if isinstance(each, str)]
+        fields = [each for each in wanted if not isinstance(each, str)]
+        pipeline = self._redis.pipeline(transaction=bool(fields)).time()
+        for field in fields:
+            pipeline.hget(*field)
+        (seconds, micros), *values = await (pipeline.mget(keys) if keys else pipeline).execute()
+        values += values.pop() if keys else []
+        return dict(zip([*fields, *keys], values, strict=True)), seconds + micros / 1e6
 
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
         async with self._reaching():
@@ -217,6 +228,28 @@ class RedisStore(Store):
         async with self._reaching():
             # They count from 1, without gaps.
             return int(await self._redis.hlen(f"{self._prefix}updates:{task_id}"))
+
+    async def journal(self, task_id: str, part: Part) -> dict[str, bytes]:
+        async with self._reaching():
+            found = await self._redis.hgetall(self._prefix + journal_key(task_id, part))
+        return {name.decode(): data for name, data in found.items()}
+
+    async def envelope(self, task_id: str, capability: str) -> bytes | None:
+        async with self._reaching():
+            data: bytes | None = await self._redis.hget(f"{self._prefix}parked:{capability}", task_id)
+        return data
+
+    async def parked(self, capability: str) -> int:
+        async with self._reaching():
+            return int(await self._redis.hlen(f"{self._prefix}parked:{capability}"))
+
+    async def marks(self, limit: int) -> list[tuple[str, float]]:
+        async with self._reaching():
+            found = await self._redis.zrangebyscore(
+                f"{self._prefix}marks", "-inf", "+inf", 0, limit, withscores=True
+            )
+        now = await self.now() if found else 0
+        return [(task_id.decode(), at - now) for task_id, at in found]
 
     async def entries(self, section: Section) -> dict[str, Any]:
         async with self._reaching():

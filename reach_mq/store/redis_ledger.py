@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from reach_mq.protocol.messages import Status
-from reach_mq.store.records import Record
+from reach_mq.store.parts import Alert
+from reach_mq.store.records import Part, Record
+
+Field = tuple[str, str]  # the key of a hash, and a field of it
+Seen = dict[str | Field, bytes | None]
 
 
 class RedisLedger:
     """Serves reads from `seen`, and notes in `missed` what must be fetched before the rules run again."""
 
-    def __init__(self, prefix: str, seen: dict[str, bytes | None], now: float, ttl: float) -> None:
+    def __init__(self, prefix: str, seen: Seen, now: float, ttl: float) -> None:
         self.now, self.ttl = now, ttl
-        self.missed: set[str] = set()
+        self.alerts: list[Alert] = []
+        self.missed: set[str | Field] = set()
         self.commands: list[tuple[Any, ...]] = []
         self._prefix, self._seen = prefix, seen
         self._written: dict[str, bytes] = {}
+        self._written_entries: dict[Field, bytes | None] = {}
         self._statuses: dict[str, Status] = {}
         self._lasting: set[str] = set()
 
@@ -48,6 +54,8 @@ class RedisLedger:
         self._set(f"task:{task_id}", record.encode(), record.expires_at)
         self._index(record)
         companions = [f"updates:{task_id}"] if record.updates else []
+        if record.journal:
+            companions += [journal_key(task_id, part) for part in get_args(Part)]
         if record.idempotency_key:
             companions.append(f"key:{record.key}")
             self._do("SADD", f"key:{record.key}", task_id)
@@ -97,6 +105,41 @@ class RedisLedger:
 
     def set_next_turn(self, name: str, at: float) -> None:
         self._set(f"turn:{name}", repr(at).encode(), max(at, self.now) + 60)
+
+    def park(self, task_id: str, capability: str, envelope: bytes) -> None:
+        self._do("HSET", f"parked:{capability}", task_id, envelope)
+
+    def unpark(self, task_id: str, capability: str) -> None:
+        self._do("HDEL", f"parked:{capability}", task_id)
+
+    def mark(self, task_id: str, at: float | None) -> None:
+        if at is None:
+            self._do("ZREM", "marks", task_id)
+        else:
+            self._do("ZADD", "marks", at, task_id)
+
+    def entry(self, task_id: str, part: Part, name: str) -> bytes | None:
+        field = self._prefix + journal_key(task_id, part), name
+        if field in self._written_entries:
+            return self._written_entries[field]
+        if field not in self._seen:
+            self.missed.add(field)
+        return self._seen.get(field)
+
+    def put_entry(self, task_id: str, part: Part, name: str, data: bytes | None) -> None:
+        key = journal_key(task_id, part)
+        self._written_entries[self._prefix + key, name] = data
+        if data is None:
+            self._do("HDEL", key, name)
+        else:
+            self._do("HSET", key, name, data)
+
+    def begin_journal(self, task_id: str) -> None:
+        """That of an earlier task with this id has expired with its record."""
+
+
+def journal_key(task_id: str, part: Part) -> str:
+    return f"journal:{part}:{task_id}"
 
 
 def _lasts(record: Record) -> bool:

@@ -2,6 +2,7 @@
 
 A record goes `ttl` seconds after its task has ended, unless forgetting it could make something run:
 its outcome is unknown, its message has yet to come, its handler still runs, or its parent may ask for it again.
+Nor does one go that is parked or being undone, and one to which a durable task's journal points.
 """
 
 from __future__ import annotations
@@ -12,27 +13,35 @@ from reach_mq.protocol.messages import MAX_DELAY, Status
 from reach_mq.store.records import Key, Ledger, Record, UnreadableRecord
 
 
-def save(ledger: Ledger, record: Record) -> Record:
-    record.updated_at = ledger.now
-    rewrite(ledger, record)
-    return record
-
-
 def rewrite(ledger: Ledger, record: Record) -> None:
     """Save the record with its expiry, and leave `updated_at` as it is."""
     due = max(ledger.now, record.not_before or 0, record.last_due or 0)
-    if record.status is Status.QUEUED:
+    if record.status is Status.QUEUED and not record.parking:
         # Its producer may have died before publishing. If the message does come later, so does a new record.
         record.expires_at = due + max(ledger.ttl, MAX_DELAY)
-    elif not record.reply or record.doubt or record.awaits_message:
+    elif _is_open(record):
         record.expires_at = None
-    elif record.kept_for or record.owner:
+    elif record.kept_for or record.kept_with or record.owner:
         # Its parent is not read here, so that the ends of many children do not contend for one record.
         record.expires_at = None
         ledger.remind(record.task_id, due + ledger.ttl)
     else:
         record.expires_at = due + ledger.ttl
     ledger.save(record)
+
+
+def _is_open(record: Record) -> bool:
+    """Whether something has yet to happen to it, however long that may take."""
+    if not record.reply or record.doubt or record.awaits_message or record.parking:
+        return True
+    head = record.journal
+    return head is not None and (head.chores or head.undoing in ("stopping", "calling"))
+
+
+def keep_with(record: Record, durable: Record) -> None:
+    """Keep the record as long as whichever task holds the key of `durable`. The caller saves it."""
+    if (key := (durable.capability, durable.key)) not in (record.kept_with or ()):
+        record.kept_with = [*(record.kept_with or ()), key]
 
 
 def expect_message(ledger: Ledger, record: Record, due: float) -> None:
@@ -80,17 +89,31 @@ def reconsider(ledger: Ledger, task_id: str) -> None:
     try:
         record = ledger.record(task_id)
         parents = _parents_that_need(ledger, record) if record else []
+        in_a_journal_until = _in_a_journal_until(ledger, record) if record else 0
     except UnreadableRecord:
         ledger.remind(task_id, ledger.now + ledger.ttl)
         return
+    if in_a_journal_until > ledger.now:
+        ledger.remind(task_id, in_a_journal_until)
+        return
     needed = parents or (record and record.owner and ledger.alive(record.owner))
     ledger.remind(task_id, ledger.now + ledger.ttl if needed else None)
-    if not record or not record.reply or record.expires_at or record.doubt or record.awaits_message:
+    if not record or record.expires_at or _is_open(record):
         return
     if not needed or parents != (record.kept_for or []):
         record.kept_for = parents or None
         record.expires_at = None if needed else ledger.now
         ledger.save(record)
+
+
+def _in_a_journal_until(ledger: Ledger, record: Record) -> float:
+    until = 0.0
+    for key in record.kept_with or ():
+        if holder := holder_of(ledger, key, besides=record.task_id):
+            # A success may itself be kept for its parent. Waiting for that would keep an endless chain for ever.
+            since = holder.updated_at if holder.success else ledger.now
+            until = max(until, holder.expires_at or since + ledger.ttl)
+    return until
 
 
 def _parents_that_need(ledger: Ledger, child: Record) -> list[Key]:
@@ -107,5 +130,5 @@ def holder_of(ledger: Ledger, key: Key, besides: str | None = None) -> Record | 
         if task_id == besides:
             break
         if holder := ledger.record(task_id):
-            return holder if (holder.capability, holder.key) == key else None
+            return holder if (holder.capability, holder.key) == key and not holder.has_passed_on else None
     return None

@@ -6,16 +6,25 @@ All are safe to repeat, because a store's answer can be lost after its write.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
-from reach_mq.store import steps
-from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Record, Suspect, UnreadableRecord
-from reach_mq.store.retention import expect_message, holder_of, note_parent, rewrite, save
+from reach_mq.store import durable, endings, settling, steps
+from reach_mq.store.endings import advice, end, end_if_overdue, last_error, save, still_runs, unless_it_ran
+from reach_mq.store.records import (
+    Again,
+    ClaimRequest,
+    End,
+    Ledger,
+    Parked,
+    Record,
+    Suspect,
+    Suspend,
+    UnreadableRecord,
+)
+from reach_mq.store.retention import expect_message, holder_of, note_parent, rewrite
 
-MAX_CRASHES = 3
 # One crash says little: every task in the worker shared it. After two, a task runs apart from other suspects.
 SUSPECT_CRASHES = 2
 
@@ -36,8 +45,8 @@ def enqueue(
 def review(ledger: Ledger, task_id: str, request: Request | None = None) -> Record | None:
     """The record, ended first if its deadline has passed while nobody runs it."""
     record = enqueue(ledger, request) if request else ledger.record(task_id)
-    if record and record.deadline and record.deadline <= ledger.now and not _still_runs(ledger, record):
-        _end_if_overdue(ledger, record)
+    if record and record.deadline and record.deadline <= ledger.now and not still_runs(ledger, record):
+        end_if_overdue(ledger, record)
     return record
 
 
@@ -56,10 +65,12 @@ def claim(ledger: Ledger, request: Request, asked: ClaimRequest) -> Record | End
 def _claim_open_task(
     ledger: Ledger, record: Record, request: Request, asked: ClaimRequest
 ) -> Record | End | Again:
+    if record.parking and (not_yet := durable.while_parked(ledger, record, asked)):
+        return not_yet
     record.capability = request.capability  # the producer may have used an alias
     if asked.keep_params and record.params is None:
         record.params = request.params
-    if _still_runs(ledger, record, asked.may_take_over):
+    if still_runs(ledger, record, asked.may_take_over):
         had_its_turn = record.status is Status.RUNNING
         return Again(_pause_for(ledger, running=record), ahead=had_its_turn, deadline=record.deadline)
     if not record.reply:
@@ -70,15 +81,11 @@ def _claim_open_task(
         save(ledger, record)
         return Again(record.not_before - ledger.now, deadline=record.deadline)
 
-    params_digest = digest(request.params) if request.idempotency_key and not request.step else None
-    if holder := holder_of(ledger, (record.capability, record.key), besides=record.task_id):
-        holder_runs = _still_runs(ledger, holder, asked.may_take_over)
-        _end_if_answered(ledger, record, holder, params_digest)
-        if record.reply:
-            return _ended_by_claim(ledger, record)
-        if holder_runs:
-            save(ledger, record)
-            return Again(_pause_for(ledger, running=holder), deadline=record.deadline)
+    compares_params = (request.idempotency_key or asked.durable) and not request.step
+    params_digest = digest(request.params) if compares_params else None
+    holder = holder_of(ledger, (record.capability, record.key), besides=record.task_id)
+    if holder and (not_now := _yield_to_holder(ledger, record, holder, request, asked, params_digest)):
+        return not_now
     if asked.too_late:
         _end_as_too_late(ledger, record)
         return _ended_by_claim(ledger, record)
@@ -91,11 +98,37 @@ def _claim_open_task(
     record.params_digest = params_digest
     if request.step:
         steps.take_over(record, request, holder)
+    if asked.durable:
+        durable.take_journal(ledger, record, holder, request, asked)
     if request.parent_id:
         note_parent(ledger, record, request.parent_id)
     if holder or record.idempotency_key:
         ledger.hold(record)
     return save(ledger, record)
+
+
+def _yield_to_holder(
+    ledger: Ledger,
+    record: Record,
+    holder: Record,
+    request: Request,
+    asked: ClaimRequest,
+    params_digest: str | None,
+) -> End | Again | None:
+    """None if the task may take the key from the one that last ran under it."""
+    holder_runs = still_runs(ledger, holder, asked.may_take_over)
+    other_params = bool(params_digest and holder.params_digest and params_digest != holder.params_digest)
+    _end_if_answered(ledger, record, holder, other_params or durable.has_other_params(request, holder))
+    if record.reply:
+        return _ended_by_claim(ledger, record)
+    if holder.origin and not holder.reply:
+        durable.park_behind(ledger, record, holder, request, asked)
+        return Parked()
+    # Until its chores are done, the cancel of the holder could still reach children that this task takes over.
+    if holder_runs or (holder.origin and holder.journal and holder.journal.chores):
+        save(ledger, record)
+        return Again(_pause_for(ledger, running=holder), deadline=record.deadline)
+    return None
 
 
 def _ended_by_claim(ledger: Ledger, record: Record) -> End:
@@ -109,15 +142,23 @@ def _ended_by_claim(ledger: Ledger, record: Record) -> End:
 
 def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: bool) -> Record | None:
     """Write how a run ended. None if it was fenced out. While its handler lingers, the claim stays."""
-    record = ledger.record(claimed.task_id) or replace(claimed)  # a wiped store must not cause a rerun
+    record = ledger.record(claimed.task_id) or claimed.copy()  # a wiped store must not cause a rerun
     if record.token != claimed.token:
         return None
+    if record.origin and record.status is Status.RUNNING:
+        decision = durable.as_it_stands(record, decision)
     if record.reply:
-        if isinstance(decision, End) and decision.reply.ok and not record.success:
-            record.late, record.doubt = decision.reply, False
+        # A durable task that has ended may be undone already, so its journal decides, and not its result.
+        if isinstance(decision, End) and decision.reply.ok and not record.success and not record.origin:
+            record.late, record.refusal = decision.reply, None
     elif isinstance(decision, End):
         record.reply, record.status = decision.reply, decision.reply.status
         record.dead, record.doubt = decision.dead, decision.doubt
+    elif record.status is Status.RUNNING and isinstance(decision, Suspend):
+        durable.suspend(ledger, record, decision)
+        record.handed_back = lingering
+        if record.tie and record.tie.attached and record.parent_id:
+            _end_if_orphaned(ledger, record, record.parent_id, recorded=False)
     elif record.status is Status.RUNNING:
         record.status, record.not_before = Status.RETRYING, ledger.now + decision.delay
         # The attempt is recorded as over. So if its worker dies while the handler lingers, that is no crash.
@@ -129,6 +170,9 @@ def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: b
             record.attempt += 1
     if not lingering:
         record.owner, record.handed_back = None, False
+    if record.doubt and record.late:
+        settling.lift_doubt(ledger, record, settling.Settled())
+        return record
     return save(ledger, record)
 
 
@@ -147,18 +191,14 @@ def cancel(ledger: Ledger, task_id: str, request: Request | None = None) -> Reco
     """End the task now. A running handler keeps its claim until it has stopped."""
     record = enqueue(ledger, request) if request else ledger.record(task_id)
     if record and not record.reply:
-        record.cancelled = True
-        if record.status is Status.RUNNING and not record.repeatable:
-            _end_in_doubt(ledger, record, "It was cancelled while it ran")
-        else:
-            _end(ledger, record, Status.CANCELLED, "cancelled", "The task was cancelled.")
+        endings.cancel(ledger, record)
     return record
 
 
 def reject(ledger: Ledger, task_id: str, reply: Reply) -> None:
     """End a waiting task whose message will reach no worker."""
     if (record := ledger.record(task_id)) and record.status in (Status.QUEUED, Status.RETRYING):
-        record.status = _unless_it_ran(record, reply.status)
+        record.status = unless_it_ran(record, reply.status)
         record.reply = reply.model_copy(update={"status": record.status})
         save(ledger, record)
 
@@ -166,8 +206,8 @@ def reject(ledger: Ledger, task_id: str, reply: Reply) -> None:
 def give_up(ledger: Ledger, request: Request, error: ErrorInfo) -> Record:
     """End a task whose message a worker cannot handle, unless it has ended or runs elsewhere."""
     record = enqueue(ledger, request)
-    if not _still_runs(ledger, record) and not record.reply:
-        _end(ledger, record, Status.FAILED, error.code, error.message)
+    if not still_runs(ledger, record) and not record.reply:
+        end(ledger, record, Status.FAILED, error.code, error.message)
     return record
 
 
@@ -184,8 +224,7 @@ def in_doubt(ledger: Ledger, capability: str, key: str, forgive: bool) -> bool:
     if not holder or not holder.doubt:
         return False
     if forgive:
-        holder.doubt = False
-        save(ledger, holder)
+        settling.forgive(ledger, holder)
     return True
 
 
@@ -205,38 +244,6 @@ def return_turns(ledger: Ledger, name: str, seconds: float) -> None:
     ledger.set_next_turn(name, max(ledger.next_turn(name), ledger.now) - seconds)
 
 
-def _still_runs(ledger: Ledger, record: Record, may_take_over: bool = True) -> bool:
-    """Whether its handler runs now. A claim whose lease has ended is taken away here."""
-    if not record.owner:
-        return False
-    if ledger.alive(record.owner) or not may_take_over:
-        return True
-    _take_claim_from_dead_worker(ledger, record)
-    return False
-
-
-def _take_claim_from_dead_worker(ledger: Ledger, record: Record) -> None:
-    record.owner = None
-    if record.reply or record.handed_back:
-        record.handed_back = False
-        save(ledger, record)
-        return
-    record.crashes += 1
-    if not record.repeatable:
-        # The token stays, so that the run can still record a late success.
-        _end_in_doubt(ledger, record, f"Its worker {record.instance} died")
-        return
-    record.token = None
-    if record.crashes >= MAX_CRASHES:
-        message = f"Its worker died {record.crashes} times while running it, last {record.instance}."
-        _end(ledger, record, Status.FAILED, "crashed", message)
-    else:
-        record.status = Status.RETRYING
-        record.attempt += 1
-        record.last_error = ErrorInfo(code="crashed", message=f"Its worker {record.instance} died.")
-        save(ledger, record)
-
-
 def _pause_for(ledger: Ledger, running: Record) -> float:
     """A copy that waits for a run looks again soon while that run is young, and seldom once it is old."""
     age = ledger.now - running.updated_at
@@ -247,11 +254,15 @@ def _pause_for(ledger: Ledger, running: Record) -> float:
 
 
 def _end_if_unwanted(ledger: Ledger, record: Record, request: Request, asked: ClaimRequest) -> None:
-    if request.attached and request.parent_id:
-        _end_if_orphaned(ledger, record, request.parent_id, recorded=bool(request.parent_recorded))
+    # A durable parent may have joined it since, or have passed it to a later task with its key.
+    attached, parent_id = (
+        (record.tie.attached, record.parent_id) if record.tie else (request.attached, request.parent_id)
+    )
+    if attached and parent_id:
+        _end_if_orphaned(ledger, record, parent_id, recorded=bool(request.parent_recorded))
     if asked.refusal and not record.reply:
-        _end(ledger, record, Status.REJECTED, asked.refusal.code, asked.refusal.message)
-    _end_if_overdue(ledger, record)
+        end(ledger, record, Status.REJECTED, asked.refusal.code, asked.refusal.message)
+    end_if_overdue(ledger, record)
 
 
 def _end_if_orphaned(ledger: Ledger, record: Record, parent_id: str, *, recorded: bool) -> None:
@@ -262,88 +273,41 @@ def _end_if_orphaned(ledger: Ledger, record: Record, parent_id: str, *, recorded
     if not parent:
         # While the child is younger than the TTL, a missing parent was lost and not expired, and may still wait.
         if recorded and record.created_at + ledger.ttl < ledger.now:
-            _end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task had ended long before.")
+            end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task had ended long before.")
     elif parent.cancelled:
         record.cancelled = True
-        _end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task was cancelled.")
+        end(ledger, record, Status.CANCELLED, "cancelled", "Its parent task was cancelled.")
     elif parent.reply and not parent.reply.ok and record.status is Status.QUEUED:
-        _end(ledger, record, Status.CANCELLED, "cancelled", f"Its parent task had ended as {parent.status}.")
-
-
-def _end_if_overdue(ledger: Ledger, record: Record) -> None:
-    if not record.reply and record.deadline and record.deadline <= ledger.now:
-        if record.status is Status.QUEUED:
-            message = "The task never started: its deadline passed while it waited in the queue."
-        else:
-            message = f"The deadline passed while the task waited for its next attempt.{_last_error(record)}"
-        _end(ledger, record, Status.TIMEOUT, "timeout", message)
+        end(ledger, record, Status.CANCELLED, "cancelled", f"Its parent task had ended as {parent.status}.")
 
 
 def _end_as_too_late(ledger: Ledger, record: Record) -> None:
     what = "The task never started" if record.status is Status.QUEUED else "Its next attempt never started"
     message = (
         f"{what}: others were waiting, and less time was left than such tasks take. "
-        f"Add workers, or allow more time.{_last_error(record)}"
+        f"Add workers, or allow more time.{last_error(record)}"
     )
-    _end(ledger, record, Status.TIMEOUT, "timeout", message)
+    end(ledger, record, Status.TIMEOUT, "timeout", message)
 
 
-def _last_error(record: Record) -> str:
-    return f" The last ended with: {record.last_error.message}" if record.last_error else ""
-
-
-def _end_if_answered(ledger: Ledger, record: Record, holder: Record, params_digest: str | None) -> None:
+def _end_if_answered(ledger: Ledger, record: Record, holder: Record, other_params: bool) -> None:
     """End the task if another with its key has settled the matter."""
     if tenant_of(record.meta) != tenant_of(holder.meta):
         # The other task is not named, because its id gives its result to whoever has it.
         message = "This key was used under another `meta.tenant`. Make the tenant a part of your keys."
-        _end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
-    elif params_digest and holder.params_digest and params_digest != holder.params_digest:
+        end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
+    elif other_params:
         message = f"The task {holder.task_id} used this key with other params. Use a new key for new params."
-        _end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
+        end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
     elif holder.success:
         identity = {"task_id": record.task_id, "trace_id": record.trace_id, "replayed": True}
         record.reply, record.status = holder.success.model_copy(update=identity), Status.SUCCEEDED
         save(ledger, record)
+    elif holder.journal and holder.journal.undoing:
+        message = f"The task {holder.task_id} with this key did not succeed, and was undone. Use a new key."
+        end(ledger, record, Status.FAILED, "undone", message, dead=False)
+    elif holder.refusal:
+        end(ledger, record, Status.FAILED, holder.refusal.code, holder.refusal.message, dead=False)
     elif holder.doubt:
         message = f"The task {holder.task_id} with this key may or may not have had its effect. "
-        _end(ledger, record, Status.FAILED, "outcome_unknown", message + advice(record.task_id))
-
-
-def advice(task_id: str) -> str:
-    return f"Find out whether it did. If not, run `reach dead replay {task_id} --force`."
-
-
-def _end_in_doubt(ledger: Ledger, record: Record, cause: str) -> None:
-    record.doubt = True
-    message = f"{cause}, so it may or may not have had its effect. {advice(record.task_id)}"
-    _end(ledger, record, Status.FAILED, "outcome_unknown", message)
-
-
-def needs_a_person(status: Status, deadline: float | None) -> bool:
-    """Whether an ending other than a `Fail` is dead-lettered. With a deadline, a caller is there to be told."""
-    return status is Status.FAILED or (status in (Status.REJECTED, Status.TIMEOUT) and deadline is None)
-
-
-def _unless_it_ran(record: Record, status: Status) -> Status:
-    """`rejected` promises that no handler ran."""
-    return Status.FAILED if status is Status.REJECTED and record.instance else status
-
-
-def _end(ledger: Ledger, record: Record, status: Status, code: str, message: str) -> None:
-    status = _unless_it_ran(record, status)
-    record.reply = Reply(
-        task_id=record.task_id,
-        trace_id=record.trace_id,
-        capability=record.capability,
-        status=status,
-        error=ErrorInfo(code=code, message=message),
-        attempts=record.attempts,
-        agent=record.agent,
-        instance=record.instance,
-    )
-    # The record is kept until the message comes, which would otherwise run the task. An overdue one would not.
-    expired_in_queue = status is Status.TIMEOUT and record.status is Status.QUEUED
-    record.awaits_message = not expired_in_queue
-    record.status, record.dead = status, needs_a_person(status, record.deadline)
-    save(ledger, record)
+        end(ledger, record, Status.FAILED, "outcome_unknown", message + advice(record.task_id))

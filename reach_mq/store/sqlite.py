@@ -25,29 +25,11 @@ from pydantic_core import to_json
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import Update
 from reach_mq.store.base import Change, Section, Store
-from reach_mq.store.records import Query, Record, readable
+from reach_mq.store.records import Part, Query, Record, readable
+from reach_mq.store.sqlite_tables import ADDITIONS, SCHEMA, Tables
 
 T = TypeVar("T")
 BUSY_TIMEOUT = 5
-
-# Each namespace has its own tables; `$` stands for its name.
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS "$.tasks" (
-    task_id TEXT PRIMARY KEY, capability TEXT NOT NULL, key TEXT, status TEXT NOT NULL,
-    created_at REAL NOT NULL, expires_at REAL, record BLOB NOT NULL);
-CREATE INDEX IF NOT EXISTS "$.tasks.key" ON "$.tasks" (key) WHERE key IS NOT NULL;
-CREATE INDEX IF NOT EXISTS "$.tasks.expiry" ON "$.tasks" (expires_at) WHERE expires_at IS NOT NULL;
-CREATE TABLE IF NOT EXISTS "$.claims" (
-    capability TEXT, key TEXT, task_id TEXT NOT NULL, PRIMARY KEY (capability, key)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS "$.updates" (task_id TEXT, seq INTEGER, data BLOB NOT NULL, PRIMARY KEY (task_id, seq));
-CREATE TABLE IF NOT EXISTS "$.times" (name TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS "$.entries" (section TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (section, name));
-"""
-# A store that 0.1.0 made lacks these, and 0.1.0 does not mind them.
-ADDITIONS = """
-CREATE TABLE IF NOT EXISTS "$.reminders" (task_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS "$.reminders.at" ON "$.reminders" (at);
-"""
 
 
 class _Busy(Unavailable):
@@ -106,73 +88,6 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
-
-
-class Tables:
-    """One namespace's tables on a connection. Inside a transaction, this is the rules' ledger."""
-
-    def __init__(self, connection: sqlite3.Connection, namespace: str, ttl: float) -> None:
-        self.connection, self.namespace, self.ttl = connection, namespace, ttl
-        self.now = time.time()
-
-    def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
-        return self.connection.execute(sql.replace("$", self.namespace), values)
-
-    def value(self, sql: str, *values: Any) -> Any:
-        row = self.run(sql, *values).fetchone()
-        return row[0] if row else None
-
-    def stored(self, task_id: str) -> bytes | None:
-        sql = 'SELECT record FROM "$.tasks" WHERE task_id = ? AND coalesce(expires_at, 1e18) > ?'
-        data: bytes | None = self.value(sql, task_id, self.now)
-        return data
-
-    def record(self, task_id: str) -> Record | None:
-        data = self.stored(task_id)
-        return Record.decode(data) if data else None
-
-    def save(self, r: Record) -> None:
-        self.run(
-            'INSERT INTO "$.tasks" VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET '
-            "capability = excluded.capability, status = excluded.status, "
-            "expires_at = excluded.expires_at, record = excluded.record",
-            *(
-                r.task_id,
-                r.capability,
-                r.idempotency_key,
-                r.status.value,
-                r.created_at,
-                r.expires_at,
-                r.encode(),
-            ),
-        )
-
-    def holder(self, capability: str, key: str) -> str | None:
-        sql = 'SELECT task_id FROM "$.claims" WHERE capability = ? AND key = ?'
-        task_id: str | None = self.value(sql, capability, key)
-        return task_id
-
-    def hold(self, record: Record) -> None:
-        self.run('REPLACE INTO "$.claims" VALUES (?, ?, ?)', record.capability, record.key, record.task_id)
-
-    def append(self, task_id: str, updates: Sequence[tuple[int, bytes]]) -> None:
-        for seq, data in updates:
-            self.run('REPLACE INTO "$.updates" VALUES (?, ?, ?)', task_id, seq, data)
-
-    def remind(self, task_id: str, at: float | None) -> None:
-        if at is None:
-            self.run('DELETE FROM "$.reminders" WHERE task_id = ?', task_id)
-        else:
-            self.run('REPLACE INTO "$.reminders" VALUES (?, ?)', task_id, at)
-
-    def alive(self, owner: str) -> bool:
-        return self.next_turn(f"lease:{owner}") > self.now
-
-    def next_turn(self, name: str) -> float:
-        return float(self.value('SELECT at FROM "$.times" WHERE name = ?', name) or 0)
-
-    def set_next_turn(self, name: str, at: float) -> None:
-        self.run('REPLACE INTO "$.times" VALUES (?, ?)', name, at)
 
 
 class SqliteStore(Store):
@@ -294,6 +209,23 @@ class SqliteStore(Store):
         sql = 'SELECT max(seq) FROM "$.updates" WHERE task_id = ?'
         return int(await self._use(lambda tables: tables.value(sql, task_id)) or 0)
 
+    async def journal(self, task_id: str, part: Part) -> dict[str, bytes]:
+        sql = 'SELECT name, data FROM "$.journal" WHERE task_id = ? AND part = ?'
+        return await self._use(lambda tables: dict(tables.run(sql, task_id, part).fetchall()))
+
+    async def envelope(self, task_id: str, capability: str) -> bytes | None:
+        sql = 'SELECT envelope FROM "$.parked" WHERE task_id = ?'
+        data: bytes | None = await self._use(lambda tables: tables.value(sql, task_id))
+        return data
+
+    async def parked(self, capability: str) -> int:
+        sql = 'SELECT count(*) FROM "$.parked" WHERE capability = ?'
+        return int(await self._use(lambda tables: tables.value(sql, capability)))
+
+    async def marks(self, limit: int) -> list[tuple[str, float]]:
+        sql = 'SELECT task_id, at - ? FROM "$.marks" ORDER BY at LIMIT ?'
+        return await self._use(lambda tables: tables.run(sql, tables.now, limit).fetchall())
+
     async def entries(self, section: Section) -> dict[str, Any]:
         sql = 'SELECT name, value FROM "$.entries" WHERE section = ?'
         rows = await self._use(lambda tables: tables.run(sql, section).fetchall())
@@ -327,6 +259,7 @@ class SqliteStore(Store):
             for task_id, capability, key in rows:
                 tables.run('DELETE FROM "$.tasks" WHERE task_id = ?', task_id)
                 tables.run('DELETE FROM "$.updates" WHERE task_id = ?', task_id)
+                tables.run('DELETE FROM "$.journal" WHERE task_id = ?', task_id)
                 tables.run(
                     'DELETE FROM "$.claims" WHERE capability = ? AND key = ? AND task_id = ?',
                     capability,

@@ -7,9 +7,11 @@ import heapq
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from weakref import WeakSet
 
 from reach_mq.execution.attempt import Attempt
-from reach_mq.store.sqlite import Tables
+from reach_mq.fabric.connection import FabricConnection
+from reach_mq.store.sqlite_tables import Tables
 from reach_mq.topology import RUNGS
 from reach_mq.worker.intake import Intake
 from reach_mq.worker.runtime import WorkerRuntime
@@ -27,6 +29,8 @@ class ManualClock:
         self._held: list[tuple[float, int, Release]] = []
         self._numbers = itertools.count()
         self._advancing = asyncio.Lock()
+        #: All that keep to this clock. Any of them may be relaying a parked task.
+        self.connections: WeakSet[FabricConnection] = WeakSet()
 
     def __call__(self) -> float:
         return self._now
@@ -38,13 +42,27 @@ class ManualClock:
         """It stops at each time at which something is due, since what runs then may delay something else."""
         async with self._advancing:
             target = round(self._now + seconds, 6)
-            await _settle(workers)
-            while self._held and round(self._held[0][0], 6) <= target:
-                self._now = max(self._now, self._held[0][0])
+            await self._settle(workers)
+            while (due := await self._next_due(workers)) is not None and round(due, 6) <= target:
+                self._now = max(self._now, due)
                 while self._held and self._held[0][0] <= self._now:
                     await heapq.heappop(self._held)[-1]()
-                await _settle(workers)
+                await self._settle(workers)
             self._now = max(self._now, target)
+
+    async def _next_due(self, workers: Sequence[WorkerRuntime]) -> float | None:
+        marks = [self._now + due_in for worker in workers[:1] for _, due_in in await worker.store.marks(1)]
+        return min([*marks, *(until for until, *_ in self._held[:1])], default=None)
+
+    async def _settle(self, workers: Sequence[WorkerRuntime]) -> None:
+        quiet = 0
+        while quiet < QUIET_LOOKS:
+            has_swept = bool(workers) and await workers[0].fabric.parked.sweep() <= 0
+            is_relaying = has_swept or any(each.parked.busy for each in list(self.connections))
+            quiet = 0 if is_relaying or await _is_busy(workers) else quiet + 1
+            for _ in range(20):
+                await asyncio.sleep(0)
+            await asyncio.sleep(PAUSE)
 
 
 class TablesOnClock(Tables):
@@ -59,15 +77,6 @@ class TablesOnClock(Tables):
 
     def set_next_turn(self, name: str, at: float) -> None:
         super().set_next_turn(name, at - self._ahead)
-
-
-async def _settle(workers: Sequence[WorkerRuntime]) -> None:
-    quiet = 0
-    while quiet < QUIET_LOOKS:
-        quiet = 0 if await _is_busy(workers) else quiet + 1
-        for _ in range(20):
-            await asyncio.sleep(0)
-        await asyncio.sleep(PAUSE)
 
 
 async def _is_busy(workers: Sequence[WorkerRuntime]) -> bool:

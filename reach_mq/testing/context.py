@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import contextvars
+from collections.abc import AsyncIterator, Coroutine, Generator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self, TypeVar
@@ -12,6 +13,9 @@ from typing import Any, Self, TypeVar
 from reach_mq.agents.context import Context, SyncContext
 from reach_mq.agents.handler import Handler
 from reach_mq.agents.policy import Policy
+from reach_mq.agents.reports import ungrouped
+from reach_mq.agents.results import Chunks
+from reach_mq.agents.steps import Steps
 from reach_mq.client.requests import build_request
 from reach_mq.client.sync import Bridge
 from reach_mq.client.task import Task
@@ -26,6 +30,7 @@ from reach_mq.protocol.messages import (
     Status,
     TaskError,
     Update,
+    Wait,
     error_reply,
     new_task_id,
     new_trace_id,
@@ -35,6 +40,7 @@ from reach_mq.settings import Settings
 from reach_mq.store.records import End, Record
 from reach_mq.testing.clients import folder_for_files
 from reach_mq.testing.fabric import as_function
+from reach_mq.testing.journal import FakeJournal
 
 T = TypeVar("T")
 
@@ -48,6 +54,12 @@ class _FakeScope:
     chunks: list[Any] = field(default_factory=list)
     reports: list[tuple[float | None, str | None]] = field(default_factory=list)
     calls: list[tuple[str, Any]] = field(default_factory=list)
+    signals: Mapping[str, Any] = field(default_factory=dict)
+    suspending: bool = False
+
+    def __post_init__(self) -> None:
+        self.journal = FakeJournal(self.signals, self.call)
+        self.steps = Steps(self.journal, Policy(), Settings.load().max_message_bytes, asyncio.to_thread)
 
     @property
     def children(self) -> Self:
@@ -83,10 +95,11 @@ class _FakeScope:
 
     async def submit(self, capability: str, params: Any, **options: Any) -> Task:
         reply = await self.call(capability, params, **options)
+        self.journal.submitted[reply.task_id] = reply
         return Task(reply.task_id, _Ended(reply))
 
     async def discover(self, prefix: str) -> list[Capability]:
-        raise ConfigError("`ctx.ask` needs a directory. Test this handler in a `Fabric`.")
+        raise ConfigError("`ctx.ask` and `ctx.discover` need a directory. Test this handler in a `Fabric`.")
 
 
 async def _run_once(handler: Handler, scope: _FakeScope, limit: int) -> Reply:
@@ -96,9 +109,10 @@ async def _run_once(handler: Handler, scope: _FakeScope, limit: int) -> Reply:
     except ReachError as error:
         return error_reply(scope.request, Status.REJECTED, error.code, error.message)
     try:
-        outcome = Outcome("returned", await handler.invoke(arguments, scope, asyncio.to_thread, limit))
+        result = await handler.invoke(arguments, scope, asyncio.to_thread, limit)
+        outcome = Outcome("returned", result, streamed=isinstance(result, Chunks))
     except Exception as error:
-        outcome = Outcome("raised", error=error)
+        outcome = Outcome("raised", error=ungrouped(error, handler.policy))
     decision = decide(outcome, handler.policy, Record.of(scope.request, now=0), now=0, jitter=0)
     assert isinstance(decision, End)
     return decision.reply
@@ -120,12 +134,28 @@ class _Ended:
         for update in list[Update]():
             yield update
 
+    async def signal(self, name: str, data: Any) -> None:
+        raise ReachError("task_ended", "A stub ends at once, so it takes no signal. Use a `Fabric`.")
+
+    async def waits(self) -> list[Wait]:
+        return []
+
 
 class _Recording:
-    """What the handler did: its `chunks`, its progress `reports`, and its child `calls`."""
+    """What the handler did: its `chunks`, its progress `reports`, and its child `calls`.
+
+    A durable one's `steps`, `sleeps`, `waits` and `undos` are there too.
+    """
 
     def _show(self, scope: _FakeScope) -> None:
         self.chunks, self.reports, self.calls = scope.chunks, scope.reports, scope.calls
+        journal = scope.journal
+        self.steps, self.sleeps, self.waits, self.undos = (
+            journal.steps,
+            journal.sleeps,
+            journal.waits,
+            journal.undos,
+        )
 
 
 class FakeContext(Context, _Recording):
@@ -142,7 +172,18 @@ class _Inline(Bridge):
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         with ThreadPoolExecutor(1) as thread:  # the test may have a running loop
-            return thread.submit(asyncio.run, work).result()
+            return thread.submit(contextvars.copy_context().run, asyncio.run, work).result()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_result(self.run(work))
+        return future
+
+    def iterate(self, source: AsyncIterator[T]) -> Generator[T]:
+        async def all_of_it() -> list[T]:
+            return [item async for item in source]
+
+        yield from self.run(all_of_it())
 
 
 def fake_context(
@@ -156,10 +197,11 @@ def fake_context(
     stubs: Mapping[str, Any] | None = None,
     meta: Mapping[str, str] | None = None,
     capability: str = "",
+    signals: Mapping[str, Any] | None = None,
 ) -> Any:
     """A context for calling a handler as a plain function: a `FakeContext`, or with `sync` a `FakeSyncContext`.
 
-    `stubs` answers its child calls, as `Fabric.stub` does.
+    `stubs` answers its child calls, as `Fabric.stub` does. `signals` answers its waits; any other times out.
     """
     request = Request(
         task_id=new_task_id(),
@@ -170,7 +212,7 @@ def fake_context(
         meta=dict(meta or {}),
         capability=capability,
     )
-    scope = _FakeScope(request, state, cancelled, stubs or {})
+    scope = _FakeScope(request, state, cancelled, stubs or {}, signals=signals or {})
     context = FakeSyncContext(Context(scope), _Inline()) if sync else FakeContext(scope)
     context._show(scope)
     return context

@@ -35,7 +35,8 @@ class Script:
 
     def set_time(self, connection: FabricConnection) -> None:
         if self.clock:
-            connection.now, connection.delays_on_ladder = self.clock, False
+            connection.now, connection.time_passes = self.clock, False
+            self.clock.connections.add(connection)
         else:
             connection.pace = 0
 

@@ -24,10 +24,11 @@ from reach_mq.execution.observer import Observer
 from reach_mq.execution.replies import ReplySender
 from reach_mq.execution.running import RunningTasks, RunWatcher
 from reach_mq.fabric import preflight
-from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Describe, Probe
-from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
+from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Describe, Nudge, Probe
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, upgrade_needed
 from reach_mq.protocol.log import get_logger
 from reach_mq.settings import Settings
+from reach_mq.store.base import Store
 from reach_mq.worker import files, janitor, signals, supervisor
 from reach_mq.worker.availability import Availability, OperatorSettings
 from reach_mq.worker.intake import Intake
@@ -153,6 +154,7 @@ class WorkerRuntime:
         await self._backend.open()
         await preflight.check(self.fabric)
         await files.check(self._agents, self.fabric)
+        await _check_durable(self._agents, self.store)
         self._running = RunningTasks(self.run_watchers)
         self._shutdown = Shutdown(self._grace)
         self._operator = OperatorSettings()
@@ -163,6 +165,7 @@ class WorkerRuntime:
         self.lease = Lease(self.store, self.fabric.id, self._settings.lease, self.loop_watch.check)
         await self.lease.take()
         stack.push_async_callback(self.lease.give_up, self.handlers_remain)
+        self.fabric.parked.may_take_over = lambda: self.lease.held and self.lease.may_take_over
 
     async def _open_agent(self, agent: Agent, stack: AsyncExitStack) -> list[ServedCapability]:
         instance = f"{agent.name}-{self.fabric.id}"
@@ -249,6 +252,7 @@ class WorkerRuntime:
         chores.every(15, self._relay_what_is_delayed)
         chores.every(min(max(self._settings.result_ttl / 10, 1), 30), self.store.prune)
         chores.spawn(files.keep_pruning(self.fabric))
+        chores.spawn(self.fabric.parked.keep_sweeping())
 
     def _offers(self, capability: str | None) -> bool:
         return any(intake.capability.name == capability for intake in self.intakes)
@@ -305,6 +309,10 @@ class WorkerRuntime:
                 supervisor.interrupt_cancelled(self._running.attempts.values(), order.task_id)
                 if self._offers(capability := self._operator.names.get(order.capability, order.capability)):
                     await supervisor.record_cancel(order, capability, self.store, self.fabric.publisher)
+            case Nudge(task_id=task_id):
+                for attempt in self.attempts:
+                    if attempt.request.task_id == task_id:
+                        attempt.nudge()
             case Delaying(capability=name) if self._offers(name):
                 await self.relay.serve(name)
                 await self.store.put("delaying", name, True)
@@ -342,6 +350,14 @@ def _routing_state(availability: Availability, health: Health) -> tuple[object, 
         bool(health.stuck),
         error_rate_in_quarters,
     )
+
+
+async def _check_durable(agents: Sequence[Agent], store: Store) -> None:
+    names = [each.name for agent in agents for each in handlers(agent).values() if each.policy.durable]
+    if names and not await store.upgraded():
+        raise ConfigError(
+            f"`{names[0]}` is durable. {upgrade_needed(['durable handlers'])}", "upgrade_needed"
+        )
 
 
 def _check(agents: Sequence[Agent]) -> None:

@@ -93,7 +93,7 @@ async def record_cancel(cancel: Cancel, capability: str, store: Store, publisher
 
 
 async def audit(attempts: Iterable[Attempt], store: Store) -> None:
-    """A broadcast can be missed, and nobody announces a takeover. The store knows of both."""
+    """A broadcast can be missed, and nobody announces a takeover. The store knows of both, and of signals."""
     horizon = time.monotonic() - AUDIT_INTERVAL
     running = [a for a in attempts if a.began < horizon and not a.own_outcome and not a.interruption]
     for start in range(0, len(running), AUDIT_BATCH):
@@ -108,4 +108,6 @@ async def audit(attempts: Iterable[Attempt], store: Store) -> None:
                 attempt.interrupt("fenced")
             elif (record and record.cancelled) or (parent and parent.cancelled):
                 attempt.interrupt("cancelled")
+            elif record:
+                attempt.hear(record.news)
         await asyncio.sleep(0)

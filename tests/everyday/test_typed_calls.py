@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from reach_mq import Agent, Client, ConfigError, Context, Fail, SyncContext, TaskError, remote
-from reach_mq.client.options import CallOptions, SubmitOptions
+from reach_mq.client.options import CallOptions, StreamOptions, SubmitOptions
 from reach_mq.testing import Fabric, SyncFabric, fake_context
 from tests.support.processes import ROOT
 
@@ -97,7 +97,7 @@ async def test_wrong_uses_say_what_is_right():
 
 @pytest.mark.parametrize(
     ("method", "options"),
-    [(Client.call, CallOptions), (Client.stream, CallOptions), (Client.submit, SubmitOptions)],
+    [(Client.call, CallOptions), (Client.stream, StreamOptions), (Client.submit, SubmitOptions)],
 )
 def test_the_typed_options_are_those_of_the_client(method, options):
     keywords = [

@@ -41,6 +41,7 @@ def python(where, tmp_path):
         ("README.md", "summarizer.py"),
         ("docs/quickstart.md", "greeter.py"),
         ("docs/producing.md", "library.py"),
+        ("docs/durable.md", "refunds.py"),
         ("docs/files.md", "printer.py"),
         ("docs/meta-and-hooks.md", "accounts.py"),
         ("docs/protocol.md", "workers.text"),
@@ -61,7 +62,7 @@ def test_the_typed_call_gives_a_book(python, reach):
 
 @pytest.mark.parametrize(
     ("arguments", "count"),
-    [(["test_library.py", "test_later.py", "-p", "asyncio"], 3), (["test_views.py"], 2)],
+    [(["test_library.py", "test_later.py", "test_refunds.py", "-p", "asyncio"], 5), (["test_views.py"], 2)],
 )
 def test_the_example_tests_pass(python, arguments, count):
     assert f"{count} passed" in python("-m", "pytest", "--disable-plugin-autoload", *arguments)

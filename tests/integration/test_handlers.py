@@ -297,6 +297,6 @@ async def test_a_caller_gets_a_reply_that_was_lost_with_its_queue(agent, running
     async with running(agent) as client:
         call = asyncio.create_task(client.call("work", timeout=None))
         await started.wait()
-        await fabric.transport.delete(client._backend._inbox.queue)
+        await fabric.transport.delete(client._backend.inbox.queue)
         gate.set()
         assert (await asyncio.wait_for(call, 30)).result == "kept"

@@ -65,7 +65,7 @@ def chunks_in_memory():
 
 def spooled(client):
     """How many blocks the client has on disk. Here each chunk fills one."""
-    return sum(len(mailbox.updates._blocks) for mailbox in client._backend._inbox._mailboxes.values())
+    return sum(len(mailbox.updates._blocks) for mailbox in client._backend.inbox._mailboxes.values())
 
 
 @pytest.mark.parametrize("way", ["direct", "no store"], indirect=True)

@@ -3,8 +3,9 @@
 import json
 
 from reach_mq.protocol.codec import dead_letter, encode
+from reach_mq.protocol.control import Nudge
 from reach_mq.protocol.events import Event, Events
-from reach_mq.protocol.messages import Request, Status, error_reply
+from reach_mq.protocol.messages import Request, Status, Update, Updates, error_reply
 
 
 def samples(traffic):
@@ -20,6 +21,8 @@ def samples(traffic):
         "events": _merged(traffic, "events"),
         "updates": _merged(traffic, "updates"),
         "events-rare": {"body": json.loads(encode(_rare_events()))},
+        "updates-durable": {"body": json.loads(encode(_durable_updates()))},
+        "nudge": {"body": json.loads(encode(Nudge(task_id="waiting")))},
         "request-typed": to_quote | {"body": {"params": {"item": "tea"}}},
         "request-full": to_quote | {"priority": 7, "body": json.loads(encode(_full_request()))},
         "dead_letter-binary": {"body": json.loads(encode(dead_letter(unreadable, None, b"\xff\x00")))},
@@ -54,11 +57,25 @@ def _rare_events():
             Event(kind="created", task_id="again", replay_of="earlier", meta={"tenant": "acme"}, **about),
             Event(kind="refused", task_id="child", parent_id="parent", code="call_loop", **about),
             Event(kind="callback_delivered", task_id="full", **about),
+            Event(kind="step_finished", task_id="waiting", name="read", status="succeeded", **about),
+            Event(kind="wait_opened", task_id="waiting", name="approval", **about),
+            Event(kind="suspended", task_id="waiting", name="signal approval", **about),
+            Event(kind="signalled", task_id="waiting", name="approval", **about),
             Event(kind="breaker_opened", **about),
             Event(kind="breaker_closed", **about),
             Event(kind="alert", code="no_consumer", detail="3 tasks wait", **about),
         ]
     )
+
+
+def _durable_updates():
+    wait = {"task_id": "waiting", "name": "approval", "question": "Pay?", "schema": {}, "until": None}
+    updates = [
+        Update(seq=1, attempt=1, kind="chunk", data="one", durable=True, step="read"),
+        Update(seq=2, attempt=2, kind="rewind", data=0, durable=True),
+        Update(seq=3, attempt=2, kind="wait", data=wait, durable=True),
+    ]
+    return Updates(task_id="waiting", updates=updates)
 
 
 def _full_request():

@@ -243,7 +243,7 @@ class Life(RuleBasedStateMachine):
         for record in filter(None, map(self.ledger.record, self.ledger.records)):
             assert record.status.ended == (record.reply is not None)
             assert record.retries <= self.policy.retries
-            assert record.crashes <= rules.MAX_CRASHES
+            assert record.crashes <= 3
             if record.reply or record.task_id in self.endings:
                 first = self.endings.setdefault(record.task_id, record.reply)
                 self.check(first == record.reply, "an ending changed")

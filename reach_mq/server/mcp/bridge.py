@@ -19,7 +19,7 @@ from reach_mq.background import Background
 from reach_mq.client.backend import Backend, Tracker
 from reach_mq.client.client import DEFAULT_TIMEOUT
 from reach_mq.client.requests import build_request
-from reach_mq.client.task import take_updates
+from reach_mq.client.streaming import take_updates
 from reach_mq.protocol.errors import ReachError, did_you_mean
 from reach_mq.server.mcp.tools import Chunks, Exposure, Tool
 
@@ -116,10 +116,13 @@ async def _relay_progress(tracker: Tracker, ctx: ServerRequestContext[Any], limi
     chunks = Chunks(limit)
     done, total, attempt = -1e-6, None, 0
     async for update in take_updates(tracker):
-        if update.attempt != attempt:
+        if update.attempt != attempt and not update.durable:
             chunks, attempt = Chunks(limit), update.attempt
         if update.kind == "chunk":
             chunks.add(update.data)
+        elif update.kind == "rewind":
+            chunks.rewind(update.data)
+        if update.kind != "progress":
             continue
         fraction = update.data.get("fraction")
         # MCP wants each figure above the last, also for a bare message and after a retry.

@@ -24,12 +24,20 @@ class Chunks:
     kept: list[Any] = field(default_factory=list)
     count: int = 0
 
+    def __post_init__(self) -> None:
+        self._limit = self.room
+
     def add(self, chunk: Any) -> None:
         self.count += 1
         if self.room >= 0:
             self.room -= len(to_json(chunk))
             if self.room >= 0:
                 self.kept.append(chunk)
+
+    def rewind(self, standing: int) -> None:
+        if standing <= len(self.kept):
+            self.room = self._limit - sum(len(to_json(chunk)) for chunk in self.kept[:standing])
+        self.count, self.kept = standing, self.kept[:standing]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""A run of a durable handler, on the worker's side of `agents/journal.py`. Start at `attempt.py`."""

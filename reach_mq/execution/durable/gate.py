@@ -1,0 +1,130 @@
+"""What each thing that a durable handler begins must pass: may the run go on, is the name free, is there room."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from reach_mq.agents.journal import current_step
+from reach_mq.execution.durable.book import Book
+from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.messages import ErrorInfo
+from reach_mq.store import journal
+
+Name = tuple[str, bool]  # with whether it is an undo's, since that is often named after its step
+UNWIND = 0.01  # seconds for the cancel of a handler to reach the steps that it awaits
+
+
+@dataclass(eq=False, slots=True)
+class Flight:
+    """A step that has begun and not ended."""
+
+    name: str
+    ticket: str
+    repeatable: bool
+    outer: Flight | None
+    task: asyncio.Task[Any] | None = field(default_factory=asyncio.current_task)
+    began: float = field(default_factory=time.monotonic)
+    inner_names: list[Name] = field(default_factory=list)
+
+
+class Gate:
+    def __init__(self, book: Book, halt: Callable[[ErrorInfo], None]) -> None:
+        self.book, self._halt = book, halt
+        self.stopped = False
+        self.closed = False  # the handler has ended, and only its steps in flight may go on
+        self.flights: dict[str, Flight] = {}  # by ticket
+        self.activity, self.active_at = 0, time.monotonic()
+        self._names: set[Name] = set()
+        self._landing = asyncio.Event()
+
+    @property
+    def within(self) -> Flight | None:
+        """The step that the calling code belongs to."""
+        return self.flights.get(current_step.get() or "")
+
+    async def check(self) -> None:
+        if self.stopped or (self.closed and not self.within):
+            await asyncio.sleep(0.001)  # a handler that swallows this in a loop must not block the worker
+            raise asyncio.CancelledError
+
+    async def enter(self) -> None:
+        """The handler begins something, and so goes on from the failures that it has received."""
+        await self.check()
+        self.note_activity()
+        await self.book.catch_up()
+        await self.check()
+
+    async def enter_outside_steps(self, method: str) -> None:
+        if flight := self.within:
+            raise in_a_step(method, flight.name)
+        await self.enter()
+
+    def note_activity(self) -> None:
+        self.activity, self.active_at = self.activity + 1, time.monotonic()
+
+    def take(self, name: str, *, undo: bool = False) -> None:
+        if (name, undo) in self._names:
+            raise used_twice(name)
+        self._names.add((name, undo))
+        flight = self.within
+        while flight:
+            flight.inner_names.append((name, undo))
+            flight = flight.outer
+
+    def release(self, name: str, *inner: Name, undo: bool = False) -> None:
+        """Its use has failed."""
+        self._names -= {(name, undo), *inner}
+
+    async def need_room(self) -> None:
+        book = self.book
+        if book.entries + len(self.flights) >= journal.MAX_ENTRIES or book.size >= journal.MAX_BYTES:
+            self.halt_as_full()
+            await self.check()
+
+    def halt_as_full(self) -> None:
+        self.halt(
+            "too_large",
+            f"The journal is full: it holds {journal.MAX_ENTRIES:,} entries and {journal.MAX_BYTES // 2**20} MiB. "
+            "Keep large values in a `File`, and hand long work on with `ctx.submit(..., new_path=True)`.",
+        )
+
+    def halt(self, code: str, message: str) -> None:
+        self._halt(ErrorInfo(code=code, message=message))
+
+    def land(self, flight: Flight) -> None:
+        self.flights.pop(flight.ticket, None)
+        self.note_activity()
+        self._landing.set()
+
+    async def all_landed(self) -> None:
+        while self.flights:
+            self._landing.clear()
+            await self._landing.wait()
+
+    def stop(self) -> None:
+        if not self.stopped and self.flights:
+            asyncio.get_running_loop().call_later(UNWIND, self._cancel_flights)
+        self.stopped = True
+
+    def _cancel_flights(self) -> None:
+        for flight in self.flights.values():
+            if flight.task and not flight.task.cancelling():
+                flight.task.cancel()
+
+
+def in_a_step(method: str, step: str) -> ConfigError:
+    return ConfigError(
+        f"`ctx.{method}` cannot be used within the step `{step}`, which would have to start over after it. "
+        "Call it in the handler, before or after the step."
+    )
+
+
+def used_twice(name: str) -> ConfigError:
+    return ConfigError(
+        f"This run has used the name `{name}` already, and a name stands for one outcome. "
+        f'In a loop, put the index in the name: `f"{name}-{{index}}"`.'
+    )

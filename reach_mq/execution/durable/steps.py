@@ -1,0 +1,134 @@
+"""Journals the steps of one run. Their functions run in `agents/steps.py`."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Coroutine
+from typing import Any
+
+from reach_mq.agents.journal import Begun, StepOutcome
+from reach_mq.execution.durable.gate import Flight, Gate
+from reach_mq.execution.durable.transcript import Transcript
+from reach_mq.fabric.connection import FabricConnection
+from reach_mq.protocol.messages import Status
+from reach_mq.store import journal
+from reach_mq.store.journal import FAILURE, STEP, StepEntry, Writing
+from reach_mq.store.settling import SETTLED_FAILED
+
+
+class StepKeeper:
+    """A name has at most one value. Before that it may have failures, one for each use."""
+
+    def __init__(self, gate: Gate, transcript: Transcript, fabric: FabricConnection) -> None:
+        self._gate, self._book, self._transcript, self._fabric = gate, gate.book, transcript, fabric
+        self._failed_uses: Counter[tuple[Flight | None, str]] = Counter()
+
+    async def begin(self, name: str, repeatable: bool) -> Begun:
+        gate = self._gate
+        await gate.enter()
+        gate.take(name)
+        outer = gate.within
+        ticket = f"{outer.ticket + '/' if outer else ''}{name}#{self._failed_uses[outer, name] + 1}"
+        try:
+            if recorded := await self._recorded(name, ticket, outer):
+                return Begun(ticket, recorded)
+            await gate.need_room()
+        except BaseException:
+            gate.release(name)
+            raise
+        flight = gate.flights[ticket] = Flight(name, ticket, repeatable, outer)
+        if not repeatable:
+            await self._note_beginning(flight)
+        return Begun(ticket, None)
+
+    async def _recorded(self, name: str, ticket: str, outer: Flight | None) -> StepOutcome | None:
+        if failure := self._book.read(StepEntry, "outputs", FAILURE + ticket):
+            self._failed_uses[outer, name] += 1
+            self._gate.release(name)
+            self._book.receive(ticket, ("outputs", FAILURE + ticket), stands=None)
+            return StepOutcome("failure", failure.value)
+        if not (entry := self._book.read(StepEntry, "outputs", STEP + name)):
+            return None
+        if entry.settled_failed:
+            await asyncio.sleep(0)  # it fails at every use, and the handler may try it in a loop
+            self._gate.release(name)
+            return StepOutcome("failure", SETTLED_FAILED, settled=True)
+        await self._transcript.replay(name, outer)
+        return StepOutcome("value", entry.value, needs_type=bool(entry.needs_type))
+
+    async def _note_beginning(self, flight: Flight) -> None:
+        writing = self._fabric.background.spawn(self._book.write(Writing(begins=flight.name)))
+        try:
+            await asyncio.shield(writing)
+            await self._gate.check()
+        except BaseException:
+            self._fabric.background.spawn(self._landing(flight, self._never_began(flight, writing)))
+            raise
+
+    async def _never_began(self, flight: Flight, writing: asyncio.Task[None]) -> None:
+        await asyncio.wait([writing])
+        await self._book.write(Writing(ends=flight.name))
+        self._gate.release(flight.name)
+
+    async def end(self, ticket: str, outcome: StepOutcome) -> None:
+        flight = self._gate.flights[ticket]
+        # Its effect has happened. So it is recorded even if its branch is cancelled now.
+        await asyncio.shield(self._fabric.background.spawn(self._landing(flight, self._end(flight, outcome))))
+        if self._gate.stopped:
+            await self._gate.check()
+
+    async def _landing(self, flight: Flight, last_writes: Coroutine[Any, Any, None]) -> None:
+        try:
+            await last_writes
+        finally:
+            self._gate.land(flight)
+
+    async def _end(self, flight: Flight, outcome: StepOutcome) -> None:
+        gate = self._gate
+        if gate.stopped and flight.repeatable:
+            return  # it may have seen `ctx.cancelled`, and returned half of its work
+        self._report(flight, outcome)
+        if outcome.kind == "value":
+            await self._record_value(flight, outcome)
+        elif outcome.kind == "lost" and not flight.repeatable:
+            gate.halt("outcome_unknown", outcome.data)
+        else:
+            await self._transcript.void(
+                [flight.name, *(name for name, undo in flight.inner_names if not undo)]
+            )
+            if outcome.kind == "failure":
+                await self._record_failure(flight, outcome)
+            gate.release(flight.name, *flight.inner_names)
+
+    async def _record_value(self, flight: Flight, outcome: StepOutcome) -> None:
+        writing = Writing(progress=True, ends=None if flight.repeatable else flight.name)
+        entry = StepEntry(value=outcome.data, needs_type=outcome.needs_type or None)
+        (data,) = writing.put("outputs", STEP + flight.name, entry).entries.values()
+        if flight.repeatable and self._book.size + len(data or b"") > journal.MAX_BYTES:
+            self._gate.halt_as_full()
+        else:
+            await self._transcript.finish(flight, writing)
+
+    async def _record_failure(self, flight: Flight, outcome: StepOutcome) -> None:
+        if not flight.repeatable:
+            await self._book.write(Writing(ends=flight.name))
+        await self._book.let_go(outcome.ended_with)
+        self._failed_uses[flight.outer, flight.name] += 1
+        self._book.receive(flight.ticket, ("outputs", FAILURE + flight.ticket), StepEntry(value=outcome.data))
+
+    def _report(self, flight: Flight, outcome: StepOutcome) -> None:
+        request = self._book.envelope.request
+        facts: dict[str, Any] = {"status": Status.SUCCEEDED}
+        if outcome.kind != "value":
+            facts = {"status": Status.FAILED, "code": (outcome.code or "")[:200]}
+        runtime_ms = round((time.monotonic() - flight.began) * 1000, 3)
+        self._fabric.events.about(
+            request,
+            "step_finished",
+            name=flight.name,
+            attempt=request.attempt,
+            runtime_ms=runtime_ms,
+            **facts,
+        )

@@ -1,0 +1,149 @@
+"""Relays parked tasks that have fallen due, and sees to the tasks around a durable one that has ended.
+
+Whichever process makes a task due relays it at once. Workers also sweep, for what is due by time and for those
+who died. Everything here is safe to do twice.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from reach_mq.background import Background, retry_while_unavailable, wait
+from reach_mq.directory.directory import Directory
+from reach_mq.fabric.aftermath import see_to
+from reach_mq.fabric.publisher import Publisher
+from reach_mq.fabric.renewal import renew_files_of, renewal_interval
+from reach_mq.files.storage import Storage
+from reach_mq.history.events import EventLog
+from reach_mq.protocol.control import Nudge
+from reach_mq.protocol.errors import ReachError
+from reach_mq.protocol.messages import ErrorInfo
+from reach_mq.settings import Settings
+from reach_mq.store import relaying
+from reach_mq.store.base import MAX_BATCH, Store
+from reach_mq.store.parking import WOKEN
+from reach_mq.store.parts import Alert, Envelope
+from reach_mq.store.records import Record
+from reach_mq.transport.base import TooLarge, Transport
+
+SWEEP_INTERVAL = 1.0
+PARTING_TIME = 2.0  # seconds for which a process that closes still relays
+
+
+@dataclass(kw_only=True, eq=False)
+class ParkedRelay:
+    id: str  # of this process
+    settings: Settings
+    connect: Callable[[], Awaitable[None]]
+    store: Callable[[], Awaitable[Store]]
+    transport: Transport
+    publisher: Publisher
+    directory: Directory
+    events: EventLog
+    storage: Storage
+    background: Background
+    #: Whether a lapsed lease shows that its worker is dead. Only a worker can tell.
+    may_take_over: Callable[[], bool] = lambda: False
+    _under_way: set[asyncio.Task[None]] = field(default_factory=set)
+    _next_sweep: float = -math.inf
+    _sweep_sooner: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._under_way)
+
+    @property
+    def renew_in(self) -> float | None:
+        return renewal_interval(self.settings) if self.storage.is_set else None
+
+    def heed(self, alert: Alert) -> None:
+        if alert.runs_at:
+            self._start(self._nudge(alert.task_id, alert.runs_at))
+        elif alert.due_in <= 0:
+            self._start(self._relay(alert.task_id))
+        elif time.monotonic() + alert.due_in < self._next_sweep:
+            self._sweep_sooner.set()
+
+    async def finish(self) -> None:
+        """What is not done in time is left to the workers' sweep."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PARTING_TIME):
+                while self._under_way:
+                    await asyncio.wait(self._under_way)
+
+    async def keep_sweeping(self) -> None:
+        while True:
+            self._sweep_sooner.clear()
+            self._next_sweep, pause = math.inf, SWEEP_INTERVAL
+            with suppress(ReachError):  # the outage is reported where it is noticed
+                pause = min(await self.sweep(), SWEEP_INTERVAL)
+            self._next_sweep = time.monotonic() + pause
+            await wait(self._sweep_sooner, pause)
+
+    async def sweep(self) -> float:
+        """Relay some of what is due. Gives the seconds until the next is."""
+        store = await self.store()
+        first = await store.marks(1)
+        if not first or first[0][1] > 0:
+            return first[0][1] if first else math.inf
+        # Under an alarm, each worker would add a further copy of each to what waits in its socket.
+        if not self.transport.connected or await self.transport.blocked():
+            return math.inf
+        due = [task_id for task_id, due_in in await store.marks(MAX_BATCH) if due_in <= 0]
+        relays = [self._start(self._relay(task_id)) for task_id in due]
+        failures = await asyncio.gather(*relays, return_exceptions=True)
+        return math.inf if any(failures) else 0
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self.background.spawn(work)
+        self._under_way.add(task)
+        task.add_done_callback(self._under_way.discard)
+        return task
+
+    async def _nudge(self, task_id: str, worker: str) -> None:
+        if worker == self.id and self.directory.on_order:
+            self.directory.on_order(Nudge(task_id=task_id))
+        else:
+            await self.connect()
+            await self.directory.announce(Nudge(task_id=task_id), f"to.{worker}")
+
+    async def _relay(self, task_id: str) -> None:
+        await self.connect()  # first, so that a process without a broker keeps no task from the others
+        store = await self.store()
+        if not (record := await store.change(relaying.take, task_id, self.may_take_over())):
+            return
+        again_in = renew_in = None
+        if record.parking and record.parking.until == WOKEN:
+            await self._send(store, record)
+        if record.journal and record.journal.chores:
+            again_in = await see_to(record, store, self.directory, self.may_take_over())
+        assert record.taken_until
+        if record.renew_at and record.renew_at <= record.taken_until:
+            renew_in = await renew_files_of(record, store, self.storage, renewal_interval(self.settings))
+        await store.change(relaying.rest, record, again_in, renew_in)
+
+    async def _send(self, store: Store, record: Record) -> None:
+        assert record.parking
+        if not (stored := await store.envelope(record.task_id, record.parking.capability)):
+            return  # a stray copy of its message has come for it meanwhile
+        envelope = Envelope.model_validate_json(stored)
+        message = self.publisher.message_for(envelope.request, envelope.reply_to)
+        message.correlation_id = envelope.correlation_id or message.correlation_id
+        if record.parking.reason in ("undo", "replay"):
+            self.events.about(envelope.request, "created")
+        give_up_at = time.monotonic() + relaying.PATIENCE / 2
+        try:
+            await retry_while_unavailable(
+                partial(self.publisher.forward, message, pools=[envelope.pool]),
+                lambda: time.monotonic() < give_up_at,
+            )
+        except TooLarge as error:
+            problem = ErrorInfo(code=error.code, message=error.message)
+            await store.change(relaying.give_up, record.task_id, problem)

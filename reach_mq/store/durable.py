@@ -1,0 +1,108 @@
+"""What claims and releases do besides, if a task is durable or parked. These are parts of `rules.py`."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+from reach_mq.protocol.messages import ErrorInfo, Request, Status
+from reach_mq.protocol.names import digest
+from reach_mq.store import endings, family, parking, signals
+from reach_mq.store.journal import BEHIND, head_of
+from reach_mq.store.parts import Envelope
+from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Parked, Record, Suspend
+from reach_mq.store.retention import keep_with, rewrite
+
+LONGEST_PAUSE = 30.0
+
+
+def while_parked(ledger: Ledger, record: Record, asked: ClaimRequest) -> Again | None:
+    """The answer to a message of a parked task. None if the task is due, and then it is parked no longer."""
+    assert record.parking
+    if parking.is_due(record, ledger.now):
+        endings.end_if_overdue(ledger, record)
+        parking.unpark(ledger, record)
+        rewrite(ledger, record)
+        return None
+    if asked.reply_to in (None, record.parking.reader):
+        return Parked()
+    # Its id was submitted again by another caller, whom only this copy can answer.
+    return Again(min(1 + (ledger.now - record.updated_at) / 10, LONGEST_PAUSE), deadline=record.deadline)
+
+
+def park_behind(
+    ledger: Ledger, record: Record, holder: Record, request: Request, asked: ClaimRequest
+) -> None:
+    """A durable task keeps its key until it ends."""
+    assert holder.journal
+    ledger.put_entry(holder.task_id, "ties", BEHIND + record.task_id, b"{}")
+    if not holder.journal.has_behind:
+        holder.journal.has_behind = True
+        rewrite(ledger, holder)
+    signals.pass_on(ledger, record, holder)
+    if record.deadline and not request.deadline:
+        request = request.model_copy(update={"deadline": datetime.fromtimestamp(record.deadline, UTC)})
+    envelope = Envelope(
+        request=request, reply_to=asked.reply_to, correlation_id=asked.correlation_id, pool=asked.pool
+    )
+    _plan_renewal(ledger, record, asked)
+    family.link(ledger, record, request)
+    parking.park(ledger, record, envelope, "key", on=[f"task {holder.task_id}"])
+    endings.save(ledger, record)
+
+
+def take_journal(
+    ledger: Ledger, record: Record, holder: Record | None, request: Request, asked: ClaimRequest
+) -> None:
+    """Fill in the record of a durable task that is about to run. The caller saves it."""
+    head = head_of(ledger, record)
+    if not head.origin:
+        head.origin, head.variant = record.task_id, request.variant
+        if holder and (earlier := holder.journal) and earlier.origin:
+            head.origin, head.runs, head.undos = earlier.origin, earlier.runs, earlier.undos
+            head.signals, head.signal_bytes = earlier.signals, earlier.signal_bytes
+            head.has_attached |= earlier.has_attached
+            earlier.passed_on = True
+            keep_with(holder, record)
+            rewrite(ledger, holder)
+        signals.pass_on(ledger, record, record)
+    head.runs += 1
+    # Its readers are promised the chunks of earlier runs, so those must be stored.
+    record.updates = True
+    _plan_renewal(ledger, record, asked)
+
+
+def _plan_renewal(ledger: Ledger, record: Record, asked: ClaimRequest) -> None:
+    if record.renew_at is None and asked.renew_in:
+        record.renew_at = ledger.now + asked.renew_in
+
+
+def has_other_params(request: Request, holder: Record) -> bool:
+    """A step may be reworded. But one that its parent has changed on purpose must not get the old journal."""
+    head = holder.journal
+    if not request.step or not head or not head.origin or head.variant == request.variant:
+        return False
+    return holder.step_digest not in (None, digest(request.params))
+
+
+def as_it_stands(record: Record, decision: End | Again) -> End | Again:
+    """A durable run's decision, corrected by what the store knows of its unrepeatable effects."""
+    if not endings.is_unsure(record):
+        # What stopped it has been settled in the meantime.
+        return Again() if isinstance(decision, End) and decision.doubt and record.repeatable else decision
+    error = decision.reply.error if isinstance(decision, End) else decision.error
+    message = endings.doubt_message(record, error.message if error else "The handler was stopped")
+    reply = endings.reply_of(record, Status.FAILED, ErrorInfo(code="outcome_unknown", message=message))
+    if isinstance(decision, End):
+        reply.runtime_ms, reply.chunks = decision.reply.runtime_ms, decision.reply.chunks
+    return End(reply, dead=True, doubt=True)
+
+
+def suspend(ledger: Ledger, record: Record, decision: Suspend) -> None:
+    """The caller saves it."""
+    assert decision.envelope
+    until = None if decision.seconds is None else ledger.now + decision.seconds
+    if record.news != decision.news:  # it came while the handler was being stopped
+        until = parking.WOKEN
+    record.status, record.crashes, record.not_before = Status.WAITING, 0, None
+    family.link(ledger, record, decision.envelope.request)
+    parking.park(ledger, record, decision.envelope, "suspended", until, decision.on)

@@ -1,0 +1,91 @@
+"""Parking a task, and saying when a relay must look at it. These are parts of rules; the caller saves.
+
+A task has at most one mark, which follows from its record. So a sweep reads one index, however many are parked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from reach_mq.protocol.codec import encode
+from reach_mq.store.parts import Alert, Envelope, Parking
+from reach_mq.store.records import Ledger, Record, UnreadableRecord
+from reach_mq.store.retention import rewrite
+
+WOKEN = 0.0
+
+
+def park(
+    ledger: Ledger,
+    record: Record,
+    envelope: Envelope,
+    reason: str,
+    until: float | None = None,
+    on: Sequence[str] = (),
+) -> None:
+    record.parking = Parking(
+        reason=reason, capability=record.capability, until=until, on=list(on), reader=envelope.reply_to
+    )
+    ledger.park(record.task_id, record.capability, encode(envelope))
+    rouse(record)
+
+
+def unpark(ledger: Ledger, record: Record) -> None:
+    if record.parking:
+        ledger.unpark(record.task_id, record.parking.capability)
+        record.parking = record.taken_until = None
+        remark(ledger, record)
+
+
+def is_due(record: Record, now: float) -> bool:
+    """Whether a parked task is to have its message again."""
+    times = (record.parking.until, record.deadline) if record.parking else ()
+    return any(at is not None and at <= now for at in times)
+
+
+def rouse(record: Record) -> None:
+    """What a relay has read of it no longer holds, so that relay must not clear its mark."""
+    record.news, record.taken_until = (record.news or 0) + 1, None
+
+
+def next_look(record: Record) -> float | None:
+    times: list[float | None] = []
+    if record.parking:
+        times += [record.parking.until, record.deadline, record.renew_at]
+    if record.journal and record.journal.chores:
+        times.append(WOKEN)
+    elif record.journal and (record.doubt or record.journal.undoing in ("stopping", "calling")):
+        times.append(record.renew_at)
+    at = min((each for each in times if each is not None), default=None)
+    return None if at is None else max(at, record.taken_until or 0)
+
+
+def remark(ledger: Ledger, record: Record) -> None:
+    at = next_look(record)
+    # Those that are woken are marked with the time, so that a sweep takes them in order.
+    ledger.mark(record.task_id, None if at is None else at or ledger.now)
+    if at is not None:
+        ledger.alerts.append(Alert(record.task_id, at - ledger.now))
+
+
+def tell(ledger: Ledger, record: Record) -> None:
+    """Something has happened that the task may be waiting for. This saves the record."""
+    head = record.journal
+    if record.reply:
+        if not head or head.undoing not in ("stopping", "calling"):
+            return
+        head.chores = True
+    elif record.parking:
+        record.parking.until = WOKEN
+    elif record.owner:
+        ledger.alerts.append(Alert(record.task_id, runs_at=record.owner))
+    rouse(record)
+    remark(ledger, record)
+    rewrite(ledger, record)
+
+
+def tell_parent(ledger: Ledger, child: Record) -> None:
+    with suppress(UnreadableRecord):
+        if child.parent_id and (parent := ledger.record(child.parent_id)):
+            tell(ledger, parent)

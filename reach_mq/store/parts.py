@@ -1,0 +1,79 @@
+"""The parts that a record has only if its task is parked or durable, or is the child of such a task."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from pydantic import ConfigDict, Field
+
+from reach_mq.protocol.messages import Model, Request
+
+
+class Stored(Model):
+    """It keeps the fields of later versions."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Envelope(Stored):
+    """A parked task's message."""
+
+    request: Request
+    reply_to: str | None = None
+    correlation_id: str | None = None
+    pool: str | None = None  # whose lane it goes to
+
+
+class Parking(Stored):
+    """The task's request is in the store, and it has no message and no slot."""
+
+    # `suspended`, `key` (behind its key's holder), or what it was created as: `child`, `undo` or `replay`.
+    reason: str
+    capability: str
+    until: float | None = None  # when it falls due by itself; 0 once it has been woken
+    on: list[str] = Field(default_factory=list)  # what it waits for, in words for people
+    reader: str | None = None  # the `reply_to` of its message
+
+
+class Head(Stored):
+    """What the rules must know of a journal without reading it. See `journal.py`."""
+
+    # The task under whose id the steps are: the first that a durable handler ran under this key.
+    # It is None in a task that only has early signals, or descendants that wait.
+    origin: str | None = None
+    runs: int = 0
+    variant: list[int] | None = None  # see `Request.variant`
+    early: list[str] = Field(default_factory=list)  # the signals that came before it had an origin
+    signals: int = 0
+    signal_bytes: int = 0
+    # The effects that may or may not have happened: a step's name with "", or a child's with the task in doubt.
+    unsure: dict[str, str] = Field(default_factory=dict)
+
+    above: list[str] | None = None  # the journals that list this task as a descendant
+    has_attached: bool = False  # children that a cancel must reach
+    has_behind: bool = False  # tasks that are parked behind its key
+    has_settled_child: bool = False  # one whose own undos wait for what becomes of this task
+
+    undos: int = 0
+    undos_begun: int = 0
+    undoing: Literal["stopping", "calling", "done"] | None = None  # first its children, and then its undos
+    passed_on: bool = False  # a later task with its key has gone on from its journal
+    closed: bool = False  # its end has been noted here
+    chores: bool = False  # it has ended, and a relay must see to the tasks around it
+
+
+class Tie(Stored):
+    """How a child is bound to its parent."""
+
+    journal: str | None = None  # the origin of a durable parent
+    attached: bool = False  # a cancel of the parent reaches it
+    wakes: Literal["end", "run"] | None = None  # the parent is told of its end, or also of each run
+    doomed: bool = False  # its parent is being undone, so it is cancelled as soon as it does not run
+
+
+class Alert(NamedTuple):
+    """What a transaction asks of its process, once it is committed."""
+
+    task_id: str
+    due_in: float = 0  # seconds until the task is to be relayed
+    runs_at: str | None = None  # or else the worker that must be told to look at the store

@@ -1,0 +1,134 @@
+"""Signals and the waits that they answer. Rules like those of `rules.py`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from reach_mq.protocol.codec import encode
+from reach_mq.protocol.messages import ErrorInfo
+from reach_mq.protocol.names import digest
+from reach_mq.store import parking
+from reach_mq.store.journal import MAX_BYTES, MAX_ENTRIES, SIGNAL, WaitEntry, head_of, home_of, wait_entry
+from reach_mq.store.records import Ledger, Record
+from reach_mq.store.retention import holder_of, rewrite
+
+
+@dataclass(slots=True)
+class Signalled:
+    """What became of a signal. It was kept unless there is a `refusal` or a schema `to_check`."""
+
+    record: Record
+    refusal: ErrorInfo | None = None
+    to_check: dict[str, Any] | None = None  # the sender must hold the data against it, and come again
+    new: bool = False
+    verdict_at: str | None = None  # the journal in which the handler will say whether it takes the data
+
+
+def signal(
+    ledger: Ledger, task_id: str, name: str, data: bytes, checked: dict[str, Any] | None
+) -> Signalled | None:
+    """`checked` is the schema that the data is known to fit. None if there is no such task."""
+    if not (record := ledger.record(task_id)):
+        return None
+    receiver = answering_for(ledger, record)
+    home = home_of(receiver)
+
+    def refused(code: str, message: str) -> Signalled:
+        return Signalled(record, ErrorInfo(code=code, message=message))
+
+    if receiver.journal and (earlier := ledger.entry(home, "outputs", SIGNAL + name)):
+        if digest_of(earlier) == digest_of(data):
+            return Signalled(record)
+        return refused("already_answered", f"`{name}` has been answered with other data, and that stands.")
+    wait = wait_entry(ledger, home, name) if receiver.origin else None
+    if wait and _has_timed_out(wait, ledger.now):
+        return refused("wait_timeout", f"The wait `{name}` has timed out, and that stands.")
+    if record.reply:
+        return refused("task_ended", f"The task has ended as {record.status}, so it takes no signal.")
+    if record.instance and not receiver.origin:
+        message = f"`{record.capability}` is not durable, so it waits for no signal. Give it `durable=True`."
+        return refused("not_durable", message)
+    if wait and wait.open and wait.data_schema not in (None, checked):
+        return Signalled(record, to_check=wait.data_schema)
+    head = head_of(ledger, receiver)
+    if head.signals >= MAX_ENTRIES or head.signal_bytes + len(data) > MAX_BYTES:
+        message = f"A task keeps {MAX_ENTRIES:,} signals and {MAX_BYTES // 2**20} MiB of them. Send a `File`."
+        return refused("too_large", message)
+    _keep(ledger, receiver, name, data, wait)
+    awaits_verdict = wait and wait.open and not wait.exact
+    return Signalled(record, new=True, verdict_at=home if awaits_verdict else None)
+
+
+def digest_of(data: bytes) -> str:
+    """The same for the same data, in whatever order its keys are."""
+    return digest(from_json(data))
+
+
+def answering_for(ledger: Ledger, record: Record) -> Record:
+    """The task whose waits count for this one: itself, or the durable holder of its key."""
+    is_behind = record.parking and record.parking.reason == "key"
+    if is_behind or (record.reply and record.reply.replayed):
+        holder = holder_of(ledger, (record.capability, record.key), besides=record.task_id)
+        if holder and holder.origin:
+            return holder
+    return record
+
+
+def pass_on(ledger: Ledger, record: Record, receiver: Record) -> None:
+    """Give the task's early signals to the journal of `receiver`, which may be itself. The caller saves it."""
+    if not record.journal:
+        return
+    names, record.journal.early = record.journal.early, []
+    if (home := home_of(receiver)) == record.task_id:
+        return
+    for name in names:
+        data = ledger.entry(record.task_id, "outputs", SIGNAL + name)
+        answered, wait = ledger.entry(home, "outputs", SIGNAL + name), wait_entry(ledger, home, name)
+        ledger.put_entry(record.task_id, "outputs", SIGNAL + name, None)
+        if data and not answered and not (wait and _has_timed_out(wait, ledger.now)):
+            _keep(ledger, receiver, name, data, wait)
+
+
+def _keep(ledger: Ledger, receiver: Record, name: str, data: bytes, wait: WaitEntry | None) -> None:
+    head = head_of(ledger, receiver)
+    ledger.put_entry(home_of(receiver), "outputs", SIGNAL + name, data)
+    head.signals += 1
+    head.signal_bytes += len(data)
+    if not head.origin:
+        head.early.append(name)
+    if wait and wait.open and not receiver.reply:
+        parking.tell(ledger, receiver)
+    else:
+        rewrite(ledger, receiver)
+
+
+def _has_timed_out(wait: WaitEntry, now: float) -> bool:
+    return wait.timed_out or (wait.open and wait.until is not None and wait.until <= now)
+
+
+def look(ledger: Ledger, origin: str, name: str) -> tuple[WaitEntry | None, bool]:
+    """The wait, and whether a signal for it is kept."""
+    return wait_entry(ledger, origin, name), ledger.entry(origin, "outputs", SIGNAL + name) is not None
+
+
+def unanswered(ledger: Ledger, origin: str, names: list[str]) -> dict[str, WaitEntry]:
+    """Those of these waits that a signal could still answer."""
+    looks = {name: look(ledger, origin, name) for name in names}
+    return {
+        name: wait
+        for name, (wait, answered) in looks.items()
+        if wait and wait.open and not answered and not _has_timed_out(wait, ledger.now)
+    }
+
+
+def answer(ledger: Ledger, origin: str, name: str, wait: WaitEntry, time_is_up: bool) -> bytes | WaitEntry:
+    """For a run: the signal's data, or else the wait as it now stands. This is where one of the two wins."""
+    data = ledger.entry(origin, "outputs", SIGNAL + name)
+    if data is None and time_is_up:
+        wait = WaitEntry(timeouts=wait.timeouts + 1, timed_out=True)
+    if data is None and (stored := encode(wait)) != ledger.entry(origin, "waits", name):
+        ledger.put_entry(origin, "waits", name, stored)
+    return wait if data is None else data

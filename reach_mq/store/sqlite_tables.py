@@ -1,0 +1,133 @@
+"""The rules' ledger on SQLite, and the tables in which it keeps things."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from reach_mq.store.parts import Alert
+from reach_mq.store.records import Part, Record
+
+# Each namespace has its own tables; `$` stands for its name.
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS "$.tasks" (
+    task_id TEXT PRIMARY KEY, capability TEXT NOT NULL, key TEXT, status TEXT NOT NULL,
+    created_at REAL NOT NULL, expires_at REAL, record BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS "$.tasks.key" ON "$.tasks" (key) WHERE key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS "$.tasks.expiry" ON "$.tasks" (expires_at) WHERE expires_at IS NOT NULL;
+CREATE TABLE IF NOT EXISTS "$.claims" (
+    capability TEXT, key TEXT, task_id TEXT NOT NULL, PRIMARY KEY (capability, key)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS "$.updates" (task_id TEXT, seq INTEGER, data BLOB NOT NULL, PRIMARY KEY (task_id, seq));
+CREATE TABLE IF NOT EXISTS "$.times" (name TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS "$.entries" (section TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (section, name));
+"""
+# A store that 0.1.0 made lacks these, and 0.1.0 does not mind them.
+ADDITIONS = """
+CREATE TABLE IF NOT EXISTS "$.reminders" (task_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS "$.reminders.at" ON "$.reminders" (at);
+CREATE TABLE IF NOT EXISTS "$.parked" (task_id TEXT PRIMARY KEY, capability TEXT NOT NULL, envelope BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS "$.parked.capability" ON "$.parked" (capability);
+CREATE TABLE IF NOT EXISTS "$.marks" (task_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS "$.marks.at" ON "$.marks" (at);
+CREATE TABLE IF NOT EXISTS "$.journal" (
+    task_id TEXT, part TEXT, name TEXT, data BLOB NOT NULL, PRIMARY KEY (task_id, part, name));
+"""
+
+
+class Tables:
+    """One namespace's tables on a connection. Inside a transaction, this is the rules' ledger."""
+
+    def __init__(self, connection: sqlite3.Connection, namespace: str, ttl: float) -> None:
+        self.connection, self.namespace, self.ttl = connection, namespace, ttl
+        self.now = time.time()
+        self.alerts: list[Alert] = []
+
+    def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
+        return self.connection.execute(sql.replace("$", self.namespace), values)
+
+    def value(self, sql: str, *values: Any) -> Any:
+        row = self.run(sql, *values).fetchone()
+        return row[0] if row else None
+
+    def stored(self, task_id: str) -> bytes | None:
+        sql = 'SELECT record FROM "$.tasks" WHERE task_id = ? AND coalesce(expires_at, 1e18) > ?'
+        data: bytes | None = self.value(sql, task_id, self.now)
+        return data
+
+    def record(self, task_id: str) -> Record | None:
+        data = self.stored(task_id)
+        return Record.decode(data) if data else None
+
+    def save(self, r: Record) -> None:
+        self.run(
+            'INSERT INTO "$.tasks" VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET '
+            "capability = excluded.capability, status = excluded.status, "
+            "expires_at = excluded.expires_at, record = excluded.record",
+            *(
+                r.task_id,
+                r.capability,
+                r.idempotency_key,
+                r.status.value,
+                r.created_at,
+                r.expires_at,
+                r.encode(),
+            ),
+        )
+
+    def holder(self, capability: str, key: str) -> str | None:
+        sql = 'SELECT task_id FROM "$.claims" WHERE capability = ? AND key = ?'
+        task_id: str | None = self.value(sql, capability, key)
+        return task_id
+
+    def hold(self, record: Record) -> None:
+        self.run('REPLACE INTO "$.claims" VALUES (?, ?, ?)', record.capability, record.key, record.task_id)
+
+    def append(self, task_id: str, updates: Sequence[tuple[int, bytes]]) -> None:
+        for seq, data in updates:
+            self.run('REPLACE INTO "$.updates" VALUES (?, ?, ?)', task_id, seq, data)
+
+    def remind(self, task_id: str, at: float | None) -> None:
+        if at is None:
+            self.run('DELETE FROM "$.reminders" WHERE task_id = ?', task_id)
+        else:
+            self.run('REPLACE INTO "$.reminders" VALUES (?, ?)', task_id, at)
+
+    def alive(self, owner: str) -> bool:
+        return self.next_turn(f"lease:{owner}") > self.now
+
+    def next_turn(self, name: str) -> float:
+        return float(self.value('SELECT at FROM "$.times" WHERE name = ?', name) or 0)
+
+    def set_next_turn(self, name: str, at: float) -> None:
+        self.run('REPLACE INTO "$.times" VALUES (?, ?)', name, at)
+
+    def park(self, task_id: str, capability: str, envelope: bytes) -> None:
+        self.run('REPLACE INTO "$.parked" VALUES (?, ?, ?)', task_id, capability, envelope)
+
+    def unpark(self, task_id: str, capability: str) -> None:
+        self.run('DELETE FROM "$.parked" WHERE task_id = ?', task_id)
+
+    def mark(self, task_id: str, at: float | None) -> None:
+        if at is None:
+            self.run('DELETE FROM "$.marks" WHERE task_id = ?', task_id)
+        else:
+            self.run('REPLACE INTO "$.marks" VALUES (?, ?)', task_id, at)
+
+    def entry(self, task_id: str, part: Part, name: str) -> bytes | None:
+        sql = 'SELECT data FROM "$.journal" WHERE task_id = ? AND part = ? AND name = ?'
+        data: bytes | None = self.value(sql, task_id, part, name)
+        return data
+
+    def put_entry(self, task_id: str, part: Part, name: str, data: bytes | None) -> None:
+        if data is None:
+            self.run(
+                'DELETE FROM "$.journal" WHERE task_id = ? AND part = ? AND name = ?', task_id, part, name
+            )
+        else:
+            self.run('REPLACE INTO "$.journal" VALUES (?, ?, ?, ?)', task_id, part, name, data)
+
+    def begin_journal(self, task_id: str) -> None:
+        # An earlier task with this id may have expired, and not yet have been pruned.
+        self.run('DELETE FROM "$.journal" WHERE task_id = ?', task_id)
