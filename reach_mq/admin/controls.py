@@ -127,8 +127,15 @@ async def _retire(fabric: FabricConnection, name: str) -> None:
     )
 
     async def busy() -> bool:
-        return any([any(await transport.depth(queue) or ()) for queue in queues])
+        return bool(await store.parked(name)) or any(
+            [any(await transport.depth(queue) or ()) for queue in queues]
+        )
 
+    if parked := await store.parked(name):
+        raise ConfigError(
+            f"`{name}` still has {parked:,} parked task(s). Let them end, or cancel them: "
+            f"`reach tasks --capability {name}` lists them."
+        )
     if name in fabric.directory.providers or await busy():
         raise in_use
     if any(await transport.depth(topology.dead_queue(name)) or ()):

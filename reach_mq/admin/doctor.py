@@ -127,7 +127,7 @@ async def _store(fabric: FabricConnection) -> AsyncIterator[Finding]:
     if not risks:
         yield _ok("store", f"{redact(store.url.partition('?')[0])} takes writes, and keeps its records.")
     if not await store.upgraded():
-        message = "The store still admits 0.1.0 processes, so meta and files are refused."
+        message = "The store still admits 0.1.0 processes, so meta, files and durable handlers are refused."
         yield _warning("upgrade", message, "Once none is left, run `reach store upgrade`.")
     if abs(skew := await store.now() - time.time()) > MAX_SKEW:
         yield _warning("clock", f"The store's clock is {skew:+.1f} s off this machine's.", "Run NTP on both.")

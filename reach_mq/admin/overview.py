@@ -5,10 +5,15 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
+from reach_mq.admin import journals
+from reach_mq.admin.journals import LATEST_TIME, JournalInfo, ParkedInfo
+from reach_mq.client.signals import open_waits
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability, Instance
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.protocol.messages import ErrorInfo, Model, Status
+from reach_mq.protocol.messages import ErrorInfo, Model, Status, Wait
 from reach_mq.protocol.names import CALLBACK, callback_id, replay_id
 from reach_mq.store.base import Section
 from reach_mq.store.records import Query, Record
@@ -21,6 +26,7 @@ class QueueInfo(Model):
     capability: str | None
     ready: int
     consumers: int
+    parked: int | None = Field(None, description="With a shared queue: its capability's tasks in the store.")
 
 
 class AgentInfo(Instance):
@@ -36,9 +42,7 @@ class CapabilityInfo(Capability):
     completed: int = 0  # attempts, by the instances that live now
 
 
-class TaskInfo(Model):
-    """A task's status and, once it has ended, the fields of its reply."""
-
+class _RecordInfo(Model):
     task_id: str
     trace_id: str
     capability: str
@@ -61,12 +65,20 @@ class TaskInfo(Model):
     runtime_ms: float | None = None
     replayed: bool = False
     callback: Status | None = None
+    continued_as: str | None = Field(None, description="The replay that began when it was settled.")
+    parked: ParkedInfo | None = None
+    waits: list[Wait] | None = Field(None, description="Open ones, with its descendants'. Not in lists.")
+
+
+class TaskInfo(JournalInfo, _RecordInfo):
+    """A task's status and, once it has ended, the fields of its reply."""
 
     @classmethod
     def of(cls, record: Record) -> TaskInfo:
         fields = {name: getattr(record, name) for name in cls.model_fields if hasattr(record, name)}
         for name in ("created_at", "updated_at", "deadline", "not_before"):
-            fields[name] = fields[name] and datetime.fromtimestamp(min(fields[name], 2.5e11), UTC)
+            fields[name] = fields[name] and datetime.fromtimestamp(min(fields[name], LATEST_TIME), UTC)
+        fields["parked"] = ParkedInfo.of(record)
         return cls(**fields | {name: value for name, value in record.reply or () if name in cls.model_fields})
 
 
@@ -99,11 +111,15 @@ async def queues(fabric: FabricConnection) -> list[QueueInfo]:
             wanted.append((topology.due_queue(name), "delay", None))
     wanted.append((topology.parked, "dead", None))
     wanted += [(topology.rung_queue(rung), "delay", None) for rung in range(RUNGS)]
-    return [
+    found = [
         QueueInfo(name=name, kind=kind, capability=capability, ready=depth.ready, consumers=depth.consumers)
         for name, kind, capability in wanted
         if (depth := await fabric.transport.depth(name))
     ]
+    for queue in found:
+        if queue.kind == "shared" and queue.capability and fabric.has_store:
+            queue.parked = await (await fabric.store()).parked(queue.capability)
+    return found
 
 
 async def agents(fabric: FabricConnection) -> list[AgentInfo]:
@@ -158,9 +174,11 @@ async def tasks(fabric: FabricConnection, query: Query) -> list[TaskInfo]:
 async def task(fabric: FabricConnection, task_id: str) -> TaskInfo:
     """Raises code `task_not_found`."""
     record = await BrokerTracker(fabric, task_id).record()
-    info = TaskInfo.of(record)
+    store = await fabric.store()
+    info = TaskInfo.of(record).model_copy(update=dict(await journals.read(store, record)))
+    info.waits = await open_waits(store, record)
     if record.callback_url and record.capability != CALLBACK:
-        store, latest, info.callback = await fabric.store(), callback_id(task_id), Status.QUEUED
+        latest, info.callback = callback_id(task_id), Status.QUEUED
         while callback := (await store.records([latest])).get(latest):
             latest, info.callback = replay_id(latest), callback.status
     return info

@@ -9,11 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 from reach_mq.admin import recorded
+from reach_mq.admin.journals import ParkedInfo
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import index, search, traces
 from reach_mq.history.events import FLUSH_INTERVAL
 from reach_mq.history.follower import Follower
-from reach_mq.history.story import Moment
+from reach_mq.history.story import Moment, with_resumptions
 from reach_mq.history.traces import DEFAULT_LIMIT, Step, Trace, TracedTask, duration, moment_of
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.messages import Status
@@ -67,7 +68,7 @@ class History:
         else:
             raise self._not_found(task_id)
         await self.explain([task])
-        return task, story.moments if story else [], record
+        return task, with_resumptions(story.moments) if story else [], record
 
     async def find(self, wanted: search.Search) -> list[TracedTask]:
         return (await self.page(wanted))[0]
@@ -185,6 +186,11 @@ class History:
         if record and record.not_before and record.not_before > now:
             verb = "Runs again" if task.status is Status.RETRYING else "Delayed: it starts"
             return f"{verb} in {duration((record.not_before - now) * 1000)}."
+        if record and (parked := ParkedInfo.of(record)):
+            return str(parked)
+        if not record and task.status is Status.WAITING:
+            awaited = [each.name for each in task.timeline if each.kind == "suspended" and each.name]
+            return f"Waiting for {awaited[-1]}." if awaited else "Waiting."
         name = directory.resolve(task.capability)
         instances = directory.instances(name)
         if task.status is Status.QUEUED and task.agent and instances:  # it is in that pool's lane
@@ -217,6 +223,8 @@ def _amend(task: TracedTask, record: Record | None) -> TracedTask:
     elif not task.status.ended:
         task.status, task.error = record.status, record.last_error
         task.attempts = record.attempts
+        if task.status is Status.WAITING:
+            task.runtime_ms = None
     task.agent, task.instance = record.agent or task.agent, record.instance or task.instance
     return task
 

@@ -23,6 +23,9 @@ class Watch:
     def ready(self, *kinds: str, capability: str | None = None) -> int:
         return sum(q.ready for q in self.queues if q.kind in kinds and capability in (None, q.capability))
 
+    def parked(self, capability: str | None = None) -> int:
+        return sum(q.parked or 0 for q in self.queues if capability in (None, q.capability))
+
     async def look(self) -> None:
         directory = self._fabric.directory
         self.queues = await overview.queues(self._fabric)

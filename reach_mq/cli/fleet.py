@@ -13,14 +13,14 @@ app = typer.Typer()
 
 @app.command()
 def queues(url: Url = None, json: Json = False) -> None:
-    """Show each queue's depth and consumers."""
+    """Show each queue's depth and consumers, and each capability's parked tasks."""
     from reach_mq.admin import overview
 
     found = with_fabric(url, overview.queues)
     if json:
         return print_json(found)
-    rows = [(queue.name, queue.kind, queue.ready, queue.consumers) for queue in found]
-    return print_table(["QUEUE", "KIND", "READY", "CONSUMERS"], rows, empty="No queues yet.")
+    rows = [(queue.name, queue.kind, queue.ready, queue.consumers, queue.parked) for queue in found]
+    return print_table(["QUEUE", "KIND", "READY", "CONSUMERS", "PARKED"], rows, empty="No queues yet.")
 
 
 @app.command()

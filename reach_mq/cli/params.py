@@ -21,14 +21,22 @@ JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", d
 
 def from_option(source: str | None) -> dict[str, Any]:
     """`--params`: JSON, `@file`, or `-` for standard input."""
-    if source is None:
-        return {}
+    return {} if source is None else _object(*_read(source, "--params"))
+
+
+def any_json(source: str, option: str) -> Any:
+    """As `from_option`, for a value of any type."""
+    return _json(*_read(source, option), """Write a value such as true, '"text"' or '{"n": 3}'""")
+
+
+def _read(source: str, option: str) -> tuple[bytes, str]:
+    """The bytes, and what to call them in an error."""
     if source == "-":
-        return _object(sys.stdin.buffer.read(), "Standard input")
+        return sys.stdin.buffer.read(), "Standard input"
     if not source.startswith("@"):
-        return _object(source.encode(errors="surrogateescape"), "--params")
+        return source.encode(errors="surrogateescape"), option
     try:
-        return _object(Path(source[1:]).expanduser().read_bytes(), source[1:])
+        return Path(source[1:]).expanduser().read_bytes(), source[1:]
     except OSError as error:
         raise ConfigError(f"Cannot read {source[1:]}: {error.strerror}.") from None
 
@@ -46,27 +54,29 @@ def from_lines(path: Path) -> Iterator[dict[str, Any]]:
         raise ConfigError(f"{path} is not UTF-8. Save it as UTF-8.") from None
 
 
-def _object(data: bytes, source: str) -> dict[str, Any]:
+def _json(data: bytes, source: str, advice: str) -> Any:
     try:
-        value = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+        return from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
     except UnicodeDecodeError:
         raise ConfigError(f"{source} is not UTF-8. Save it as UTF-8.") from None
     except ValueError as error:
-        raise ConfigError(
-            f'{source} is not JSON: {error}. Write one object, as in {{"n": 3}}, without comments or NaN.'
-        ) from None
+        raise ConfigError(f"{source} is not JSON: {error}. {advice}, without comments or NaN.") from None
+
+
+def _object(data: bytes, source: str) -> dict[str, Any]:
+    value = _json(data, source, 'Write one object, as in {"n": 3}')
     if not isinstance(value, dict):
         raise ConfigError(f'{source} must be a JSON object of params, as in {{"n": 3}}.')
     return value
 
 
-def split_pairs(pairs: Sequence[str]) -> dict[str, str]:
+def split_pairs(pairs: Sequence[str], option: str = "--params") -> dict[str, str]:
     found: dict[str, str] = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not key or not equals:
             raise ConfigError(
-                f"`{pair:.80}` is not KEY=VALUE. Quote a value with spaces, and pass JSON with --params."
+                f"`{pair:.80}` is not KEY=VALUE. Quote a value with spaces, and pass JSON with {option}."
             )
         if key in found:
             raise ConfigError(f'`{key}` is given twice. For a list, write {key}=\'["a", "b"]\'.')

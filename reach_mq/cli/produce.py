@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from reach_mq.cli import following
 from reach_mq.cli import params as parsing
 from reach_mq.cli.common import AnyUrl, Json, err, print_json, print_reply, run
 from reach_mq.cli.saving import Save, Saver
@@ -52,6 +53,9 @@ Meta = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Meta for the task and its children. May be repeated."),
 ]
+Stream = Annotated[
+    bool, typer.Option("--stream", help="Print its chunks as they come. Ctrl-C then cancels the task.")
+]
 
 # Sends one task, given its params and its number in `--each`.
 # What it gives prints the outcome, when its turn has come, and gives the exit code.
@@ -73,24 +77,32 @@ def call(
     require_agent: RequireAgent = False,
     meta: Meta = None,
     save: Save = None,
+    stream: Stream = False,
     url: AnyUrl = None,
     json: Json = False,
 ) -> None:
     """Run a task and print its result."""
     carried, saver = parsing.meta_from(meta), Saver(save) if save else None
+    if stream and (each or save):
+        raise ConfigError("--stream prints the chunks of one task, so it takes neither --each nor --save.")
 
     async def send(client: Client, params: dict[str, Any], number: int | None) -> Callable[[], int]:
-        reply = await client.call(
-            capability,
-            params,
-            timeout=timeout,
-            priority=priority,
-            idempotency_key=_numbered(key, number),
-            trace_id=trace_id,
-            agent=agent,
-            require_agent=require_agent,
-            meta=carried,
-        )
+        options: dict[str, Any] = {
+            "timeout": timeout,
+            "priority": priority,
+            "idempotency_key": _numbered(key, number),
+            "trace_id": trace_id,
+            "agent": agent,
+            "require_agent": require_agent,
+            "meta": carried,
+        }
+        if stream:
+            code = await following.stream(client, capability, params, json, **options)
+            return lambda: code
+        if each:
+            reply = await client.call(capability, params, **options)
+        else:
+            reply = await following.call(client, capability, params, **options)
         if saver:
             await _save(saver, client, reply)
         return lambda: print_reply(reply, json=json, one_line=bool(each))

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import AnyUrl, Json, Url, ago, out, print_json, print_table, run, with_fabric
+from reach_mq.cli.common import AnyUrl, Json, Url, ago, print_json, print_table, run, with_fabric
+from reach_mq.cli.following import telling_of_waits
 from reach_mq.cli.params import meta_from
 from reach_mq.cli.saving import Save, Saver
 from reach_mq.protocol.errors import ConfigError
@@ -37,10 +38,9 @@ def task(
     url: AnyUrl = None,
     json: Json = False,
 ) -> None:
-    """Show one task, wait for it, or cancel it."""
-    from pydantic_core import to_json
-
+    """Show one task with its waits and steps, wait for it, or cancel it."""
     from reach_mq.admin import overview
+    from reach_mq.cli.showing import print_task
     from reach_mq.client.tracking import BrokerTracker
     from reach_mq.settings import Settings
 
@@ -59,8 +59,7 @@ def task(
     if json:
         print_json(info)
     else:
-        for name, value in info.model_dump(mode="json", exclude_none=True).items():
-            out.print(f"{name:<16}{value if isinstance(value, str) else to_json(value).decode()}")
+        print_task(info)
     if saver:
         run(_save(saver, url, info.result))
     if (wait and info.status is not Status.SUCCEEDED) or (cancel and info.status is not Status.CANCELLED):
@@ -92,7 +91,8 @@ async def _ask_gateway(settings: Settings, task_id: str, wait: bool, cancel: boo
 
 async def _act(tracker: Tracker, wait: bool, cancel: bool) -> None:
     if wait:
-        await tracker.result()
+        async with telling_of_waits(tracker):
+            await tracker.result()
     if cancel:
         await tracker.cancel()
 

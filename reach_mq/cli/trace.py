@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import Json, Url, err, out, print_json, print_table, with_fabric
+from reach_mq.cli.common import Json, Url, err, out, print_json, print_table, printable, with_fabric
 from reach_mq.protocol.errors import ReachError, Unavailable
 
 if TYPE_CHECKING:
@@ -57,34 +59,57 @@ async def _look(fabric: FabricConnection, some_id: str, limit: int) -> Trace:
 
 
 def _print(trace: Trace) -> None:
-    from reach_mq.history.traces import duration
 
     start = min(task.created_at for task in trace.tasks)
-    out.print(_plain(f"Trace {trace.trace_id}, from {start:%Y-%m-%d %H:%M:%S} UTC"))
-    rows = [
-        (
-            branch + _plain(task.capability + (f" [{task.step}]" if task.step else "")),
-            task.status + (" (replayed)" if task.replayed else ""),
-            f"+{duration((task.created_at - start).total_seconds() * 1000)}",
-            duration(task.queue_ms),
-            duration(task.runtime_ms),
-            task.attempts,
-            task.agent and _plain(task.agent),
-            _plain(task.task_id),
-        )
-        for task, branch in zip(trace.tasks, _branches(trace.tasks), strict=True)
-    ]
+    out.print(printable(f"Trace {trace.trace_id}, from {start:%Y-%m-%d %H:%M:%S} UTC"))
+    rows = _rows(trace.tasks, start)
     print_table(["CAPABILITY", "STATUS", "AT", "QUEUED", "RAN", "ATTEMPTS", "AGENT", "TASK"], rows, empty="")
     for task in trace.tasks:
         error = task.error and f"{task.error.code}: {task.error.message}".removesuffix(": ")
         if notes := [note for note in (error, task.waiting) if note]:
-            out.print("\n" + _plain(f"{task.capability} {task.task_id}"), style="bold")
+            out.print("\n" + printable(f"{task.capability} {task.task_id}"), style="bold")
             for note in notes:
-                out.print(f"  {_plain(note)}")
+                out.print(f"  {printable(note)}")
     if left_out := trace.total - len(trace.tasks):
         err.print(f"{left_out:,} more tasks are not shown. Raise --limit to see them.")
     if trace.note:
         err.print(trace.note, style="yellow")
+
+
+def _rows(tasks: list[TracedTask], start: datetime) -> Iterator[tuple[object, ...]]:
+    """Below each task stands what has happened within it, and then its children."""
+    from reach_mq.history.traces import duration
+
+    def at(moment: datetime) -> str:
+        return f"+{duration(max(0, (moment - start).total_seconds()) * 1000)}"
+
+    for task, branch, below in zip(tasks, _branches(tasks), [*tasks[1:], None], strict=True):
+        name = task.capability + (f" [{task.step}]" if task.step else "")
+        yield (
+            branch + printable(name),
+            task.status + (" (replayed)" if task.replayed else ""),
+            at(task.created_at),
+            duration(task.queue_ms),
+            duration(task.runtime_ms),
+            task.attempts,
+            task.agent and printable(task.agent),
+            printable(task.task_id),
+        )
+        trunk = branch.replace("├─", "│ ").replace("└─", "  ")
+        trunk += "│  " if below and below.depth > task.depth else "   "
+        for each in task.timeline:
+            status = (each.status or "") + (f" ({each.code:.40})" if each.code else "")
+            ran = duration(each.runtime_ms) if each.status else ""
+            yield (
+                trunk + printable(f"· {each.label:.80}"),
+                printable(status),
+                at(each.at),
+                "",
+                ran,
+                "",
+                "",
+                "",
+            )
 
 
 def _branches(tasks: list[TracedTask]) -> list[str]:
@@ -96,8 +121,3 @@ def _branches(tasks: list[TracedTask]) -> list[str]:
         branches.append(trunk + ("├─ " if task.depth in goes_on else "└─ ") if task.depth else "")
         goes_on = {level for level in goes_on if level < task.depth} | {task.depth}
     return branches[::-1]
-
-
-def _plain(text: str) -> str:
-    """Others' text may not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)

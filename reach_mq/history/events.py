@@ -12,6 +12,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from reach_mq.background import TICK
+from reach_mq.history import spans
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.events import Kind
 from reach_mq.protocol.log import get_logger
@@ -71,6 +72,8 @@ class EventLog:
             fields.update(idempotency_key=request.idempotency_key, replay_of=request.replay_of)
         if request.meta and (shown := public(request.meta)):
             fields["meta"] = shown
+        if kind == "wait_opened":
+            spans.note_wait(fields["name"])
         self.emit(
             kind, task_id=request.task_id, trace_id=request.trace_id, capability=request.capability, **fields
         )

@@ -33,7 +33,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 log = get_logger("reach_mq.history")
 
-VERSION = 2  # part of the file's name, so that two releases can share a folder
+VERSION = 3  # part of the file's name, so that two releases can share a folder
 KEEP = 7 * 86400
 MAX_TASKS = 2_000_000
 MAX_NOTICES = 1000

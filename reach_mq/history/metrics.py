@@ -21,16 +21,20 @@ SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800
 
 
 class TaskMetrics:
-    """No label holds an id, a key or a handler's error code, and only so many capabilities get their own."""
+    """No label holds an id, a key, a step or a handler's error code, and only so many capabilities get their own."""
 
     def __init__(self, prefix: str) -> None:
         self.registry = registry = CollectorRegistry()
         self._names: set[str] = set()
         self._ended: OrderedDict[str, None] = OrderedDict()
+        self._suspended: OrderedDict[str, int | None] = OrderedDict()  # the attempt of each
         self._lock = threading.Lock()
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"{prefix}_{name}", text, ["capability", *labels], registry=registry)
+
+        def histogram(name: str, text: str) -> Histogram:
+            return Histogram(f"{prefix}_{name}", text, ["capability"], buckets=SECONDS, registry=registry)
 
         self._tasks = counter("tasks", "Tasks that have ended.", "status")
         self._refused = counter("refused_calls", "Calls that a guard refused, by the caller.", "code")
@@ -38,19 +42,23 @@ class TaskMetrics:
             "started": counter("attempts", "Attempts that have started."),
             "retrying": counter("retries", "Attempts after which the task runs again."),
             "breaker_opened": counter("breaker_openings", "Times that a breaker has opened."),
+            "wait_opened": counter("waits", "Waits for a signal that have opened."),
+            "signalled": counter("signals", "Signals that were kept."),
+            "suspended": counter("suspensions", "Times that a durable task was parked."),
+            "resumed": counter("resumptions", "Times that a suspended task has gone on."),
         }
-        self._seconds = Histogram(
-            f"{prefix}_task_duration_seconds",
-            "The run time of each task's last attempt.",
-            ["capability"],
-            buckets=SECONDS,
-            registry=registry,
-        )
+        self._steps = counter("steps", "Steps of durable handlers that have run.", "status")
+        self._seconds = histogram("task_duration_seconds", "The run time of each task's last attempt.")
+        self._step_seconds = histogram("step_duration_seconds", "The run time of each step.")
 
     def observe(self, event: Mapping[str, Any]) -> None:
-        kind, code = event["kind"], event.get("code")
+        kind, code = self.kind_of(event), event.get("code")
         if kind in self._plain:
             self._plain[kind].labels(self.label(event.get("capability"))).inc()
+        elif kind == "step_finished":
+            name = self.label(event.get("capability"))
+            self._steps.labels(name, "succeeded" if event.get("status") == "succeeded" else "failed").inc()
+            self._step_seconds.labels(name).observe((event.get("runtime_ms") or 0) / 1000)
         elif kind == "refused":
             self._refused.labels(self.label(event.get("caller")), code if code in GUARDS else OTHER).inc()
         elif kind == "finished" and event.get("status") and self._first_ending(event.get("task_id") or ""):
@@ -58,6 +66,19 @@ class TaskMetrics:
             self._tasks.labels(name, str(event["status"])).inc()
             if event.get("runtime_ms") and not event.get("replayed"):
                 self._seconds.labels(name).observe(event["runtime_ms"] / 1000)
+
+    def kind_of(self, event: Mapping[str, Any]) -> str:
+        """A start is `resumed` if this has been shown the suspension before it."""
+        kind, task_id = str(event["kind"]), event.get("task_id") or ""
+        if kind == "suspended":
+            self._suspended[task_id] = event.get("attempt")
+            if len(self._suspended) > REMEMBERED:
+                self._suspended.popitem(last=False)
+        elif kind == "finished":
+            self._suspended.pop(task_id, None)
+        elif kind == "started" and self._suspended.get(task_id, 0) == event.get("attempt"):
+            return "resumed"
+        return kind
 
     def label(self, capability: str | None) -> str:
         if capability in self._names:

@@ -67,6 +67,12 @@ def stepping(name: str) -> AbstractContextManager[Any]:
     return span
 
 
+def note_wait(name: str) -> None:
+    """A durable handler has opened a wait, within the current span."""
+    if trace := _api():
+        trace.get_current_span().add_event("wait", {"reach.wait": name})
+
+
 def mark(span: Any, code: str) -> None:
     """Note an error's code on the span. Its message may quote params, so it stays out."""
     if span:

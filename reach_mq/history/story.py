@@ -11,9 +11,10 @@ from reach_mq.protocol.messages import Status
 
 MAX_MOMENTS = 200
 MAX_PROGRESS = 20
+MAX_NAME = 300
 ENDINGS = ("finished", "refused")
 _DERIVED = re.compile("[0-9a-f]{32}")
-_STATUS_AFTER = {"started": Status.RUNNING, "retrying": Status.RETRYING}
+_STATUS_AFTER = {"started": Status.RUNNING, "retrying": Status.RETRYING, "suspended": Status.WAITING}
 
 
 class Moment(NamedTuple):
@@ -27,6 +28,8 @@ class Moment(NamedTuple):
     code: str | None = None
     amount: float | None = None  # the run time or the delay in milliseconds, or the fraction done
     replayed: bool | None = None
+    name: str | None = None  # of a step, wait or signal, or what a suspended task awaits
+    status: str | None = None  # of a step
 
 
 @dataclass(slots=True)
@@ -55,7 +58,9 @@ class Story:
                 ended, ending, self.status = True, event, ending_status(event)
             amount = event.fraction if event.kind == "progress" else event.runtime_ms or event.delay_ms
             facts = event.attempt, event.agent, event.instance, event.code, amount, event.replayed
-            self.moments.append(Moment(event.at, event.kind, *facts))
+            step_status = event.status if event.kind == "step_finished" else None
+            name = event.name and event.name[:MAX_NAME]
+            self.moments.append(Moment(event.at, event.kind, *facts, name, step_status))
         self.moments = _bounded(sorted(dict.fromkeys(self.moments), key=lambda moment: moment.at))
         self.at = self.moments[0].at
         if not ended:
@@ -83,6 +88,16 @@ class Story:
 
 def ending_status(event: Event) -> Status:
     return event.status if event.status and event.status.ended else Status.REJECTED
+
+
+def with_resumptions(moments: list[Moment]) -> list[Moment]:
+    """A start that follows a suspension goes on with the same attempt, so its kind becomes `resumed`."""
+    told, suspended = [], False
+    for moment in moments:
+        told.append(moment._replace(kind="resumed") if suspended and moment.kind == "started" else moment)
+        if moment.kind in _STATUS_AFTER:
+            suspended = moment.kind == "suspended"
+    return told
 
 
 def _bounded(moments: list[Moment]) -> list[Moment]:

@@ -12,10 +12,34 @@ from typing import NamedTuple
 from pydantic import Field
 
 from reach_mq.history.index import select, stories
-from reach_mq.history.story import ENDINGS, Moment, Story
+from reach_mq.history.story import ENDINGS, Moment, Story, with_resumptions
 from reach_mq.protocol.messages import ErrorInfo, Model, Status
 
 DEFAULT_LIMIT = 1000
+_DURABLE_KINDS = ("step_finished", "wait_opened", "signalled", "suspended", "resumed")
+
+
+class Milestone(Model):
+    """Something that has happened within a durable task."""
+
+    kind: str = Field(description=f"One of {', '.join(_DURABLE_KINDS)}.")
+    at: datetime
+    name: str | None = Field(None, description="Of the step, wait or signal, or what the task awaits.")
+    status: Status | None = Field(None, description="Of a step, as are `code` and `runtime_ms`.")
+    code: str | None = None
+    runtime_ms: float | None = None
+
+    @classmethod
+    def of(cls, moment: Moment) -> Milestone:
+        facts = {name: getattr(moment, name) for name in ("kind", "name", "status", "code")}
+        return cls(**facts, at=moment_of(moment.at), runtime_ms=moment.amount)
+
+    @property
+    def label(self) -> str:
+        words = {"step_finished": "step", "wait_opened": "wait", "signalled": "signal"}
+        if self.kind == "suspended" and self.name:
+            return f"suspended for {self.name}"
+        return f"{words.get(self.kind, self.kind)} {self.name or ''}".rstrip()
 
 
 class TracedTask(Model):
@@ -44,6 +68,7 @@ class TracedTask(Model):
     replayed: bool = False
     error: ErrorInfo | None = Field(None, description="Why it ended, or why its last attempt did.")
     waiting: str | None = Field(None, description="What a task that has not ended is waiting for.")
+    timeline: list[Milestone] = Field([], description="Of a long one, only its beginning and its end.")
 
     @classmethod
     def of(cls, story: Story) -> TracedTask:
@@ -57,8 +82,9 @@ class TracedTask(Model):
         for moment in story.moments:
             task.attempts = max(task.attempts, moment.attempt or 0)
             task.agent, task.instance = moment.agent or task.agent, moment.instance or task.instance
-            if moment.code:
+            if moment.code and moment.kind != "step_finished":
                 task.error = ErrorInfo(code=moment.code)
+        task.timeline = [Milestone.of(m) for m in with_resumptions(story.moments) if m.kind in _DURABLE_KINDS]
         if starts:
             task.started_at = moment_of(starts[0].at)
         if ending:

@@ -29,11 +29,16 @@ class FabricMetrics:
     def _hear(self, event: Event) -> None:
         if event.at >= self._began:  # or catching up would look like a burst of traffic
             self._tasks.observe(vars(event))
+        else:
+            self._tasks.kind_of(vars(event))  # so that an earlier suspension is known
 
     def collect(self) -> Iterator[Metric]:
         fabric, label = self._history.fabric, self._tasks.label
         waiting: Counter[tuple[str, ...]] = Counter()
+        parked: Counter[tuple[str, ...]] = Counter()
         for queue in self._watch.queues:
+            if queue.parked is not None:
+                parked[(label(queue.capability),)] += queue.parked
             waiting[label(queue.capability) if queue.capability else "", queue.kind] += queue.ready
         instances: Counter[tuple[str, ...]] = Counter(
             (label(name), offer.state)
@@ -43,9 +48,10 @@ class FabricMetrics:
         alerts: Counter[tuple[str, ...]] = Counter(
             (label(capability), name) for name, capability in self._watch.alerts.firing
         )
-        yield _gauge("reach_queue_messages", "Messages that wait in queues.", "kind", waiting)
-        yield _gauge("reach_instances", "Live instances.", "state", instances)
-        yield _gauge("reach_alerts", "Alerts that are firing.", "alert", alerts)
+        yield _gauge("reach_queue_messages", "Messages that wait in queues.", waiting, "kind")
+        yield _gauge("reach_parked_tasks", "Tasks whose request is in the store, and in no queue.", parked)
+        yield _gauge("reach_instances", "Live instances.", instances, "state")
+        yield _gauge("reach_alerts", "Alerts that are firing.", alerts, "alert")
         yield GaugeMetricFamily(
             "reach_broker_connected", "Whether the gateway reaches the broker.", fabric.transport.connected
         )
@@ -54,8 +60,8 @@ class FabricMetrics:
         )
 
 
-def _gauge(name: str, text: str, label: str, values: Counter[tuple[str, ...]]) -> Metric:
-    family = GaugeMetricFamily(name, text, labels=["capability", label])
+def _gauge(name: str, text: str, values: Counter[tuple[str, ...]], *names: str) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=["capability", *names])
     for labels, value in sorted(values.items()):
         family.add_metric(labels, value)
     return family

@@ -16,6 +16,7 @@ from reach_mq.history import index
 from reach_mq.history.search import Search
 from reach_mq.settings import Settings
 from tests.support import Proxy, eventually, free_port
+from tests.support.durable_shop import durable_shop, suspend_soon, suspended
 
 agent = Agent("shop", version="1", calls=["stock", "charge"])
 
@@ -214,6 +215,28 @@ def tracing(monkeypatch):
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)  # `set_tracer_provider` cannot be undone
     return provider.get_tracer("test"), exporter
+
+
+@pytest.mark.in_memory
+async def test_steps_are_spans_of_their_run_and_a_suspension_is_no_error(where, tracing, monkeypatch):
+    suspend_soon(monkeypatch)
+    async with Worker(durable_shop().agent, **where), Client(**where) as client:
+        task = await suspended(await client.submit("refund"))
+        await task.signal("approval", {"ok": True})
+        assert (await task.result(30)).ok
+    send, first, read, card, second = sorted(
+        tracing[1].get_finished_spans(), key=lambda span: span.start_time
+    )
+    assert [span.name for span in (first, read, card, second)] == [
+        "process refund",
+        "step read",
+        "step card",
+        "process refund",
+    ]
+    assert read.parent.span_id == card.parent.span_id == first.context.span_id
+    assert first.parent.span_id == second.parent.span_id == send.context.span_id
+    assert [span.status.is_ok for span in (first, read, card, second)] == [True, True, False, True]
+    assert [(event.name, event.attributes["reach.wait"]) for event in first.events] == [("wait", "approval")]
 
 
 async def test_spans_join_the_callers(where, tracing):

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 import pytest
 
 from reach_mq import Agent, Client, Context, Retry, Status, Worker
-from reach_mq.admin import controls, dead, overview
+from reach_mq.admin import controls, dead, overview, settling
 from reach_mq.admin.doctor import examine
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.store.records import Query
 from tests.integration.rights import connection_to, errors
 from tests.support import Redis, eventually, free_port, program
+from tests.support.durable_shop import durable_shop, suspend_soon, suspended
 from tests.support.fleet import echo_agent
 from tests.support.gateway import gateway
 from tests.support.processes import ROOT
@@ -100,11 +101,42 @@ async def test_everything_works_with_the_documented_rights(restricted, any_redis
                     assert (await served.http.get(path)).status_code == 200
                 await eventually(lambda: served.app.state.history.follower.current)
 
-        # Some refusals would only be logged, or waited out. The client's greeting and the doctor's `INFO` may fail.
-        refusals = any_redis.command("ACL", "LOG", 128)
-        refusals = [e if isinstance(e, dict) else dict(zip(e[::2], e[1::2], strict=True)) for e in refusals]
-        refused = {entry["object"] for entry in refusals if entry["username"] == where["namespace"]}
-        assert {command.partition("|")[0] for command in refused} <= {"info", "client"}
+        # The client's greeting and the doctor's `INFO` may fail.
+        assert refused_commands(any_redis, where) <= {"info", "client"}
+
+
+def refused_commands(server, where):
+    """Some refusals would only be logged, or waited out."""
+    refusals = server.command("ACL", "LOG", 128)
+    refusals = [e if isinstance(e, dict) else dict(zip(e[::2], e[1::2], strict=True)) for e in refusals]
+    return {
+        entry["object"].partition("|")[0] for entry in refusals if entry["username"] == where["namespace"]
+    }
+
+
+@pytest.mark.in_memory
+async def test_durable_handlers_work_with_the_documented_redis_rights(where, any_redis, monkeypatch):
+    suspend_soon(monkeypatch)
+    shop = durable_shop()
+    with redis_user(any_redis, where) as where:
+        async with Worker(shop.agent, **where), Client(**where) as client, connection_to(where) as fabric:
+            parent = await suspended(await client.submit("parent", {"child": "talk"}, idempotency_key="k"))
+            behind = await client.submit("parent", {"child": "talk"}, idempotency_key="k")
+            [wait] = await eventually(behind.waits)
+            assert any(queue.parked for queue in await overview.queues(fabric))
+            await client.task(wait.task_id).signal(wait.name, "bye")
+            assert (await parent.result(60)).ok and (await behind.result(60)).replayed
+
+            undone = await suspended(await client.submit("refund"))
+            assert (await overview.task(fabric, undone.id)).undos
+            await undone.cancel()
+            await eventually(lambda: "release" in shop.did)
+
+            unknown = await client.call("pay")
+            settled = await settling.settle(fabric, unknown.task_id, happened=True, result="paid")
+            assert (await client.task(settled.new_task_id).result(60)).result == "paid"
+            await (await fabric.store()).prune()
+        assert refused_commands(any_redis, where) <= {"client"}
 
 
 async def refused_by_doctor_and_worker(where, words):

@@ -187,6 +187,48 @@ def test_a_workflows_nodes_take_the_state_of_their_calls():
     ]
     steps = [traces.Step("id", n, c, traces.Status(s)) for n, c, s in [*calls, (None, "do.keyed", "running")]]
     boxes = diagrams.workflow(graph, traces.Status.RUNNING, steps).boxes
-    assert [box.state for box in boxes] == ["succeeded", "skipped", "failed", "running", "waiting"]
+    assert [box.state for box in boxes] == ["succeeded", "skipped", "failed", "running", "not yet"]
     assert boxes[2].text == "1/2 do.each"
     assert diagrams.workflow({"nodes": [{"node_id": "a", "route_key": "a", "waits_for": ["a"]}]}) is None
+
+
+async def test_a_resumption_is_no_further_attempt_and_a_step_s_failure_is_not_the_task_s(file):
+    life = [
+        event("started", ago=9, attempt=1),
+        event("step_finished", ago=8, attempt=1, name="card", status="failed", code="NO", runtime_ms=5),
+        event("suspended", ago=7, attempt=1, name="signal go"),
+    ]
+    await add(file, *reversed(life), *life)
+    assert await found(file, status=story.Status.WAITING) == ["t"]
+    await add(file, event("signalled", ago=6, name="go"), event("started", ago=5, attempt=1))
+    [task] = (await file.read(traces.load, "t", 10)).tasks
+    assert (task.status, task.attempts, task.error) == ("running", 1, None)
+    assert [each.label for each in task.timeline] == [
+        "step card",
+        "suspended for signal go",
+        "signal go",
+        "resumed",
+    ]
+
+
+def test_a_workflow_s_waits_and_sleeps_are_drawn():
+    nodes = [
+        {"node_id": "first", "route_key": "", "waits_for": [], "wait": "yes"},
+        {"node_id": "second", "route_key": "", "waits_for": ["first"], "wait": "sure"},
+        {"node_id": "nap", "route_key": "", "waits_for": [], "sleep_ms": 60_000},
+        {"node_id": "child", "route_key": "a", "waits_for": []},
+        {"node_id": "last", "route_key": "", "waits_for": ["second"], "wait": "later"},
+    ]
+    happened = [("signalled", "yes"), ("wait_opened", "sure"), ("suspended", "signal sure, sleep nap")]
+    timeline = [traces.Milestone(kind=kind, name=name, at=0) for kind, name in happened]
+    waiting = story.Status.WAITING
+    boxes = diagrams.workflow(
+        {"nodes": nodes}, waiting, [traces.Step("c", "child", "a", waiting)], timeline
+    ).boxes
+    assert [(box.text, box.state) for box in boxes] == [
+        ("signal yes", "answered"),
+        ("signal sure", "waiting"),
+        ("sleep 1.0 min", "waiting"),
+        ("a", "waiting"),
+        ("signal later", "not yet"),
+    ]

@@ -31,7 +31,7 @@ class _JsonRoute(APIRoute):
 
         async def parse_first(request: Request) -> Response:
             request = _Parsed(request.scope, request.receive)
-            if self.body_field:
+            if self.body_field and (self.body_field.field_info.is_required() or await request.body()):
                 request.data = _parse(await request.body(), request.headers.get("content-type", ""))
             return await handle(request)
 

@@ -66,7 +66,7 @@ async def list_capabilities(fabric: Fabric, prefix: str = "") -> list[overview.C
 
 @router.get("/queues")
 async def list_queues(fabric: Fabric) -> list[overview.QueueInfo]:
-    """Depths and consumers."""
+    """Depths, consumers and parked tasks."""
     return await overview.queues(fabric)
 
 

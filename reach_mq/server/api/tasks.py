@@ -41,7 +41,7 @@ EVENT = {
     "required": ["event", "data"],
     "properties": {
         "id": {"type": "string", "description": "The update's `seq`. The reply has none."},
-        "event": {"enum": ["progress", "chunk", "reply"]},
+        "event": {"enum": ["progress", "chunk", "wait", "rewind", "reply"]},
         "data": {"type": "string", "description": "The update or the reply, as JSON."},
     },
 }
@@ -112,7 +112,7 @@ async def follow_task(
     id: str,
     after: Annotated[int, Header(alias="Last-Event-ID", ge=0, le=2**53)] = 0,
 ) -> Response:
-    """Server-sent events: a `progress` or `chunk` for each update, with its `seq` as id, then one `reply`."""
+    """Server-sent events: each update under its `kind`, with its `seq` as id, and then one `reply`."""
     tracker = BrokerTracker(fabric, id)
     await tracker.record()  # while an unknown id can still be a 404
     return StreamingResponse(
@@ -124,7 +124,7 @@ async def follow_task(
 
 @router.get("/tasks/{id:path}", responses=documented(404))
 async def get_task(fabric: Fabric, id: str) -> overview.TaskInfo:
-    """The status and, once the task has ended, the fields of its reply."""
+    """The status, its waits and steps and, once the task has ended, the fields of its reply."""
     return await overview.task(fabric, id)
 
 

@@ -12,14 +12,24 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from reach_mq.admin.usage import Edge
-from reach_mq.history.traces import Step, TracedTask, duration
+from reach_mq.history.traces import Milestone, Step, TracedTask, duration
 from reach_mq.protocol.messages import Status, utc_now
 from reach_mq.server.console.pages import url
 
 LANE, ROW, HEAD, MARGIN = 146, 30, 78, 62
 BOX_WIDTH, BOX_HEIGHT, GAP, ROW_GAP = 176, 50, 56, 20
 # A node of many calls shows the first of these that any of them has.
-_URGENCY = ["failed", "timeout", "rejected", "retrying", "running", "queued", "cancelled", "succeeded"]
+_URGENCY = [
+    "failed",
+    "timeout",
+    "rejected",
+    "retrying",
+    "running",
+    "waiting",
+    "queued",
+    "cancelled",
+    "succeeded",
+]
 
 
 class Arrow(NamedTuple):
@@ -68,7 +78,9 @@ class Graph:
 
 class _Node(BaseModel):
     node_id: str
-    route_key: str
+    route_key: str  # empty in a node that waits or sleeps
+    wait: str | None = None
+    sleep_ms: float | None = None
     waits_for: list[str] = []
 
 
@@ -130,7 +142,10 @@ def waterfall(tasks: Sequence[TracedTask]) -> dict[str, tuple[float, float, floa
 
 
 def workflow(
-    graph: dict[str, Any] | None, run: Status | None = None, steps: Sequence[Step] = ()
+    graph: dict[str, Any] | None,
+    run: Status | None = None,
+    steps: Sequence[Step] = (),
+    timeline: Sequence[Milestone] = (),
 ) -> Graph | None:
     """Left to right, each node after all that it waits for. With a run, coloured by what became of its calls."""
     try:
@@ -153,9 +168,12 @@ def workflow(
             if name in passed or run is Status.SUCCEEDED
             else "not run"
             if run and run.ended
-            else "waiting"
+            else "not yet"
         )
-        state, text, href = _look(node, calls.get(name, []), idle if run else "")
+        if node.route_key:
+            state, text, href = _look(node, calls.get(name, []), idle if run else "")
+        else:
+            state, text, href = _pause_state(node, run, idle, timeline), _pause_text(node), None
         place = 1 + column[name] * (BOX_WIDTH + GAP), 1 + rows[column[name]] * (BOX_HEIGHT + ROW_GAP)
         boxes[name] = Box(*place, name, text, state, href)
         rows[column[name]] += 1
@@ -194,6 +212,28 @@ def _look(node: _Node, calls: list[Step], idle: str) -> tuple[str, str, str | No
     good = sum(call.status is Status.SUCCEEDED for call in calls)
     count = f"{good:,}/{len(calls):,} " if len(calls) > 1 else ""
     return worst.status, f"{count}{node.route_key}", url("task", id=worst.task_id)
+
+
+def _pause_text(node: _Node) -> str:
+    return f"signal {node.wait}" if node.wait else f"sleep {duration(node.sleep_ms)}"
+
+
+def _pause_state(node: _Node, run: Status | None, idle: str, timeline: Sequence[Milestone]) -> str:
+    """Of a node that waits or sleeps. It has no task, so only its run's own events tell of it."""
+    if not run:
+        return ""
+    if node.wait:
+        kinds = {each.kind for each in timeline if each.name == node.wait}
+        if "signalled" in kinds:
+            return "answered"
+        if "wait_opened" not in kinds:
+            return idle
+        return "waiting" if idle == "not yet" else "no answer"
+    awaited = [(each.name or "").split(", ") for each in timeline if each.kind == "suspended"]
+    sleeps = [f"sleep {node.node_id}" in names for names in awaited]
+    if any(sleeps):
+        return "waiting" if sleeps[-1] and run is Status.WAITING else "slept"
+    return "" if idle == "skipped" else idle  # a short sleep leaves no event
 
 
 def call_map(edges: Sequence[Edge]) -> Graph | None:

@@ -6,7 +6,9 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
+from reach_mq.admin import journals
 from reach_mq.admin.traces import History
+from reach_mq.client.signals import open_waits
 from reach_mq.history.search import Search
 from reach_mq.history.traces import TracedTask
 from reach_mq.protocol.messages import Status
@@ -18,6 +20,7 @@ router = APIRouter(route_class=Page)
 PAGE = 50
 DRAWN = 150  # tasks in a diagram
 GRAPHS = 3
+STEPS = 200  # rows on a task's page
 
 
 @router.get("/console/tasks")
@@ -47,15 +50,19 @@ async def search(
 
 @router.get("/console/task")
 async def task(request: Request, id: str) -> Response:
-    history = parts(request)[1]
+    fabric, history, _ = parts(request)
     found, moments, record = await history.task(id)
-    again = replay_id(id)
+    again, store = replay_id(id), await fabric.store()
+    waits = await open_waits(store, record) if record else []
     return render(
         request,
         "task",
         task=found,
         moments=moments,
         record=record,
+        waits=[(wait, journals.answering_command(wait)) for wait in waits],
+        journal=await journals.read(store, record) if record else journals.JournalInfo(),
+        most=STEPS,
         replay=(await history.records([again])).get(again) if record and record.dead else None,
         graph=await _run_graph(history, found),
     )
@@ -82,4 +89,4 @@ async def _run_graph(history: History, run: TracedTask) -> diagrams.Graph | None
     graph = (await history.graphs({run.capability})).get(run.capability)
     if not graph or run.replayed or not history.on:  # only events say which step a child was
         return None
-    return diagrams.workflow(graph, run.status, await history.steps(run))
+    return diagrams.workflow(graph, run.status, await history.steps(run), run.timeline)

@@ -14,13 +14,17 @@ from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic_core import to_json
 
+from reach_mq.admin.journals import answering_command
 from reach_mq.background import Background
 from reach_mq.client.backend import Backend, Tracker
 from reach_mq.client.client import DEFAULT_TIMEOUT
 from reach_mq.client.requests import build_request
 from reach_mq.client.streaming import take_updates
+from reach_mq.protocol.aliases import reader_for
 from reach_mq.protocol.errors import ReachError, did_you_mean
+from reach_mq.protocol.messages import Wait
 from reach_mq.server.mcp.tools import Chunks, Exposure, Tool
 
 WATCH_INTERVAL = 1.0
@@ -122,10 +126,20 @@ async def _relay_progress(tracker: Tracker, ctx: ServerRequestContext[Any], limi
             chunks.add(update.data)
         elif update.kind == "rewind":
             chunks.rewind(update.data)
-        if update.kind != "progress":
+        if update.kind == "wait":
+            fraction, message = None, _waiting(reader_for(Wait).validate_python(update.data))
+        elif update.kind == "progress":
+            fraction, message = update.data.get("fraction"), update.data.get("message")
+        else:
             continue
-        fraction = update.data.get("fraction")
         # MCP wants each figure above the last, also for a bare message and after a retry.
         done, total = max(fraction or 0, done + 1e-6), total if fraction is None else 1
-        await ctx.session.report_progress(done, total, update.data.get("message"))
+        await ctx.session.report_progress(done, total, message)
     return chunks
+
+
+def _waiting(wait: Wait) -> str:
+    """No tool answers a wait, or a model could approve its own call. So this is for the host's user."""
+    question = wait.question if isinstance(wait.question, str) else to_json(wait.question).decode()
+    asked = "" if wait.question is None else f" {question:.500}"
+    return f"Waiting for `{wait.name}`.{asked} To answer: {answering_command(wait)}"

@@ -1,0 +1,175 @@
+"""What a durable task has done, waits for and has to undo, as operators see it."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from reach_mq.protocol.messages import ErrorInfo, Model, Status, Wait
+from reach_mq.store.base import MAX_BATCH, Store
+from reach_mq.store.journal import FAILURE, SIGNAL, STEP, UNDO, UNDO_NAME, StepEntry, home_of, named
+from reach_mq.store.parking import WOKEN
+from reach_mq.store.parts import Envelope
+from reach_mq.store.records import Record
+from reach_mq.store.undoing import undo_id
+
+# A journal may hold 64 MiB, and clients ask for a task's info only to learn its status.
+SHOWN_BYTES = 256 * 1024
+LATEST_TIME = 2.5e11  # a `datetime` cannot go much further
+
+
+class ParkedInfo(Model):
+    """The task's request is in the store, and it has no message and no slot."""
+
+    reason: str = Field(description="`suspended`, `key` (behind its holder), `child`, `undo` or `replay`.")
+    on: list[str] = Field(description="What it waits for, in words.")
+    until: datetime | None = Field(description="When it goes on by itself.")
+    due: bool = Field(description="It has been woken, and its message is about to be sent.")
+
+    @classmethod
+    def of(cls, record: Record) -> ParkedInfo | None:
+        if not (parking := record.parking) or record.reply:
+            return None
+        until = datetime.fromtimestamp(min(parking.until, LATEST_TIME), UTC) if parking.until else None
+        return cls(reason=parking.reason, on=parking.on, until=until, due=parking.until == WOKEN)
+
+    def __str__(self) -> str:
+        if self.due:
+            return "It is due, and about to be queued."
+        if self.reason == "key":
+            return f"Parked behind {', '.join(self.on)}, which holds its key."
+        until = f", until {self.until:%Y-%m-%d %H:%M:%S} UTC at the latest" if self.until else ""
+        return f"Waiting for {', '.join(self.on) or 'its time'}{until}."
+
+
+class StepInfo(Model):
+    name: str
+    state: Literal["succeeded", "failed", "settled_failed", "running", "unknown"] = Field(
+        description="Only failures that stand are listed, and only unrepeatable steps while they run."
+    )
+    value: Any = None
+    omitted: bool = Field(False, description="Its value is left out for its size.")
+    error: ErrorInfo | None = None
+
+
+class UndoInfo(Model):
+    name: str
+    capability: str
+    task_id: str | None = Field(None, description="Once it has been called.")
+    status: Status | None = None
+
+
+class UnknownOutcome(Model):
+    name: str = Field(description="What `step` takes when it is settled.")
+    task_id: str | None = Field(description="The descendant that is in doubt; null for a step.")
+
+
+class JournalInfo(Model):
+    """These are null in lists, and for a task that has no journal."""
+
+    steps: list[StepInfo] | None = Field(None, description="By name. All tasks with one key share them.")
+    signals: list[str] | None = Field(None, description="The names of those that it has been sent.")
+    unknown_outcomes: list[UnknownOutcome] | None = None
+    undos: list[UndoInfo] | None = Field(None, description="In the order in which they would be called.")
+    undoing: Literal["stopping", "calling", "done"] | None = Field(
+        None, description="First its children are stopped, and then its undos are called."
+    )
+
+
+async def read(store: Store, record: Record) -> JournalInfo:
+    if not (head := record.journal):
+        return JournalInfo()
+    outputs = await store.journal(home_of(record), "outputs")
+    signals = sorted(name for name, _ in named(outputs, SIGNAL))
+    if not head.origin:
+        return JournalInfo(signals=signals)
+    unsure = head.unsure if record.doubt else {}
+    return JournalInfo(
+        steps=_steps(record, outputs),
+        signals=signals,
+        unknown_outcomes=[UnknownOutcome(name=name, task_id=child or None) for name, child in unsure.items()],
+        undos=await _undos(store, record) if head.undos else [],
+        undoing=head.undoing,
+    )
+
+
+def _steps(record: Record, outputs: dict[str, bytes]) -> list[StepInfo]:
+    assert record.journal
+    # A failure is stored under its step's name and the number of the use.
+    steps = [
+        StepInfo(name=ticket.rpartition("#")[0], state="failed", error=_error_in(data))
+        for ticket, data in sorted(named(outputs, FAILURE), key=lambda entry: _counting(entry[0]))
+    ]
+    room = SHOWN_BYTES
+    for name, data in sorted(named(outputs, STEP), key=lambda entry: (len(entry[1]), entry[0])):
+        room -= len(data)
+        entry = StepEntry.model_validate_json(data) if room >= 0 or b'"settled_failed"' in data else None
+        if entry and entry.settled_failed:
+            steps.append(StepInfo(name=name, state="settled_failed"))
+        elif entry and room >= 0:
+            steps.append(StepInfo(name=name, state="succeeded", value=entry.value))
+        else:
+            steps.append(StepInfo(name=name, state="succeeded", omitted=True))
+    steps += [
+        StepInfo(name=name, state="unknown" if record.reply else "running")
+        for name, child in record.journal.unsure.items()
+        if not child
+    ]
+    return sorted(steps, key=lambda step: _counting(step.name))
+
+
+def _counting(name: str) -> str:
+    """Sorts `turn-2` before `turn-10`."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
+def _error_in(data: bytes) -> ErrorInfo:
+    failure = StepEntry.model_validate_json(data).value
+    if "class" in failure:  # a `Fail`
+        code, message, _ = failure["raised"]["arguments"]
+    else:
+        code, message = failure["type"], failure["message"]
+    return ErrorInfo(code=str(code), message=str(message)[:1000])
+
+
+async def _undos(store: Store, record: Record) -> list[UndoInfo]:
+    assert record.journal
+    head, ties = record.journal, await store.journal(home_of(record), "ties")
+    names = {int(number): name for name, number in named(ties, UNDO_NAME)}
+    undos: list[UndoInfo] = []
+    for number in sorted((each for each in names if each <= head.undos), reverse=True):
+        capability = Envelope.model_validate_json(ties[f"{UNDO}{number}"]).request.capability
+        task_id = undo_id(record.task_id, number) if len(undos) < head.undos_begun else None
+        undos.append(UndoInfo(name=names[number], capability=capability, task_id=task_id))
+    for start in range(0, head.undos_begun, MAX_BATCH):
+        called = {undo.task_id: undo for undo in undos[start : start + MAX_BATCH] if undo.task_id}
+        for task_id, found in (await store.records(list(called))).items():
+            called[task_id].status = found.status
+    return undos
+
+
+def fields_of(schema: dict[str, Any] | None) -> dict[str, Any]:
+    """A wait's schema as that of an object, also if it is only a reference to one or a choice with one."""
+    schema = schema or {}
+    definitions = schema.get("$defs", {})
+    for form in (schema, *schema.get("anyOf", ())):
+        if isinstance(form, dict) and "$ref" in form:
+            form = definitions.get(form["$ref"].rpartition("/")[2])
+        if isinstance(form, dict) and form.get("properties"):
+            return {**form, "$defs": definitions}
+    return {}
+
+
+def answering_command(wait: Wait) -> str:
+    """For a shell, with placeholders for the data."""
+    fields = fields_of(wait.schema)
+    pairs = [f"{name}=VALUE" for name in fields.get("required") or fields.get("properties", ())]
+    arguments = [wait.task_id, wait.name, *pairs]
+    data = ["--data", "JSON"] if wait.schema and not pairs else []
+    if any(each.startswith("-") for each in arguments):
+        return shlex.join(["reach", "signal", *data, "--", *arguments])
+    return shlex.join(["reach", "signal", *arguments, *data])
