@@ -67,7 +67,9 @@ class _RecordInfo(Model):
     callback: Status | None = None
     continued_as: str | None = Field(None, description="The replay that began when it was settled.")
     parked: ParkedInfo | None = None
-    waits: list[Wait] | None = Field(None, description="Open ones, with its descendants'. Not in lists.")
+    waits: list[Wait] | None = Field(
+        None, description="With its descendants'. Null in lists, and may be for none."
+    )
 
 
 class TaskInfo(JournalInfo, _RecordInfo):
@@ -176,7 +178,7 @@ async def task(fabric: FabricConnection, task_id: str) -> TaskInfo:
     record = await BrokerTracker(fabric, task_id).record()
     store = await fabric.store()
     info = TaskInfo.of(record).model_copy(update=dict(await journals.read(store, record)))
-    info.waits = await open_waits(store, record)
+    info.waits = await open_waits(store, record) if record.journal else None
     if record.callback_url and record.capability != CALLBACK:
         latest, info.callback = callback_id(task_id), Status.QUEUED
         while callback := (await store.records([latest])).get(latest):

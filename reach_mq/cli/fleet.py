@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def queues(url: Url = None, json: Json = False) -> None:
-    """Show each queue's depth and consumers, and each capability's parked tasks."""
+    """Show each queue's depth, consumers and parked tasks."""
     from reach_mq.admin import overview
 
     found = with_fabric(url, overview.queues)

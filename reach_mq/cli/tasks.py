@@ -38,7 +38,7 @@ def task(
     url: AnyUrl = None,
     json: Json = False,
 ) -> None:
-    """Show one task with its waits and steps, wait for it, or cancel it."""
+    """Show one task, wait for it, or cancel it."""
     from reach_mq.admin import overview
     from reach_mq.cli.showing import print_task
     from reach_mq.client.tracking import BrokerTracker
