@@ -79,7 +79,7 @@ def _assemble(
     handler: Callable[[Location, Entry], Function],
     lifespan: Lifespan | None,
 ) -> Agent:
-    if findings := [*_name_errors(manifest), *_isolation_errors(manifest)]:
+    if findings := [*_name_errors(manifest), *_isolation_errors(manifest), *_durability_errors(manifest)]:
         raise document.refusal(findings)
     entries = manifest.entries()
     everywhere = [manifest, *entries.values()]
@@ -116,6 +116,22 @@ def _isolation_errors(manifest: Manifest) -> Iterator[Finding]:
                 (*at, "endpoint"),
                 "`isolate` is for a `handler`, and an `endpoint` runs in another process already. "
                 "Write `isolate` only on the capabilities that have a `handler`.",
+            )
+
+
+def _durability_errors(manifest: Manifest) -> Iterator[Finding]:
+    for at, entry in manifest.entries().items():
+        if entry.durable and entry.endpoint:
+            yield Finding(
+                (*at, "durable"),
+                "`durable` is for a `handler`: an `endpoint` has no `ctx` with which to record steps or wait. "
+                "Remove it here, and call this capability from a durable workflow or handler.",
+            )
+        elif entry.durable and not entry.repeatable:
+            yield Finding(
+                (*at, "repeatable"),
+                "A `durable` handler runs again, so it cannot have `repeatable: false`. "
+                "Give that to the step that pays: `ctx.step(name, function, repeatable=False)`.",
             )
 
 

@@ -48,6 +48,7 @@ class Entry(Offer):
     repeatable: bool = True
     preferred: bool = False
     isolate: bool = False
+    durable: bool = False
     # These three describe the agent as a whole, wherever they are written.
     weight: float | None = Field(None, ge=0, le=1e6)
     standby: bool | None = None
@@ -61,7 +62,7 @@ class Entry(Offer):
 
     def options(self) -> dict[str, Any]:
         options = super().options() | self.model_dump(
-            include={"retries", "repeatable", "preferred", "isolate"}, exclude_none=True
+            include={"retries", "repeatable", "preferred", "isolate", "durable"}, exclude_none=True
         )
         if isinstance(self.backoff_ms, int):
             options["backoff"] = self.backoff_ms / 1000

@@ -1,0 +1,4 @@
+name: holder
+route_key: stock.hold
+handler: release_stock:count
+durable: true
