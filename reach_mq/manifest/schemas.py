@@ -24,13 +24,35 @@ KEYWORDS = {
     "min_length": "minLength",
     "max_length": "maxLength",
 }
+SCHEMA_WORDS = ("type", "required", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "$schema")
 _BOOLEAN = TypeAdapter(bool)
 
 
 def json_schema(written: dict[str, Any]) -> JsonSchema:
     """The JSON Schema that `written` means. Raises ValueError if it means none."""
     is_json_schema = written.get("type") == "object" and "properties" in written
-    schema = deepcopy(written) if is_json_schema else _from_fields(written)
+    return _checked(deepcopy(written) if is_json_schema else _from_fields(written))
+
+
+def any_schema(written: dict[str, Any]) -> JsonSchema:
+    """As `json_schema`, for a value that need not be an object."""
+    # A field is a mapping, so these words are not the names of fields unless they have one.
+    has_keyword = any(not isinstance(written[key], dict) for key in written.keys() & SCHEMA_WORDS)
+    fields = written.get("properties")
+    has_fields = isinstance(fields, dict) and all(isinstance(field, dict) for field in fields.values())
+    if not has_keyword and not has_fields:
+        return _checked(_from_fields(written))
+    if strays := [key for key in written if isinstance(written[key], dict) and not _is_keyword(key)]:
+        raise ValueError(f"This is a JSON Schema, so the field `{strays[0]}` belongs under `properties`.")
+    return _checked(deepcopy(written))
+
+
+def _is_keyword(key: str) -> bool:
+    unchecked = ("$defs", "definitions", "default", "then", "else", "dependencies")
+    return key in Draft202012Validator.VALIDATORS or key in unchecked or key.startswith("x-")
+
+
+def _checked(schema: JsonSchema) -> JsonSchema:
     if not isinstance(schema.get("$schema", ""), str):
         raise ValueError("`$schema` must be the URL of a JSON Schema draft.")
     try:
@@ -40,7 +62,7 @@ def json_schema(written: dict[str, Any]) -> JsonSchema:
     for part in _subschemas(schema):
         _check_references(part, schema)
         _restore_words(part)
-    for name, field in schema["properties"].items():
+    for name, field in schema.get("properties", {}).items():
         has_default = isinstance(field, dict) and field.get("default") is not None
         if has_default and (why := misfit(field["default"], field, schema)):
             raise ValueError(f"The default of `{name}` does not fit: {why}.")
@@ -48,6 +70,7 @@ def json_schema(written: dict[str, Any]) -> JsonSchema:
 
 
 Schema = Annotated[JsonSchema, AfterValidator(json_schema)]
+AnySchema = Annotated[JsonSchema, AfterValidator(any_schema)]
 
 
 def misfit(value: Any, part: JsonSchema, root: JsonSchema) -> str | None:
@@ -60,7 +83,7 @@ def misfit(value: Any, part: JsonSchema, root: JsonSchema) -> str | None:
 
 
 def with_defaults(schema: JsonSchema | None, params: dict[str, Any]) -> dict[str, Any]:
-    fields = schema["properties"] if schema else {}
+    fields = schema.get("properties", {}) if schema else {}
     return params | {
         name: deepcopy(field["default"])
         for name, field in fields.items()

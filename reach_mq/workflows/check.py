@@ -67,13 +67,12 @@ class Check:
 
     def unknown(self) -> list[str]:
         """The capabilities that are called but not known, so that mappings to and from them go unchecked."""
-        called = {node.route_key for _, workflow in self.workflows for node in workflow.nodes}
+        called = {name for _, workflow in self.workflows for _, name in workflow.callees()}
         return sorted(called - self.known.keys())
 
     def _strangers(self, workflow: Workflow, knows_all: bool) -> Iterator[Finding]:
         others = self.known.keys() - {workflow.workflow}
-        for index, node in enumerate(workflow.nodes):
-            name = node.route_key
+        for at, name in workflow.callees():
             if name in others or (is_pattern(name) and any(matches(name, other) for other in others)):
                 continue
             # Where not all is known, only a very close name suggests a slip.
@@ -82,7 +81,7 @@ class Check:
                 message = (
                     f"No known capability is named `{name}`.{hint or ' Start its worker, or name its file.'}"
                 )
-                yield Finding(("nodes", index, "route_key"), message, "error" if knows_all else "warning")
+                yield Finding(at, message, "error" if knows_all else "warning")
 
     def _loop(self, workflow: Workflow) -> Iterator[Finding]:
         calls = {one.workflow: frozenset(node.route_key for node in one.nodes) for _, one in self.workflows}

@@ -10,6 +10,7 @@ from reach_mq.manifest.document import Finding, Severity
 from reach_mq.manifest.reader import Location, spelling
 from reach_mq.manifest.schemas import JsonSchema
 from reach_mq.protocol.errors import did_you_mean
+from reach_mq.workflows import plan
 from reach_mq.workflows.model import WHOLE, Condition, Node, Source, Workflow
 from reach_mq.workflows.paths import Steps, show
 from reach_mq.workflows.shapes import ANYTHING, NoSuchField, Shape
@@ -50,6 +51,8 @@ class Fit:
         return items.at(("0", *ref[1:])) if items.types == {"array"} else ANYTHING
 
     def _output(self, node: Node) -> Shape:
+        if node.awaited:
+            return Shape.of(node.awaited.schema_)
         shape = Shape.of(self.known.get(node.route_key, UNKNOWN).output_schema)
         return shape.listed() if node.for_each else shape
 
@@ -70,7 +73,10 @@ class Fit:
                 yield Finding(("mask", index), f"`{show(path)}` hides nothing: {error}")
         for at, _, condition in node.tested():
             yield from _of_tests(at, condition, self._source(condition, node))
-        yield from self._of_params(node, Shape.of(self.known.get(node.route_key, UNKNOWN).input_schema))
+        yield from self._of_params(node)
+        if undoing := plan.undoing(node):
+            for finding in self._of_params(undoing):
+                yield Finding(("undo", *finding.at), finding.message, finding.severity)
 
     def _sent(self, node: Node) -> dict[str, Shape] | None:
         """The params that `input_from` makes, or None if their names cannot be known."""
@@ -81,7 +87,8 @@ class Fit:
             return {ref[-1]: shapes[WHOLE]}
         return shapes[WHOLE].fields if shapes[WHOLE].lists_all_fields else None
 
-    def _of_params(self, node: Node, wanted: Shape) -> Iterator[Finding]:
+    def _of_params(self, node: Node) -> Iterator[Finding]:
+        wanted = Shape.of(self.known.get(node.route_key, UNKNOWN).input_schema)
         sent = self._sent(node)
         for name in wanted.required:
             needs = f"`{node.route_key}` needs the parameter `{name}`"

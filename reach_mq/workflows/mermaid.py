@@ -26,6 +26,12 @@ def flowchart(workflow: Workflow) -> str:
 
 def _label(node: Node) -> list[str]:
     lines = [node.node_id, node.route_key]
+    if node.awaited:
+        lines[1] = f"wait for {node.awaited.name}"
+    if node.sleep_ms is not None:
+        lines[1] = f"sleep {node.sleep_ms} ms"
+    if node.undo:
+        lines.append(f"undone by {node.undo.route_key}")
     if node.for_each:
         lines.append(f"for each of {show(node.for_each.ref or ('a list',))}")
     if node.stop_if:

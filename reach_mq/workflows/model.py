@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
+from reach_mq.client.requests import MAX_TIMEOUT
 from reach_mq.manifest.fields import (
     Callee,
     CapabilityName,
-    Milliseconds,
     Offer,
     OneOrMany,
     Part,
@@ -20,6 +20,8 @@ from reach_mq.manifest.fields import (
     Version,
 )
 from reach_mq.manifest.reader import Location
+from reach_mq.manifest.schemas import AnySchema
+from reach_mq.workflows import waits
 from reach_mq.workflows.paths import FieldPath, Reference, Steps
 
 MAX_NODES = 500
@@ -133,9 +135,41 @@ def _check_node_id(name: str) -> str:
     return name
 
 
+def _read_question(written: Any) -> Any:
+    parts = {WHOLE: written} if waits.is_one_value(written) else _path_or_mapping(written)
+    return {name: waits.as_source(part) for name, part in parts.items()}
+
+
+Question = Annotated[dict[str, Source], BeforeValidator(_read_question)]
+LongMilliseconds = Annotated[int, Field(gt=0, le=MAX_TIMEOUT * 1000)]
+
+
+class Wait(Part):
+    """All but `name` may also stand beside `wait`, as keys of the node."""
+
+    name: Annotated[Text, AfterValidator(waits.check_signal)] = ""
+    question: Question | None = None
+    schema_: AnySchema | None = Field(None, alias="schema")
+    timeout_ms: LongMilliseconds | None = None
+
+
+def _route_key_or_mapping(written: Any) -> Any:
+    return {"route_key": written} if isinstance(written, str) else written
+
+
+class Undo(Part):
+    route_key: Callee
+    input_from: Sources | None = None
+
+
 class Node(Part):
     node_id: Annotated[Text, AfterValidator(_check_node_id)]
-    route_key: Callee
+    route_key: Callee = ""  # empty in a node that waits or sleeps
+    wait: Annotated[Wait | None, BeforeValidator(waits.as_mapping)] = None
+    question: Question | None = None
+    schema_: AnySchema | None = Field(None, alias="schema")
+    sleep_ms: int | None = Field(None, ge=0, le=MAX_TIMEOUT * 1000)
+    undo: Annotated[Undo | None, BeforeValidator(_route_key_or_mapping)] = None
     after: Annotated[list[Text], OneOrMany] = Field(default_factory=list)
     condition: Condition | None = None
     for_each: Source | None = None
@@ -149,8 +183,33 @@ class Node(Part):
     stop_if: Stop | None = None
     on_error: Literal["fail", "skip"] = "fail"
     idempotency_key: Annotated[list[Reference], OneOrMany] = Field(default_factory=list)
-    timeout_ms: Milliseconds | None = None
+    timeout_ms: LongMilliseconds | None = None
     priority: int | None = Field(None, ge=0, le=9)
+
+    @cached_property
+    def awaited(self) -> Wait | None:
+        """Its `wait`, with the keys that stand beside it."""
+        if not self.wait:
+            return None
+        beside = {name: getattr(self, name) for name in Wait.model_fields.keys() & self.model_fields_set}
+        given = {name: value for name, value in beside.items() if value is not None}
+        return self.wait.model_copy(update={"name": self.wait.name or self.node_id, **given})
+
+    @property
+    def needs_a_journal(self) -> bool:
+        return bool(self.wait or self.undo) or self.sleep_ms is not None
+
+    def callees(self) -> Iterator[tuple[Location, str]]:
+        if self.route_key:
+            yield ("route_key",), self.route_key
+        if self.undo:
+            yield ("undo", "route_key"), self.undo.route_key
+
+    def questions(self) -> Iterator[tuple[tuple[str, ...], dict[str, Source]]]:
+        if self.question:
+            yield ("question",), self.question
+        if self.wait and self.wait.question:
+            yield ("wait", "question"), self.wait.question
 
     @cached_property
     def inputs(self) -> dict[str, Source]:
@@ -170,12 +229,15 @@ class Node(Part):
             *uses_of({WHOLE: self.for_each} if self.for_each else {}, "for_each"),
             *uses_of(self.inputs, "input_from"),
             *(Use(("idempotency_key", index), ref, True) for index, ref in enumerate(self.idempotency_key)),
+            *(use for at, question in self.questions() for use in uses_of(question, *at)),
+            *uses_of((self.undo and self.undo.input_from) or {}, "undo", "input_from"),
         ]
 
     @cached_property
     def waits_for(self) -> frozenset[str]:
-        # Only its `stop_if` may read a node's own output.
-        named = {use.ref[0] for use in self.uses if (use.at[0], use.ref[0]) != ("stop_if", self.node_id)}
+        # Only its `stop_if` may read a node's own output. An `undo` that does has an error of its own.
+        own = {("stop_if", self.node_id), ("undo", self.node_id)}
+        named = {use.ref[0] for use in self.uses if (use.at[0], use.ref[0]) not in own}
         return frozenset(named - {"payload", "item"} | set(self.after))
 
     @cached_property
@@ -189,6 +251,7 @@ class Workflow(Offer):
     version: Version = "0"
     nodes: list[Node] = Field(min_length=1)
     output: Sources | None = None
+    durable: bool | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -203,6 +266,16 @@ class Workflow(Offer):
     @cached_property
     def by_id(self) -> dict[str, Node]:
         return {node.node_id: node for node in self.nodes}
+
+    @cached_property
+    def is_durable(self) -> bool:
+        return self.durable or any(node.needs_a_journal for node in self.nodes)
+
+    def callees(self) -> Iterator[tuple[Location, str]]:
+        """Each capability that it names, undos included, located from the top of the file."""
+        for index, node in enumerate(self.nodes):
+            for at, name in node.callees():
+                yield ("nodes", index, *at), name
 
     def uses(self) -> Iterator[tuple[Node | None, Use]]:
         """Each mention of a path, located from the top of the file, with its node (none in `output`)."""

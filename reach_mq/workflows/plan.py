@@ -9,11 +9,13 @@ from typing import Any
 from reach_mq.manifest.reader import spelling
 from reach_mq.protocol.errors import Fail
 from reach_mq.protocol.names import digest
-from reach_mq.workflows.model import ERRORS, Node, Workflow
+from reach_mq.workflows.model import ERRORS, WHOLE, Node, Wait, Workflow
 from reach_mq.workflows.paths import MISSING, follow, keep, mask, show
 from reach_mq.workflows.values import Scope, gather, holds, kind, resolve, translate
 
 MAX_ITEMS = 50_000
+# Each undo is one of the journal's 10,000 entries, and the nodes need some too.
+MAX_ITEMS_WITH_UNDO = 8_000
 MAX_KEY_LENGTH = 200
 
 
@@ -22,6 +24,7 @@ class Call:
     step: str
     params: dict[str, Any]
     idempotency_key: str | None
+    undo_params: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -62,21 +65,36 @@ def should_run(node: Node, scope: Scope) -> bool:
 
 def calls(node: Node, scope: Scope) -> Iterator[Call]:
     """The node's one call or, made as they are needed, one for each element of its `for_each`."""
+    undo = undoing(node)
     if node.for_each is None:
-        yield Call(node.node_id, _params(node, scope), _key(node, scope))
+        yield Call(node.node_id, _params(node, scope), _key(node, scope), _undo_params(undo, scope))
         return
     items = resolve(node.for_each, scope)
     if not isinstance(items, list):
         raise Fail("invalid_value", f"`for_each` needs a list, and got {kind(items)}.")
-    if len(items) > MAX_ITEMS:
-        raise Fail(
-            "too_large", f"`for_each` got {len(items):,} items; the limit is {MAX_ITEMS:,}. Split them."
-        )
+    if len(items) > (limit := MAX_ITEMS_WITH_UNDO if undo else MAX_ITEMS):
+        raise Fail("too_large", f"`for_each` got {len(items):,} items; the limit is {limit:,}. Split them.")
     key_names_item = any(ref[0] == "item" for ref in node.idempotency_key)
     for index, item in enumerate(items):
         inner = {**scope, "item": item}
         key = _key(node, inner) if key_names_item else _key(node, inner, str(index))
-        yield Call(f"{node.node_id}[{index}]", _params(node, inner), key)
+        yield Call(f"{node.node_id}[{index}]", _params(node, inner), key, _undo_params(undo, inner))
+
+
+def undoing(node: Node) -> Node | None:
+    """Its undo, as a node. Without an `input_from` of its own, that gets the params of `node`."""
+    if not node.undo:
+        return None
+    shared = {key: getattr(node, key) for key in ("input_from", "transform", "allow_fields")}
+    params = shared if node.undo.input_from is None else {"input_from": node.undo.input_from}
+    return Node.model_construct(
+        node_id=node.node_id, route_key=node.undo.route_key, for_each=node.for_each, **params
+    )
+
+
+def question(wait: Wait, scope: Scope) -> Any:
+    values = {name: resolve(source, scope) for name, source in (wait.question or {}).items()}
+    return values.get(WHOLE, values or None)
 
 
 def result(workflow: Workflow, results: Results) -> dict[str, Any]:
@@ -95,6 +113,10 @@ def _params(node: Node, scope: Scope) -> dict[str, Any]:
     if node.allow_fields is None:
         return params
     return keep(params, node.allow_fields) if node.allow_fields else {}
+
+
+def _undo_params(undo: Node | None, scope: Scope) -> dict[str, Any] | None:
+    return _params(undo, scope) if undo else None
 
 
 def _key(node: Node, scope: Scope, *suffix: str) -> str | None:

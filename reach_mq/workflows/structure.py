@@ -9,6 +9,7 @@ from itertools import islice
 from reach_mq.manifest.document import MAX_PROBLEMS, Finding
 from reach_mq.manifest.reader import Location
 from reach_mq.protocol.errors import did_you_mean
+from reach_mq.workflows import kinds
 from reach_mq.workflows.model import WHOLE, Node, Use, Workflow
 from reach_mq.workflows.paths import Steps, is_index, show
 
@@ -28,6 +29,7 @@ def find_cycle(graph: dict[str, frozenset[str]]) -> list[str]:
 
 
 def _errors(workflow: Workflow) -> Iterator[Finding]:
+    yield from kinds.errors(workflow)
     indexes: dict[str, int] = {}
     for index, node in enumerate(workflow.nodes):
         if indexes.setdefault(node.node_id, index) != index:
@@ -46,6 +48,10 @@ def _errors(workflow: Workflow) -> Iterator[Finding]:
 def _node_errors(workflow: Workflow, node: Node, at: Location) -> Iterator[Finding]:
     if node.route_key == workflow.workflow:
         yield Finding((*at, "route_key"), "A workflow cannot call itself. To repeat a call, use `for_each`.")
+    if node.undo and node.undo.route_key == workflow.workflow:
+        yield Finding(
+            (*at, "undo", "route_key"), "A workflow cannot be its own undo. Name another capability."
+        )
     for index, name in enumerate(node.after):
         if name not in workflow.by_id:
             yield Finding((*at, "after", index), f"No node `{name}`.{did_you_mean(name, workflow.by_id)}")
@@ -64,9 +70,14 @@ def _dangling(workflow: Workflow, node: Node | None, use: Use) -> str | None:
     if root == "payload":
         return None
     if root == "item":
-        if node and node.for_each and use.at[2] in ("input_from", "idempotency_key"):
+        if node and node.for_each and use.at[2] in ("input_from", "idempotency_key", "undo"):
             return None
         return "`item` exists only in the `input_from` and `idempotency_key` of a node with `for_each`."
+    if node and root == node.node_id and use.at[2] == "undo":
+        return (
+            f"An undo is registered before its node runs, so `{root}` has no output yet. Give the node "
+            "and its undo the same id, from `payload` or an earlier node, by which the undo finds the effect."
+        )
     if root not in workflow.by_id:
         hint = did_you_mean(root, ["payload", "item", *workflow.by_id])
         advice = " A path starts at `payload` or `<node_id>.output`; a constant is `{value: ...}`."
@@ -93,6 +104,7 @@ def warnings(workflow: Workflow) -> Iterator[Finding]:
     """What a workflow without errors does that its author may not expect."""
     skippable = _skippable(workflow)
     for index, node in enumerate(workflow.nodes):
+        yield from kinds.warnings(node, ("nodes", index))
         certain = {node.node_id, *node.needs} | {
             ref[0] for _, ref, it in node.tested() if "exists" in it.tests
         }

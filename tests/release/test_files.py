@@ -106,6 +106,27 @@ async def test_the_keys_of_0_2_keep_their_meaning():
         assert (await fabric.client.call("stock.audit", {"sku": "tea"})).unwrap() == {"count": {"left": 1}}
 
 
+async def test_the_durable_keys_keep_their_meaning():
+    agents = [load_agent(FILES / f"{kind}-durable-0.2.yaml") for kind in ("manifest", "workflow")]
+    assert [handler.policy.durable for agent in agents for handler in handlers(agent).values()] == [True] * 2
+    async with Fabric(*agents, clock="manual") as fabric:
+        fabric.stub("stock.release", None)
+        task = await fabric.client.submit("stock.order", {"sku": "tea"})
+
+        async def open_after(seconds):
+            await fabric.advance(seconds)
+            return [(wait.name, wait.question, wait.schema["type"]) for wait in await task.waits()]
+
+        assert await open_after(86399) == [("approval", {"text": "Order more?", "sku": "tea"}, "object")]
+        await task.signal("approval", {"ok": True})
+        assert await open_after(3599) == []
+        assert await open_after(1) == [("delivery", "Has it come?", "integer")]
+        assert await open_after(7200) == []
+        error = (await task.result(30)).error
+        pins.assert_whole({"code": "wait_timeout", "details": {"node": "supplier"}}, error.model_dump())
+        assert fabric.calls("stock.release") == [{"article": "tea"}]
+
+
 async def fulfil(fraud):
     async with Fabric(load_agent(FILES / "workflow.yaml")) as fabric:
         fabric.stub("orders.check", {"fraud": fraud, "total": 10, "cards": [{"number": "4242", "bank": "b"}]})
