@@ -2,6 +2,7 @@
 workflow: desk.after_sales
 version: 1.0.0
 description: Handles a customer's message from start to end, and pays a refund that is due.
+# Of each call. The wait for an approval does not count.
 timeout_ms: 60000
 # It pays money, so it is only ever called by name, never by routing's guess.
 text_param: false
@@ -47,8 +48,30 @@ nodes:
     allow_fields:
       [topic, language, prices, advice, order.product, order.amount_fen, order.days_since_delivery, order.location]
 
+  # If the run then fails, as when the refund is declined, the courier is called off.
+  - node_id: pickup
+    route_key: order.book_pickup
+    condition: {ref: solution.output.action, equals: refund}
+    input_from: intent.output.order_id
+    undo: {route_key: order.cancel_pickup, input_from: intent.output.order_id}
+
+  # Above ¥500 a person decides, within three days: reach signal TASK_ID approval ok=true
+  - node_id: approval
+    wait: approval
+    after: pickup
+    condition: {ref: solution.output.refund_fen, gt: 50000}
+    question:
+      text: Refund this order?
+      order_id: intent.output.order_id
+      amount_fen: solution.output.refund_fen
+    schema:
+      ok: {type: boolean, required: true}
+    timeout_ms: 259200000
+    stop_if: {ref: approval.output.ok, equals: false, code: REFUND_DECLINED, message: The refund was declined.}
+
   - node_id: refund
     route_key: order.refund
+    after: approval
     condition: {ref: solution.output.action, equals: refund}
     input_from: {order_id: intent.output.order_id, amount_fen: solution.output.refund_fen}
     # One refund for an order, however often the customer writes.

@@ -1,4 +1,4 @@
-"""The shop's records, in SQLite: orders, prices and refunds. Only this agent sees phones and addresses."""
+"""The shop's records, in SQLite: orders, prices, pickups and refunds. Only it sees phones and addresses."""
 
 import os
 import sqlite3
@@ -82,6 +82,23 @@ def prices(mentioned_in: str = "") -> Prices:
         rows = db.execute("SELECT * FROM products ORDER BY price_fen").fetchall()
     mentioned = [row for row in rows if row["en"] in mentioned_in.lower() or row["zh"] in mentioned_in]
     return Prices(prices=[Price(product=names(row), price_fen=row["price_fen"]) for row in mentioned or rows])
+
+
+@agent.capability("order.book_pickup", text_param=False)
+def book_pickup(order_id: str) -> None:
+    """Have a courier collect an order. A row in the `pickups` table stands for the booking."""
+    with database() as db:
+        db.execute("INSERT OR IGNORE INTO pickups VALUES (?)", [order_id])
+
+
+@agent.capability("order.cancel_pickup", text_param=False)
+def cancel_pickup(order_id: str) -> None:
+    """Call the courier off, if one is booked. An order that has been refunded is still collected."""
+    with database() as db:
+        db.execute(
+            "DELETE FROM pickups WHERE order_id = ? AND order_id NOT IN (SELECT order_id FROM refunds)",
+            [order_id],
+        )
 
 
 @agent.capability("order.refund", repeatable=False, text_param=False)
