@@ -1,6 +1,7 @@
 """An HTTP service on loopback that gives scripted answers and remembers what it was asked."""
 
 import json
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -34,15 +35,20 @@ class StandIn(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def answer(self, request):
+        return self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
+
+    def handle_error(self, *where):
+        if not isinstance(sys.exception(), ConnectionError):  # a test may kill whoever has asked
+            super().handle_error(*where)
+
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(
-            SimpleNamespace(path=self.path, headers=self.headers, body=body, at=time.time())
-        )
-        answers = self.server.answers
-        answer = answers.pop(0) if len(answers) > 1 else answers[0]
+        request = SimpleNamespace(path=self.path, headers=self.headers, body=body, at=time.time())
+        self.server.requests.append(request)
+        answer = self.server.answer(request)
         if answer.status is None:
             return
         self.send_response(answer.status)
