@@ -23,14 +23,8 @@ if TYPE_CHECKING:
     from reach_mq.settings import Settings
 
 app = typer.Typer()
-TARGETS = [
-    "workers.text",
-    "workers.faq",
-    "workers.web",
-    "workers.desk",
-    "workers.shop",
-    "workers/after_sales.yaml",
-]
+TARGETS = ["workers.text", "workers.faq", "workers.web", "workers.desk", "workers.shop"]
+DURABLE_TARGETS = ["workers/after_sales.yaml", "workers.vouchers"]
 
 
 @app.command()
@@ -58,16 +52,28 @@ async def _demo(settings: Settings, ui_port: int, keep: bool) -> None:
     places = await _broker(settings, ui_port)
     async with AsyncExitStack() as stack:
         err.print("Starting the example workers.")
-        log = await stack.enter_async_context(_process(settings, "worker ready", "worker", *TARGETS))
-        await tour(settings)
+        targets = await _targets(settings)
+        workers = await stack.enter_async_context(_running(settings, "worker ready", "worker", *targets))
+        await tour(settings, workers)
         if keep and find_spec("fastapi") and find_spec("uvicorn"):
             port = _free_port(8080)
-            await stack.enter_async_context(_process(settings, "gateway ready", "serve", "--port", str(port)))
+            await stack.enter_async_context(_running(settings, "gateway ready", "serve", "--port", str(port)))
             places.append(f"Console: http://127.0.0.1:{port}/")
-        out.print("\n" + "\n".join([*places, f"The workers' log: {log}"]))
+        out.print("\n" + "\n".join([*places, f"The workers' log: {workers.log}"]))
         if keep:
             out.print('The workers run until Ctrl-C. Try: reach call faq.search query="invoice"')
             await asyncio.Event().wait()
+
+
+async def _targets(settings: Settings) -> list[str]:
+    """A store that 0.1.0 made takes no durable handlers, and a demo must not upgrade it."""
+    from reach_mq.fabric.connection import open_store
+
+    store = await open_store(settings)
+    try:
+        return TARGETS + DURABLE_TARGETS if await store.upgraded() else TARGETS
+    finally:
+        await store.close()
 
 
 async def _broker(settings: Settings, ui_port: int) -> list[str]:
@@ -96,35 +102,64 @@ async def _broker(settings: Settings, ui_port: int) -> list[str]:
 
 
 @asynccontextmanager
-async def _process(settings: Settings, ready: str, *arguments: str) -> AsyncIterator[Path]:
-    """Run a `reach` command, from when it logs `ready`. Gives its log file."""
-    from reach_mq.local import bundled
+async def _running(settings: Settings, ready: str, *arguments: str) -> AsyncIterator[_Command]:
+    command = _Command(settings, ready, arguments)
+    try:
+        await command.start()
+        yield command
+    finally:
+        await command.stop()
 
-    # It runs in another folder, where neither `.env` nor a relative path would be found.
+
+class _Command:
+    """A `reach` command in a process of its own. It has started once it logs `ready`."""
+
+    def __init__(self, settings: Settings, ready: str, arguments: tuple[str, ...]) -> None:
+        self._ready, self._arguments, self._env = ready, arguments, _environment(settings)
+        self._process: asyncio.subprocess.Process | None = None
+        settings.home.mkdir(parents=True, exist_ok=True)
+        self.log = settings.home / f"demo-{arguments[0]}.log"
+        self.log.write_bytes(b"")
+
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
+    async def start(self) -> None:
+        from reach_mq.local import bundled
+
+        command, earlier = (sys.executable, "-m", "reach_mq", *self._arguments), self.log.stat().st_size
+        with self.log.open("ab") as output:
+            self._process = await asyncio.create_subprocess_exec(
+                *command, cwd=bundled("workers").parent, env=self._env, stdout=output, stderr=output
+            )
+        while self._ready not in (text := self.log.read_bytes()[earlier:].decode(errors="replace")):
+            if self._process.returncode is not None:
+                raise ReachError("demo_failed", f"`reach {self._arguments[0]}` did not start:\n{text}")
+            await asyncio.sleep(0.1)
+
+    async def kill(self) -> None:
+        assert self._process
+        self._process.kill()
+        await self._process.wait()
+
+    async def stop(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.terminate()
+            await self._process.wait()
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    """A command runs in another folder, where neither `.env` nor a relative path would be found."""
     store = settings.store or ""
     if store.startswith("sqlite:///"):
         store = f"sqlite:///{Path(store.removeprefix('sqlite:///')).expanduser().absolute()}"
     same = {"url": settings.url, "store_url": store} | settings.model_dump(
         include={"home", "namespace", "queue_type"}
     )
-    env = os.environ | {f"REACH_{name.upper()}": str(value) for name, value in same.items()}
-    settings.home.mkdir(parents=True, exist_ok=True)
-    log = settings.home / f"demo-{arguments[0]}.log"
-    with log.open("wb") as output:
-        command = (sys.executable, "-m", "reach_mq", *arguments)
-        process = await asyncio.create_subprocess_exec(
-            *command, cwd=bundled("workers").parent, env=env, stdout=output, stderr=output
-        )
-    try:
-        while ready not in (text := log.read_text(encoding="utf-8", errors="replace")):
-            if process.returncode is not None:
-                raise ReachError("demo_failed", f"`reach {arguments[0]}` did not start:\n{text}")
-            await asyncio.sleep(0.1)
-        yield log
-    finally:
-        with suppress(ProcessLookupError):
-            process.terminate()
-        await process.wait()
+    return os.environ | {f"REACH_{name.upper()}": str(value) for name, value in same.items()}
 
 
 def _free_port(wanted: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
+from typing import Protocol
 
 from reach_mq.admin import controls, dead
 from reach_mq.cli.common import out
@@ -11,6 +12,7 @@ from reach_mq.client.client import Client
 from reach_mq.client.task import Task
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ReachError
+from reach_mq.protocol.messages import Status
 from reach_mq.settings import Settings
 
 BACKLOG = 200
@@ -23,7 +25,16 @@ ARTICLE = (
 MESSAGES = ["订单 A1002 的耳机坏了，我要退货", "How much is the kettle?", "Please refund order Z9999"]
 
 
-async def tour(settings: Settings) -> None:
+class Workers(Protocol):
+    """The process that runs the example agents."""
+
+    @property
+    def pid(self) -> int: ...
+    async def start(self) -> None: ...
+    async def kill(self) -> None: ...
+
+
+async def tour(settings: Settings, workers: Workers) -> None:
     async with Client(settings.url) as client, FabricConnection(settings) as fabric:
         await _a_result(client)
         await _an_urgent_task(client, fabric)
@@ -31,7 +42,11 @@ async def tour(settings: Settings) -> None:
             site = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
             await _a_retry(client, site)
             await _a_dead_letter(client, fabric, site)
-        await _a_workflow(client)
+        if await (await fabric.store()).upgraded():
+            await _a_workflow(client)
+            await _a_wait(client, workers)
+        else:
+            out.print("\n0.1.0 made this store. For the tour's durable tasks, first run: reach store upgrade")
 
 
 def _heading(text: str) -> None:
@@ -103,6 +118,23 @@ async def _a_workflow(client: Client) -> None:
             out.print(f"   {message} → {reply.error.code}")
         else:
             out.print(f"   {message} → {reply.unwrap()['answer']}")
+
+
+async def _a_wait(client: Client, workers: Workers) -> None:
+    _heading("6. A task that waits for a person, and outlives its worker")
+    task = await client.submit("voucher.issue", {"yuan": 50}, expires=TIMEOUT)
+    while (status := await task.status()) is not Status.WAITING:
+        if status.ended:
+            raise ReachError("demo_failed", f"The task {task.id} ended as {status}, without waiting.")
+        await asyncio.sleep(0.1)
+    (wait,) = await task.waits()
+    out.print(f"   voucher.issue asks: {wait.question}")
+    await workers.kill()
+    out.print(f"   Its worker, process {workers.pid}, is killed. The task is still {await task.status()}.")
+    await workers.start()
+    await task.signal(wait.name, {"ok": True})
+    voucher = (await task.result(TIMEOUT)).unwrap()
+    out.print(f"   Approved, it goes on in process {workers.pid} → voucher {voucher['code']}")
 
 
 class _Website:

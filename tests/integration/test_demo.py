@@ -1,10 +1,12 @@
 """`reach demo`, from nothing but a fetched RabbitMQ."""
 
+import asyncio
 import json
 import re
 
 import httpx
 
+from reach_mq.store import store_for
 from tests.support import free_port
 
 
@@ -17,6 +19,9 @@ def test_the_demo_starts_a_broker_shows_its_tour_and_can_stay_up(fetched_home, o
     assert "'Open from 9 to 5', on attempt 2" in done.stdout
     assert "399.00" in done.stdout
     assert "ORDER_NOT_FOUND" in done.stdout
+    code = re.search(r"asks: Give out voucher (\w+) for ¥50", done.stdout)[1]
+    killed = re.search(r"process (\d+), is killed. The task is still waiting", done.stdout)[1]
+    assert re.search(rf"goes on in process (\d+) → voucher {code}", done.stdout)[1] != killed
     assert f"http://127.0.0.1:{ui_port}/#/queues" in done.stdout
     assert httpx.get(f"http://127.0.0.1:{ui_port}/").status_code == 200
 
@@ -30,3 +35,15 @@ def test_the_demo_starts_a_broker_shows_its_tour_and_can_stay_up(fetched_home, o
     kept.terminate()
     assert kept.wait() == 0
     assert offline_reach.run("agents", "--json", env=env).stdout == "[]\n"
+
+
+async def test_on_a_store_of_the_first_release_the_demo_leaves_out_what_is_durable(reach, where):
+    store = store_for(where["store"], where["namespace"], 60)
+    await store.open()
+    await store.put("meta", "schema", 1)
+    done = await asyncio.to_thread(reach.run, "demo")
+    schema = (await store.entries("meta"))["schema"]
+    await store.close()
+    assert (done.returncode, schema) == (0, 1), done.stderr
+    assert "4. A dead letter" in done.stdout
+    assert "reach store upgrade" in done.stdout
