@@ -2,6 +2,9 @@
 
 from collections import Counter, defaultdict
 
+from tests.faults import durable_audit, durable_tasks
+from tests.faults.journal import of
+
 RESTART_LIMIT = 15
 # The caller may fall back on the store, so only the topic shows that a reply was published.
 WITNESSES = {"caller", "topic", "store"}
@@ -9,16 +12,16 @@ WITNESSES = {"caller", "topic", "store"}
 
 def none_lost(entries):
     seen = defaultdict(set)
-    for reply in _of(entries, "reply"):
+    for reply in of(entries, "reply"):
         seen[reply["task"]].add(reply["witness"])
-    for task in _of(entries, "submitted"):
+    for task in of(entries, "submitted"):
         if missing := WITNESSES - seen[task["task"]]:
             yield f"{task['task']} has no reply at: {', '.join(sorted(missing))}"
 
 
 def one_final_state(entries):
     states = defaultdict(set)
-    for reply in _of(entries, "reply"):
+    for reply in of(entries, "reply"):
         states[reply["task"]].add((reply["outcome"], reply["run"]))
     for task, seen in states.items():
         if len(seen) > 1:
@@ -40,9 +43,9 @@ def no_overlap(entries):
 
 def no_rerun_after_success(entries):
     """A success carries the id of its run, so that run must be the last of its key."""
-    recorded = {reply["run"] for reply in _of(entries, "reply") if reply["outcome"] == "succeeded"}
+    recorded = {reply["run"] for reply in of(entries, "reply") if reply["outcome"] == "succeeded"}
     done = set()
-    for start in _of(entries, "start"):
+    for start in of(entries, "start"):
         if start["key"] in done:
             yield f"{start['key']} ran again after its success was recorded"
         if start["run"] in recorded:
@@ -50,7 +53,7 @@ def no_rerun_after_success(entries):
 
 
 def unrepeatable_ran_once(entries):
-    runs = Counter(start["key"] for start in _of(entries, "start") if start["kind"] == "charge")
+    runs = Counter(start["key"] for start in of(entries, "start") if start["kind"] == "charge")
     for key, count in runs.items():
         if count > 1:
             yield f"{key} ran {count} times"
@@ -58,13 +61,14 @@ def unrepeatable_ran_once(entries):
 
 def right_outcomes(entries):
     """Without this, a fabric that failed every task, or made up results, would pass."""
-    tasks = {task["task"]: task for task in _of(entries, "submitted")}
-    finished = {(end["key"], end["run"]) for end in _of(entries, "end")}
-    killed = {kill["victim"] for kill in _of(entries, "killed")}
-    survivors = {start["key"] for start in _of(entries, "start") if start["pid"] not in killed}
-    for reply in _of(entries, "reply"):
+    tasks = {task["task"]: task for task in of(entries, "submitted")}
+    finished = {(end["key"], end["run"]) for end in of(entries, "end")}
+    killed = {kill["victim"] for kill in of(entries, "killed")}
+    survivors = {start["key"] for start in of(entries, "start") if start["pid"] not in killed}
+    durable = durable_audit.allowed_outcomes(entries, durable_tasks.KINDS)
+    for reply in of(entries, "reply"):
         task = tasks[reply["task"]]
-        allowed = {"DECLINED" if task["kind"] == "decline" else "succeeded"}
+        allowed = durable.get(task["task"]) or {"DECLINED" if task["kind"] == "decline" else "succeeded"}
         if task["kind"] == "charge" and killed and task["key"] not in survivors:
             allowed.add("outcome_unknown")
         if reply["outcome"] not in allowed:
@@ -83,17 +87,25 @@ def restarts_in_time(entries):
 
 
 def restart_times(entries):
-    """For each repeatable run that a timed kill cut short, its key and the seconds until the next run."""
+    """For each repeatable run that a timed kill cut short, its key and the seconds until the next run.
+
+    A durable run need not come again if it was within an unrepeatable step, or if its task is cancelled in time.
+    """
     running, waiting, times = {}, {}, []
+    in_doubt = durable_audit.killed_in_unrepeatable_steps(entries)
+    cancelled_at = {cancel["task"]: cancel["at"] for cancel in of(entries, "cancelling")}
     for entry in entries:
         if entry["event"] == "start" and entry["kind"] != "charge":
-            running[entry["key"]] = entry["pid"]
+            running[entry["key"]] = entry
             if entry["key"] in waiting:
                 times.append((entry["key"], entry["at"] - waiting.pop(entry["key"])))
         elif entry["event"] in ("end", "abort"):
             running.pop(entry["key"], None)
         elif entry["event"] == "killed" and entry["timed"]:
-            waiting |= {key: entry["at"] for key, pid in running.items() if pid == entry["victim"]}
+            for key, run in running.items():
+                cancelled = cancelled_at.get(run["task"], float("inf")) <= entry["at"] + RESTART_LIMIT
+                if run["pid"] == entry["victim"] and not cancelled and (run["pid"], key) not in in_doubt:
+                    waiting[key] = entry["at"]
     return times + [(key, float("inf")) for key in waiting]
 
 
@@ -105,12 +117,9 @@ CHECKS = [
     unrepeatable_ran_once,
     right_outcomes,
     restarts_in_time,
+    *durable_audit.CHECKS,
 ]
 
 
 def violations(entries):
     return {check.__name__: found for check in CHECKS if (found := list(check(entries)))}
-
-
-def _of(entries, event):
-    return (entry for entry in entries if entry["event"] == event)

@@ -22,7 +22,7 @@ from reach_mq.store import store_for
 from reach_mq.topology import Binding, Queue, Topology
 from reach_mq.transport import transport_for
 from reach_mq.transport.base import Consumer
-from tests.faults import audit
+from tests.faults import audit, durable_audit, durable_tasks
 from tests.faults.journal import Journal
 from tests.support import Broker, Cluster, ForkedReach, Proxy, Redis, eventually
 
@@ -33,13 +33,16 @@ WINDOW = 1000  # tasks under way at most
 PATIENCE = 200
 # Each kind of task: its share in percent, its capability, and the least and most seconds that it takes.
 KINDS = {
-    "quick": (62, "chaos.work", 0, 0.05),
+    "quick": (48, "chaos.work", 0, 0.05),
     "slow": (5, "chaos.work", 1, 3),
     "flaky": (8, "chaos.work", 0, 0.05),
     "decline": (2, "chaos.work", 0, 0.05),
     "thread": (10, "chaos.thread", 0, 0.1),
     "charge": (13, "chaos.charge", 0, 0.4),
+    **durable_tasks.KINDS,
 }
+CAPABILITIES = ["chaos.work", "chaos.thread", "chaos.charge", *durable_tasks.CAPABILITIES]
+AGENTS = ["tests.faults.chaos_agent", "tests.faults.durable_agent"]
 TWINS = 0.1  # the share of tasks that repeat the key of a recent one
 # One round. Each fault has this many seconds' worth of tasks submitted around it.
 FAULTS = {
@@ -91,13 +94,15 @@ class Fleet:
         return ",".join(proxy.url for proxy in self.proxies[party])
 
     def spawn(self, number):
-        return self.reach.spawn("worker", "tests.faults.chaos_agent", "--url", self.url(number))
+        return self.reach.spawn("worker", *AGENTS, "--url", self.url(number))
 
     async def kill_worker(self, timed=False):
         number = self.rng.randrange(WORKERS)
         victim, since = self.workers[number], time.time() - 0.5
         with suppress(AssertionError):  # in the middle of a task, if one comes
             await eventually(lambda: self._started_slow_task(victim.pid, since), 5)
+        with suppress(AssertionError):  # and of a durable step, if one comes before that task can end
+            await eventually(lambda: durable_audit.is_in_a_step(self.journal.read(), victim.pid), 0.3)
         victim.kill()
         self.journal.write("killed", victim=victim.pid, timed=timed)
         self.workers[number] = self.spawn(number)
@@ -187,7 +192,8 @@ class Caller:
             except ReachError as error:  # the task is not accepted yet, so the caller tries again
                 self.journal.write("refused", task=task["task"], code=error.code)
                 await asyncio.sleep(0.5)
-        self.note("caller", await handle.result())
+        reply, _ = await asyncio.gather(handle.result(), durable_tasks.attend(handle, task, self.journal))
+        self.note("caller", reply)
         self._window.release()
 
 
@@ -199,9 +205,7 @@ async def drive(fleet, topology, tasks, faults):
         await caller.listen(transport, topology)
         # A node killed in the first half second of a quorum queue never recovers it. See docs/guarantees.md.
         await transport.declare([part for rung in range(6) for part in topology.rung(rung)])
-        await transport.declare(
-            [part for name in ("work", "thread", "charge") for part in topology.due(f"chaos.{name}")]
-        )
+        await transport.declare([part for capability in CAPABILITIES for part in topology.due(capability)])
         spans = [FAULTS.get(fault, 6) for fault in faults]
         edges = [len(tasks) * sum(spans[:n]) // sum(spans) for n in range(len(spans) + 1)]
         try:
@@ -213,6 +217,7 @@ async def drive(fleet, topology, tasks, faults):
                 fleet.journal.write("fault", name=fault)
                 await feeding
             await eventually(lambda: not caller.waiting and not caller.unheard, PATIENCE)
+            await eventually(lambda: not durable_audit.undos_owed(fleet.journal.read()), PATIENCE)
         except (TimeoutError, AssertionError) as error:  # the audit names what is missing
             print(f"The run came to a halt. {error}", file=sys.stderr)
         for following in caller.waiting:
@@ -268,6 +273,7 @@ def summarise(journal):
         - len(count("task", "reply", witness="topic")),
         "restarts_timed": len(restarts),
         "slowest_restart": round(max(restarts, default=0), 1),
+        "durable": durable_audit.figures(journal.read(), durable_tasks.KINDS),
         "violations": {
             check: [f"{len(found)} in all", *found[:5]]
             for check, found in audit.violations(journal.read()).items()

@@ -44,3 +44,7 @@ class Journal:
         self._offset += sum(len(line) + 1 for line in lines)
         self._entries += map(json.loads, lines)
         return [e for e in self._entries if event in (None, e["event"]) and facts.items() <= e.items()]
+
+
+def of(entries, event):
+    return (entry for entry in entries if entry["event"] == event)

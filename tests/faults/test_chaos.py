@@ -15,17 +15,20 @@ def test_every_promise_holds_in_a_short_chaos_run(tmp_path, cluster):
     assert report["violations"] == {}
     assert sum(report["outcomes"].values()) == 1000
     assert ("lose_node" in report["faults"]) is cluster
+    durable = report["durable"]
+    assert durable["suspensions"] and durable["steps_replayed"] and durable["undos"]
+    assert durable["unrepeatable_steps_begun_again"] and durable["signals"]["accepted"]
 
 
 def test_the_seed_decides_the_tasks():
-    plans = [chaos.plan_tasks(random.Random(seed), 500) for seed in (1, 1, 2)]
+    plans = [chaos.plan_tasks(random.Random(seed), 2000) for seed in (1, 1, 2)]
     assert plans[0] == plans[1] != plans[2]
     assert {task["kind"] for task in plans[0]} == set(chaos.KINDS)
-    assert len({task["key"] for task in plans[0]}) < 500
+    assert len({task["key"] for task in plans[0]}) < 2000
 
 
 def run(event, name, key, pid, at=0):
-    return {"event": event, "run": name, "key": key, "pid": pid, "at": at, "kind": key}
+    return {"event": event, "run": name, "task": key, "key": key, "pid": pid, "at": at, "kind": key}
 
 
 def replies(task, outcome, run=None):
@@ -51,6 +54,108 @@ def changed(entries, which, **facts):
     return [entry | facts if which.items() <= entry.items() else entry for entry in entries]
 
 
+def without(entries, **which):
+    return [entry for entry in entries if not which.items() <= entry.items()]
+
+
+def before(entries, which, *added):
+    at = next(index for index, entry in enumerate(entries) if which.items() <= entry.items())
+    return [*entries[:at], *added, *entries[at:]]
+
+
+def note(event, key, pid=2, **facts):
+    return {"event": event, "task": key, "key": key, "pid": pid, **facts}
+
+
+def step(key, name, value, raised=None, repeatable=True):
+    facts = {"step": name, "id": value, "repeatable": repeatable}
+    return [note("step_began", key, **facts), note("step_ended", key, raised=raised, **facts)]
+
+
+def undo(number, raised=None, **facts):
+    facts |= {"number": number, "task": facts.get("task", f"undo-{number}")}
+    return [
+        note("undo_began", "book_failed", **facts),
+        note("undo_ended", "book_failed", raised=raised, **facts),
+    ]
+
+
+def durable(kind, *notes, outcome="succeeded"):
+    """A task with these notes in its first run. A success is suspended, and ends in a second."""
+    first = [
+        note("submitted", kind, kind=kind),
+        run("start", "e", kind, 2),
+        *notes,
+        run("abort", "e", kind, 2),
+    ]
+    if outcome != "succeeded":
+        return [*sound(), *first, *replies(kind, outcome)]
+    return [
+        *sound(),
+        *first,
+        run("start", "f", kind, 2),
+        run("end", "f", kind, 2),
+        *replies(kind, outcome, "f"),
+    ]
+
+
+def payment(*more):
+    """The card asks for a retry, and is then declined. The wallet pays."""
+    return durable(
+        "pay_by_wallet",
+        *step("pay_by_wallet", "card", "g", "Retry", repeatable=False),
+        *step("pay_by_wallet", "card", "h", "Fail", repeatable=False),
+        note("step_finished", "pay_by_wallet", step="card", value=None),
+        *step("pay_by_wallet", "wallet", "i", repeatable=False),
+        note("step_finished", "pay_by_wallet", step="wallet", value="i"),
+        *more,
+    )
+
+
+def waiting(kind, answer, *heard):
+    ends = [note("wait_ended", kind, data=data) for data in heard]
+    return durable(kind, note("signalled", kind, data="yes", answer=answer), *ends)
+
+
+def booking(*undos):
+    registered = [note("undo_registered", "book_failed", number=number) for number in (0, 1)]
+    return [
+        *durable("book_failed", *registered, outcome="SOLD_OUT"),
+        *(each for run in undos for each in run),
+    ]
+
+
+def killed(kind, *notes, outcome):
+    """A durable task that the timed kill cuts short, and that never runs again."""
+    started = [note("submitted", kind, kind=kind), run("start", "e", kind, pid=1), *notes]
+    return [*before(sound(), {"event": "killed"}, *started), *replies(kind, outcome)]
+
+
+ENTERED, LEFT = (note(f"unrepeatable_{event}", "pay", pid=1) for event in ("entered", "left"))
+UNFINISHED = note("step_began", "pay_by_wallet", step="cash", id="j", repeatable=False)
+KILL = {"event": "killed", "victim": 3, "timed": False, "at": 20}
+
+SOUND_DURABLE = {
+    "a payment": payment(note("step_finished", "pay_by_wallet", step="wallet", value="i")),
+    "a step that ran again before it finished": durable(
+        "steps",
+        *step("steps", "one", "g"),
+        *step("steps", "one", "h"),
+        note("step_finished", "steps", step="one", value="h"),
+    ),
+    "a signal": waiting("wait_late", "accepted", "yes", "yes"),
+    "a signal that won": waiting("race", "accepted", "yes"),
+    "a timeout that won": waiting("race", "wait_timeout", None, None),
+    "undos": booking(undo(1), undo(0)),
+    "an undo that failed": booking(undo(1, "Fail"), undo(0)),
+    "an undo that was retried": booking(undo(1, "ConnectionError"), undo(1), undo(0)),
+    "an undo that was killed": booking(undo(1, pid=3), [KILL], undo(1), undo(0)),
+    "a kill in an unrepeatable step": killed("pay", ENTERED, outcome="outcome_unknown"),
+    "a kill and a cancel": killed(
+        "book_cancelled", note("cancelling", "book_cancelled", at=3), outcome="cancelled"
+    ),
+}
+
 DOCTORED = [
     ("none_lost", sound()[:-1]),
     ("none_lost", sound()[:-3]),
@@ -65,12 +170,61 @@ DOCTORED = [
     ("restarts_in_time", changed(sound(), {"run": "c"}, at=16.1)),
     ("restarts_in_time", [entry for entry in sound() if entry.get("run") != "c"]),
     ("restarts_in_time", changed(sound(), {"event": "killed"}, timed=False)),
+    # The same checks hold for durable tasks.
+    ("no_overlap", without(payment(), event="abort")),
+    ("no_rerun_after_success", [*payment(), run("start", "k", "pay_by_wallet", pid=2)]),
+    ("right_outcomes", killed("pay", ENTERED, LEFT, outcome="outcome_unknown")),
+    ("right_outcomes", durable("pay", ENTERED | {"pid": 2}, outcome="outcome_unknown")),
+    ("right_outcomes", durable("book_failed")),
+    ("right_outcomes", changed(booking(undo(1), undo(0)), {"outcome": "SOLD_OUT"}, outcome="undone")),
+    ("restarts_in_time", killed("pay", ENTERED, LEFT, outcome="succeeded")),
+    (
+        "restarts_in_time",
+        killed("book_cancelled", note("cancelling", "book_cancelled", at=16.1), outcome="cancelled"),
+    ),
+    ("no_finished_step_ran_again", payment(*step("pay_by_wallet", "wallet", "j"))),
+    ("no_finished_step_ran_again", payment(*step("pay_by_wallet", "card", "j", repeatable=False))),
+    ("no_finished_step_ran_again", changed(payment(), {"value": "i"}, value="made up")),
+    (
+        "no_finished_step_ran_again",
+        durable(
+            "steps",
+            *step("steps", "one", "g"),
+            *step("steps", "one", "h"),
+            *(note("step_finished", "steps", step="one", value=value) for value in "gh"),
+        ),
+    ),
+    ("unrepeatable_step_began_once", payment(UNFINISHED, UNFINISHED)),
+    ("unrepeatable_step_began_once", changed(payment(), {"raised": "Retry"}, raised="ConnectionError")),
+    ("unrepeatable_step_began_once", changed(payment(), {"raised": "Retry"}, raised=None)),
+    ("no_signal_lost", waiting("wait_late", "accepted")),
+    ("no_signal_lost", waiting("wait_late", "accepted", "other data")),
+    ("no_signal_lost", waiting("wait_late", "wait_timeout", None)),
+    ("no_signal_lost", waiting("wait_early", "task_ended", "yes")),
+    ("no_signal_lost", without(waiting("wait_early", "accepted", "yes"), event="signalled")),
+    ("no_signal_lost", waiting("race", "accepted", None)),
+    ("no_signal_lost", waiting("race", "accepted", "yes", None)),
+    ("no_signal_lost", waiting("race", "wait_timeout", "yes")),
+    ("every_undo_ran_in_order", booking(undo(1))),
+    ("every_undo_ran_in_order", booking(undo(1), undo(0, "ConnectionError"))),
+    ("every_undo_ran_in_order", booking(undo(0), undo(1))),
+    ("every_undo_ran_in_order", booking(undo(1)[:1], undo(0), undo(1)[1:])),
+    ("every_undo_ran_in_order", booking(undo(1), undo(1), undo(0))),
+    ("every_undo_ran_in_order", booking(undo(1, pid=3), [KILL], undo(1, task="another"), undo(0))),
+    ("every_undo_ran_in_order", without(booking(undo(1), undo(0)), event="abort")),
+    ("every_undo_ran_in_order", booking(undo(1), undo(0), [run("start", "k", "book_failed", pid=2)])),
+    ("every_undo_ran_in_order", [*durable("book"), *changed(undo(0), {}, key="book")]),
 ]
 
 
 def test_a_sound_journal_passes():
     assert audit.violations(sound()) == {}
     assert audit.restart_times(sound()) == [("slow", 11)]
+
+
+@pytest.mark.parametrize("case", SOUND_DURABLE)
+def test_a_sound_journal_of_a_durable_task_passes(case):
+    assert audit.violations(SOUND_DURABLE[case]) == {}
 
 
 @pytest.mark.parametrize(("check", "entries"), DOCTORED, ids=[check for check, _ in DOCTORED])
