@@ -55,6 +55,7 @@ FAULTS = {
     "restart_broker": 6,
     "kill_redis": 4,
 }
+HEADINGS = {"classic": "One node, classic queues", "quorum": "Three nodes, quorum queues"}
 
 
 def plan_tasks(rng, count):
@@ -281,6 +282,40 @@ def summarise(journal):
     }
 
 
+def column(report):
+    """The cells of one run for the table in docs/guarantees.md, by their labels."""
+    faults, outcomes = Counter(report["faults"]), Counter(report["outcomes"])
+    counts = {
+        "Tasks": [report["tasks"]],
+        "Faults, of which workers killed": [
+            faults.total(),
+            faults["kill_worker"] + faults["kill_worker_and_time_it"],
+        ],
+        "Checks that failed": [len(report["violations"])],
+        "Succeeded": [outcomes["succeeded"]],
+        "Failed, cancelled or `undone`, as planned": [
+            sum(outcomes[code] for code in ("DECLINED", "SOLD_OUT", "cancelled", "undone"))
+        ],
+        "`outcome_unknown`": [outcomes["outcome_unknown"]],
+        "Replies that came again on the topic": [report["replies_repeated"]],
+        **durable_audit.rows(report["durable"]),
+        "Restarts after a timed kill": [report["restarts_timed"]],
+    }
+    return {
+        **{label: "; ".join(f"{number:,}" for number in numbers) for label, numbers in counts.items()},
+        "The slowest of them": f"{report['slowest_restart']} s",
+        "Duration; the tasks are paced, so this is no measure of speed": f"{report['seconds']} s",
+    }
+
+
+def table(reports):
+    columns = [column(report) for report in reports]
+    lines = [f"| | {' | '.join(HEADINGS[report['queues']] for report in reports)} |"]
+    lines.append(f"{'|---' * (len(reports) + 1)}|")
+    lines += [f"| {label} | {' | '.join(each[label] for each in columns)} |" for label in columns[0]]
+    return "\n".join(lines)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=20_000)
@@ -290,7 +325,7 @@ def main():
     options = parser.parse_args()
     if options.tasks < 1 or options.rounds < 1:
         parser.error("--tasks and --rounds must be at least 1")
-    failed = False
+    reports = []
     for form in [options.only] if options.only else ["node", "cluster"]:
         folder = tempfile.mkdtemp(prefix=f"reach-chaos-{form}-")
         print(f"The journal and the logs are in {folder}, and stay if a check fails.", file=sys.stderr)
@@ -298,11 +333,11 @@ def main():
             folder, tasks=options.tasks, rounds=options.rounds, seed=options.seed, cluster=form == "cluster"
         )
         print(json.dumps(report, indent=2), flush=True)
-        if report["violations"]:
-            failed = True
-        else:
+        reports.append(report)
+        if not report["violations"]:
             shutil.rmtree(folder)
-    return int(failed)
+    print(table(reports))
+    return int(any(report["violations"] for report in reports))
 
 
 if __name__ == "__main__":

@@ -42,23 +42,18 @@ def unrepeatable_step_began_once(entries):
 def no_signal_lost(entries):
     """The sender and every run of the handler must agree on whether the signal or the timeout has won."""
     signals = {signal["task"]: signal for signal in of(entries, "signalled")}
-    heard, waited = defaultdict(set), set()
+    heard = defaultdict(set)
     for end in of(entries, "wait_ended"):
         heard[end["key"]].add(end["data"])
-        waited.add(end["task"])
     for task in of(entries, "submitted"):
         if task["kind"] not in WAITING_KINDS:
             continue
         if not (signal := signals.get(task["task"])):
             yield f"{task['task']} could not be signalled"
             continue
-        allowed = [{signal["data"]}] if signal["answer"] == "accepted" else []
-        # A task that repeats a key keeps its signal until a worker has seen it, which may be after the timeout.
-        if task["kind"] == "race" and (
-            signal["answer"] == "wait_timeout" or (allowed and task["task"] not in waited)
-        ):
-            allowed.append({None})
-        if heard[task["key"]] not in allowed:
+        won = signal["answer"] == "accepted" and heard[task["key"]] == {signal["data"]}
+        too_late = signal["answer"] == "wait_timeout" and heard[task["key"]] == {None}
+        if not (won or (too_late and task["kind"] == "race")):
             yield f"{task['task']} got {heard[task['key']] or 'nothing'}, and its sender `{signal['answer']}`"
 
 
@@ -167,4 +162,21 @@ def figures(entries, kinds):
         "signals": dict(Counter(signal["answer"] for signal in of(entries, "signalled"))),
         "signals_repeated": events["signal_repeated"],
         "undos": len({(undo["key"], undo["number"]) for undo in entries if _is_final(undo)}),
+    }
+
+
+def rows(figures):
+    """For the table in docs/guarantees.md: each label with its numbers."""
+    signals = figures["signals"]
+    return {
+        "Durable tasks, and their suspensions": [figures["tasks"], figures["suspensions"]],
+        "Steps finished, replayed, and cut short by a kill": [
+            figures[f"steps_{what}"] for what in ("finished", "replayed", "killed")
+        ],
+        "Unrepeatable steps, and new starts after `Fail` or `Retry`": [
+            figures["unrepeatable_steps"],
+            figures["unrepeatable_steps_begun_again"],
+        ],
+        "Signals accepted, and too late": [signals.get("accepted", 0), signals.get("wait_timeout", 0)],
+        "Undos": [figures["undos"]],
     }

@@ -18,6 +18,7 @@ def test_every_promise_holds_in_a_short_chaos_run(tmp_path, cluster):
     durable = report["durable"]
     assert durable["suspensions"] and durable["steps_replayed"] and durable["undos"]
     assert durable["unrepeatable_steps_begun_again"] and durable["signals"]["accepted"]
+    assert "| Tasks | 1,000 |" in chaos.table([report])
 
 
 def test_the_seed_decides_the_tasks():
