@@ -211,7 +211,9 @@ class Executor:
     async def run(self, delivery: Delivery, attempt: Attempt) -> Outcome:
         request = attempt.request
         await attempt.prepare()
-        self.observer.started(request)
+        self.observer.started(
+            request, resumed=bool(attempt.record.journal and attempt.record.journal.resumed)
+        )
         self.running.add(Run(attempt, self.capability.policy, self.capability.handler.is_async))
         with spans.processing(request) as span:
             outcome = await attempt.run()

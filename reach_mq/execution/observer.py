@@ -52,8 +52,9 @@ class Observer:
             log.warning("no live worker has what a task requires; upgrade one", requires=request.requires)
 
     @_harmless
-    def started(self, request: Request) -> None:
-        self._events.about(request, "started", attempt=request.attempt, **self._where)
+    def started(self, request: Request, *, resumed: bool = False) -> None:
+        facts = {**self._where, "resumed": True} if resumed else self._where
+        self._events.about(request, "started", attempt=request.attempt, **facts)
 
     @_harmless
     def ran(self, request: Request, outcome: Outcome, span: Any) -> None:

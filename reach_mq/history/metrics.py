@@ -27,7 +27,6 @@ class TaskMetrics:
         self.registry = registry = CollectorRegistry()
         self._names: set[str] = set()
         self._ended: OrderedDict[str, None] = OrderedDict()
-        self._suspended: OrderedDict[str, int | None] = OrderedDict()  # the attempt of each
         self._lock = threading.Lock()
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -52,7 +51,7 @@ class TaskMetrics:
         self._step_seconds = histogram("step_duration_seconds", "The run time of each step.")
 
     def observe(self, event: Mapping[str, Any]) -> None:
-        kind, code = self.kind_of(event), event.get("code")
+        kind, code = "resumed" if event.get("resumed") else event["kind"], event.get("code")
         if kind in self._plain:
             self._plain[kind].labels(self.label(event.get("capability"))).inc()
         elif kind == "step_finished":
@@ -66,19 +65,6 @@ class TaskMetrics:
             self._tasks.labels(name, str(event["status"])).inc()
             if event.get("runtime_ms") and not event.get("replayed"):
                 self._seconds.labels(name).observe(event["runtime_ms"] / 1000)
-
-    def kind_of(self, event: Mapping[str, Any]) -> str:
-        """A start is `resumed` if this has been shown the suspension before it."""
-        kind, task_id = str(event["kind"]), event.get("task_id") or ""
-        if kind == "suspended":
-            self._suspended[task_id] = event.get("attempt")
-            if len(self._suspended) > REMEMBERED:
-                self._suspended.popitem(last=False)
-        elif kind == "finished":
-            self._suspended.pop(task_id, None)
-        elif kind == "started" and self._suspended.get(task_id, 0) == event.get("attempt"):
-            return "resumed"
-        return kind
 
     def label(self, capability: str | None) -> str:
         if capability in self._names:

@@ -49,6 +49,7 @@ class Event(Model):
     status: Status | None = None
     code: str | None = Field(None, description="The error's code, or the alert's name.")
     replayed: bool | None = None
+    resumed: bool | None = Field(None, description="This start goes on from a suspension.")
     runtime_ms: float | None = None
     delay_ms: float | None = None
     fraction: float | None = None

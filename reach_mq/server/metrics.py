@@ -29,8 +29,6 @@ class FabricMetrics:
     def _hear(self, event: Event) -> None:
         if event.at >= self._began:  # or catching up would look like a burst of traffic
             self._tasks.observe(vars(event))
-        else:
-            self._tasks.kind_of(vars(event))  # so that an earlier suspension is known
 
     def collect(self) -> Iterator[Metric]:
         fabric, label = self._history.fabric, self._tasks.label

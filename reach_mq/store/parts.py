@@ -42,6 +42,7 @@ class Head(Stored):
     # It is None in a task that only has early signals, or descendants that wait.
     origin: str | None = None
     runs: int = 0
+    resumed: bool = False  # its latest run goes on from a suspension
     variant: list[int] | None = None  # see `Request.variant`
     early: list[str] = Field(default_factory=list)  # the signals that came before it had an origin
     signals: int = 0

@@ -92,6 +92,8 @@ def _claim_open_task(
     if record.crashes >= SUSPECT_CRASHES and not asked.isolated:
         return Suspect(0.25, ahead=True, deadline=record.deadline)
 
+    if record.journal:
+        record.journal.resumed = record.status is Status.WAITING
     record.status, record.repeatable, record.awaits_message = Status.RUNNING, asked.repeatable, False
     record.owner, record.token = asked.owner, asked.token
     record.agent, record.instance = asked.agent, asked.instance

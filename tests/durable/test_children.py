@@ -280,3 +280,19 @@ async def test_an_undo_that_nobody_offers_is_refused_before_its_effect(site):
         await ctx.step("flight", site.effect("flight"))
 
     assert ((await site.run()).error.code, site.did) == ("capability_not_found", [])
+
+
+async def test_an_undo_makes_the_failure_before_it_stand(site):
+    site.capability("refund")
+
+    @site.durable(timeout=0.3)
+    async def job(ctx: Context):
+        try:
+            return await ctx.step("card", site.effect("card", Fail("NO"), "paid by card"))
+        except Fail:
+            await ctx.on_failure("pay", "refund")
+            if ctx.attempt == 1:
+                await asyncio.Event().wait()
+            return "paid by wallet"
+
+    assert (await site.run()).result == "paid by wallet"

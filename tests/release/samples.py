@@ -61,6 +61,7 @@ def _rare_events():
             Event(kind="wait_opened", task_id="waiting", name="approval", **about),
             Event(kind="suspended", task_id="waiting", name="signal approval", **about),
             Event(kind="signalled", task_id="waiting", name="approval", **about),
+            Event(kind="started", task_id="waiting", attempt=1, resumed=True, **about),
             Event(kind="breaker_opened", **about),
             Event(kind="breaker_closed", **about),
             Event(kind="alert", code="no_consumer", detail="3 tasks wait", **about),

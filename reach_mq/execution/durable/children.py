@@ -177,7 +177,7 @@ class DurableChildren:
 
     async def on_failure(self, name: str, capability: str, params: Any) -> None:
         gate, book = self._gate, self._book
-        await gate.check()
+        await gate.enter()  # its params may follow from a failure, which must then stand
         gate.take(name, undo=True)
         if UNDO_NAME + name in book.part("ties"):
             return
