@@ -53,9 +53,9 @@ async def _stop(children: list[str], parent: Record, store: Store, may_take_over
     unquiet: list[Record] = []
     for start in range(0, len(children), MAX_BATCH):
         records = await store.records(children[start : start + MAX_BATCH])
-        ids = [child.task_id for child in records.values() if not undoing.is_quiet(child)]
+        ids = [child.task_id for child in records.values() if child.owner or not child.success]
         stopped = await asyncio.gather(
             *(store.change(undoing.stop_child, each, parent, may_take_over) for each in ids)
         )
-        unquiet += [child.brief() for child in stopped if child and not undoing.is_quiet(child)]
+        unquiet += [child.brief() for child in stopped if child]
     return unquiet

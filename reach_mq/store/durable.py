@@ -5,12 +5,13 @@ from __future__ import annotations
 from datetime import UTC, datetime
 
 from reach_mq.protocol.messages import ErrorInfo, Request, Status
+from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.store import endings, family, parking, signals
 from reach_mq.store.journal import BEHIND, head_of
-from reach_mq.store.parts import Envelope
+from reach_mq.store.parts import Envelope, Tie
 from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Parked, Record, Suspend
-from reach_mq.store.retention import keep_with, rewrite
+from reach_mq.store.retention import holder_of, keep_with, rewrite
 
 LONGEST_PAUSE = 30.0
 
@@ -61,6 +62,7 @@ def take_journal(
             head.origin, head.runs, head.undos = earlier.origin, earlier.runs, earlier.undos
             head.signals, head.signal_bytes = earlier.signals, earlier.signal_bytes
             head.has_attached |= earlier.has_attached
+            head.settled_children = list(earlier.settled_children)
             earlier.passed_on = True
             keep_with(holder, record)
             rewrite(ledger, holder)
@@ -69,6 +71,17 @@ def take_journal(
     # Its readers are promised the chunks of earlier runs, so those must be stored.
     record.updates = True
     _plan_renewal(ledger, record, asked)
+
+
+def note_replay(ledger: Ledger, replay: Record, request: Request) -> None:
+    """Tie a new replay to the durable task that it will go on from, if there is one. The caller saves it."""
+    holder = holder_of(ledger, (replay.capability, replay.key), besides=replay.task_id)
+    if not holder or not holder.origin or not holder.reply or holder.success or holder.doubt:
+        return
+    same_params = holder.params_digest in (None, digest(request.params))
+    if same_params and tenant_of(holder.meta) == tenant_of(replay.meta):
+        holder.continued_as, replay.tie = replay.task_id, Tie()
+        rewrite(ledger, holder)
 
 
 def _plan_renewal(ledger: Ledger, record: Record, asked: ClaimRequest) -> None:

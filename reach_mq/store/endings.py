@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status
 from reach_mq.store import parking
 from reach_mq.store.journal import BELOW, REQUEST
 from reach_mq.store.parts import Head
-from reach_mq.store.records import Ledger, Record
-from reach_mq.store.retention import rewrite
+from reach_mq.store.records import Ledger, Record, UnreadableRecord
+from reach_mq.store.retention import holder_of, rewrite
 
 MAX_CRASHES = 3
 
@@ -29,6 +31,8 @@ def _follow_up(ledger: Ledger, record: Record) -> None:
     if record.reply:
         if head and not head.closed:
             _close(ledger, record, head)
+        if tie and not record.origin and not record.success:
+            _give_up_settled_holder(ledger, record)
         if record.parking:
             # A worker answers its caller, its callback and its dead queue, as for a task in the broker.
             record.parking.until = parking.WOKEN
@@ -43,12 +47,24 @@ def _follow_up(ledger: Ledger, record: Record) -> None:
 def _close(ledger: Ledger, record: Record, head: Head) -> None:
     for ancestor in head.above or ():
         ledger.put_entry(ancestor, "ties", BELOW + record.task_id, None)
+    settled = filter(None, map(ledger.record, head.settled_children))
+    head.settled_children = [child.task_id for child in settled if not child.has_passed_on]
     if not record.doubt:
         ledger.put_entry(record.task_id, "outputs", REQUEST, None)
-        if head.undos and not record.success:
-            head.undoing = "stopping"
+        if not record.success:
+            head.begin_undoing()
     head.closed, head.above = True, None
     head.chores = bool(head.undoing or head.has_behind or (record.cancelled and head.has_attached))
+
+
+def _give_up_settled_holder(ledger: Ledger, record: Record) -> None:
+    """A settled task leaves its undos to the one that goes on from it. If that ends unstarted, they are due."""
+    with suppress(UnreadableRecord):
+        holder = holder_of(ledger, (record.capability, record.key), besides=record.task_id)
+        head = holder.journal if holder and holder.settled and record.goes_on_from(holder) else None
+        if holder and head and head.has_undos and not head.undoing:
+            head.begin_undoing()
+            save(ledger, holder)
 
 
 def end(

@@ -53,7 +53,8 @@ class Head(Stored):
     above: list[str] | None = None  # the journals that list this task as a descendant
     has_attached: bool = False  # children that a cancel must reach
     has_behind: bool = False  # tasks that are parked behind its key
-    has_settled_child: bool = False  # one whose own undos wait for what becomes of this task
+    # Children whose outcomes were settled, and whose own undos wait for what becomes of this task.
+    settled_children: list[str] = Field(default_factory=list)
 
     undos: int = 0
     undos_begun: int = 0
@@ -61,6 +62,14 @@ class Head(Stored):
     passed_on: bool = False  # a later task with its key has gone on from its journal
     closed: bool = False  # its end has been noted here
     chores: bool = False  # it has ended, and a relay must see to the tasks around it
+
+    @property
+    def has_undos(self) -> bool:
+        return bool(self.undos or self.settled_children)
+
+    def begin_undoing(self) -> None:
+        if self.has_undos and not self.undoing:
+            self.undoing, self.chores = "stopping", True
 
 
 class Tie(Stored):

@@ -90,7 +90,7 @@ class Record:
     renew_at: float | None = None  # when its files are next renewed
     stopped: list[str] | None = None  # the durable parents that its unknown outcome has stopped
     settled: bool | None = None  # its outcome was unknown, and is so no longer
-    continued_as: str | None = None  # the replay that the settling has begun
+    continued_as: str | None = None  # the replay of a durable task that goes on from its journal
     refusal: ErrorInfo | None = None  # it was settled as failed, and later tasks with its key get this
 
     unknown: Annotated[dict[str, Any] | None, Field(exclude=True)] = None  # fields of later versions
@@ -112,6 +112,12 @@ class Record:
     @property
     def has_passed_on(self) -> bool:
         return bool(self.journal and self.journal.passed_on)
+
+    def goes_on_from(self, earlier: Record) -> bool:
+        """Whether it is the replay of a task with its key, or another try by the same durable parent."""
+        parent = self.tie and self.tie.journal
+        same_parent = parent and earlier.tie and earlier.tie.journal == parent
+        return bool(same_parent) or earlier.continued_as == self.task_id
 
     @property
     def success(self) -> Reply | None:

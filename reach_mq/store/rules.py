@@ -36,6 +36,8 @@ def enqueue(
         record = Record.of(request, ledger.now)
         record.submitted = submitted
         record.params = request.params if keep_params else None
+        if request.replay_of:
+            durable.note_replay(ledger, record, request)
         save(ledger, record)
     elif submitted:
         expect_message(ledger, record, request.not_before.timestamp() if request.not_before else 0)

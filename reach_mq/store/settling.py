@@ -14,7 +14,7 @@ from reach_mq.protocol.meta import HIDDEN
 from reach_mq.protocol.names import digest, replay_id
 from reach_mq.store import endings, family, undoing
 from reach_mq.store.journal import REQUEST, STEP, StepEntry
-from reach_mq.store.parts import Envelope
+from reach_mq.store.parts import Envelope, Tie
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
 from reach_mq.store.retention import holder_of, rewrite
 
@@ -147,8 +147,8 @@ def lift_doubt(ledger: Ledger, record: Record, settled: Settled) -> None:
     settled.resolved.append(record.task_id)
     for parent_id, name in _stopped_parents(ledger, record):
         if (parent := ledger.record(parent_id)) and parent.journal and name in parent.journal.unsure:
-            head = record.journal
-            parent.journal.has_settled_child |= bool(head and (head.undos or head.has_settled_child))
+            if record.journal and record.journal.has_undos:
+                parent.journal.settled_children.append(record.task_id)
             cross_off(ledger, parent, name, settled)
     with suppress(UnreadableRecord):
         # A handler that is not durable passes an unknown outcome upwards as a plain failure.
@@ -174,7 +174,7 @@ def _replay(ledger: Ledger, record: Record) -> str | None:
         return None
     request = replay_of(Envelope.model_validate_json(stored).request, record.task_id, ledger.now)
     if not ledger.record(request.task_id):
-        endings.save(ledger, family.create(ledger, Envelope(request=request), "replay"))
+        endings.save(ledger, family.create(ledger, Envelope(request=request), "replay", tie=Tie()))
     return request.task_id
 
 

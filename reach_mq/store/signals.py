@@ -8,7 +8,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from reach_mq.protocol.codec import encode
-from reach_mq.protocol.messages import ErrorInfo
+from reach_mq.protocol.messages import ErrorInfo, Status
+from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.store import parking
 from reach_mq.store.journal import MAX_BYTES, MAX_ENTRIES, SIGNAL, WaitEntry, head_of, home_of, wait_entry
@@ -39,7 +40,7 @@ def signal(
     def refused(code: str, message: str) -> Signalled:
         return Signalled(record, ErrorInfo(code=code, message=message))
 
-    if receiver.journal and (earlier := ledger.entry(home, "outputs", SIGNAL + name)):
+    if earlier := _kept(ledger, receiver, name) or _kept(ledger, record, name):
         if digest_of(earlier) == digest_of(data):
             return Signalled(record)
         return refused("already_answered", f"`{name}` has been answered with other data, and that stands.")
@@ -58,6 +59,8 @@ def signal(
         message = f"A task keeps {MAX_ENTRIES:,} signals and {MAX_BYTES // 2**20} MiB of them. Send a `File`."
         return refused("too_large", message)
     _keep(ledger, receiver, name, data, wait)
+    if receiver.reply:
+        _keep(ledger, record, name, data, None)  # the holder may have expired by the time that it is claimed
     awaits_verdict = wait and wait.open and not wait.exact
     return Signalled(record, new=True, verdict_at=home if awaits_verdict else None)
 
@@ -70,11 +73,24 @@ def digest_of(data: bytes) -> str:
 def answering_for(ledger: Ledger, record: Record) -> Record:
     """The task whose waits count for this one: itself, or the durable holder of its key."""
     is_behind = record.parking and record.parking.reason == "key"
-    if is_behind or (record.reply and record.reply.replayed):
+    is_vetted = is_behind or (record.reply and record.reply.replayed)
+    if is_vetted or (record.status is Status.QUEUED and record.idempotency_key):
         holder = holder_of(ledger, (record.capability, record.key), besides=record.task_id)
-        if holder and holder.origin:
+        if holder and holder.origin and (is_vetted or _will_share_its_journal(record, holder)):
             return holder
     return record
+
+
+def _will_share_its_journal(record: Record, holder: Record) -> bool:
+    """Only if that is certain. A signal to a task with other params or another tenant must not reach it."""
+    was_behind = record.journal and record.journal.above is not None
+    same_params = record.submitted and record.submitted == holder.params_digest
+    is_the_same = was_behind or same_params or record.goes_on_from(holder)
+    return bool(is_the_same) and tenant_of(record.meta) == tenant_of(holder.meta)
+
+
+def _kept(ledger: Ledger, record: Record, name: str) -> bytes | None:
+    return ledger.entry(home_of(record), "outputs", SIGNAL + name) if record.journal else None
 
 
 def pass_on(ledger: Ledger, record: Record, receiver: Record) -> None:
@@ -106,7 +122,7 @@ def _keep(ledger: Ledger, receiver: Record, name: str, data: bytes, wait: WaitEn
 
 
 def _has_timed_out(wait: WaitEntry, now: float) -> bool:
-    return wait.timed_out or (wait.open and wait.until is not None and wait.until <= now)
+    return wait.timed_out or (wait.until is not None and wait.until <= now)
 
 
 def look(ledger: Ledger, origin: str, name: str) -> tuple[WaitEntry | None, bool]:

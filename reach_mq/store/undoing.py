@@ -12,28 +12,50 @@ from reach_mq.store import endings, family
 from reach_mq.store.journal import UNDO
 from reach_mq.store.parts import Envelope, Tie
 from reach_mq.store.records import Ledger, Record
-from reach_mq.store.retention import rewrite
+from reach_mq.store.retention import holder_of, rewrite
 
 
 def begin(record: Record) -> None:
     """For a task whose end was in doubt, and which will not go on. The caller saves it."""
-    head = record.journal
-    if head and not head.undoing and (head.undos or head.has_settled_child):
-        head.undoing, head.chores = "stopping", True
+    if record.journal:
+        record.journal.begin_undoing()
 
 
 def is_quiet(child: Record) -> bool:
     """Whether nothing more can come of it, so that its parent's undos may begin."""
     head = child.journal
-    has_undos = head and (head.undos or head.has_settled_child) and head.undoing != "done"
+    has_undos = head and head.has_undos and head.undoing != "done"
     owes_undos = has_undos and not child.success and not child.has_passed_on
     return bool(child.reply) and not (child.owner or child.doubt or owes_undos)
 
 
 def stop_child(ledger: Ledger, child_id: str, parent: Record, may_take_over: bool) -> Record | None:
-    """Cancel it unless it runs, and have it tell its parent when it is quiet."""
+    """Stop the child, and the tasks that it stands for. Gives one that is not quiet yet, if any."""
+    unquiet = []
+    for task_id in _tasks_of(ledger, child_id):
+        if (task := ledger.record(task_id)) and not is_quiet(task):
+            _stop(ledger, task, parent, may_take_over)
+            unquiet += [] if is_quiet(task) else [task]
+    return max(unquiet, key=lambda task: bool(task.owner), default=None)
+
+
+def _tasks_of(ledger: Ledger, child_id: str) -> list[str]:
+    """The child, an earlier try that still holds its key, and the replays that have gone on from those."""
     if not (child := ledger.record(child_id)):
-        return None
+        return []
+    holder = holder_of(ledger, (child.capability, child.key), besides=child_id)
+    found = {child_id: None}
+    for first in (child, holder if holder and child.goes_on_from(holder) else None):
+        task = first
+        while task:
+            found[task.task_id] = None
+            next_id = task.continued_as
+            task = ledger.record(next_id) if next_id and next_id not in found else None
+    return list(found)
+
+
+def _stop(ledger: Ledger, child: Record, parent: Record, may_take_over: bool) -> None:
+    """Cancel it unless it runs, and have it tell its parent when it is quiet."""
     endings.still_runs(ledger, child, may_take_over)
     tie = family.adopt(child, parent)
     if child.reply and not child.doubt and not child.success and not child.has_passed_on:
@@ -43,7 +65,6 @@ def stop_child(ledger: Ledger, child_id: str, parent: Record, may_take_over: boo
     endings.save(ledger, child)
     tie.wakes = "end"
     rewrite(ledger, child)
-    return child
 
 
 def call_next(ledger: Ledger, task_id: str) -> None:
