@@ -86,6 +86,7 @@ class DurableAttempt(Attempt):
         finally:
             self.idling.close()
             self._stop()
+        await self._children.note_replies()
         if outcome.kind == "suspended":
             self._waits.close_abandoned()
             await self._book.catch_up()

@@ -10,6 +10,7 @@ from typing import Literal
 
 from reach_mq.background import TICK, retry_while_unavailable
 from reach_mq.client.inbox import Mailbox
+from reach_mq.directory.directory import Directory
 from reach_mq.execution.children import Children
 from reach_mq.execution.durable.gate import Gate
 from reach_mq.execution.durable.idling import LINGER, Blocker, Idling
@@ -170,8 +171,7 @@ class Child:
         else:
             record = await retry_while_unavailable(partial(store.change, family.watch, task_id, wakes))
         if record and not record.reply and self.mailbox and self.mailbox.reply:
-            reply = self.mailbox.reply.model_copy(update={"task_id": task_id})
-            record = await retry_while_unavailable(partial(store.change, family.note_reply, reply))
+            record = await self.note_reply(self.mailbox.reply)
         elif record and not record.reply and record.deadline and record.deadline <= now():
             record = await retry_while_unavailable(partial(store.review, task_id))
         await self.gate.check()
@@ -187,11 +187,15 @@ class Child:
         blocker.slow = record.status is Status.WAITING or is_delayed or not self.mailbox
         return record
 
+    async def note_reply(self, reply: Reply) -> Record | None:
+        reply = reply.model_copy(update={"task_id": self.entry.task_id})
+        return await retry_while_unavailable(partial(self._book.store.change, family.note_reply, reply))
+
     async def _may_be_foreign(self) -> bool:
         """An agent in another language has no store. It only answers the worker that has started the child."""
         directory, capability = self._fabric.directory, self.entry.capability
-        if instances := directory.instances(capability):
-            return any(directory.heard[each.id].heartbeat.store is None for each in instances)
+        if directory.instances(capability):
+            return has_foreign_agent(directory, capability)
         return capability not in await retry_while_unavailable(partial(self._book.store.entries, "names"))
 
     async def _stop_unless_settled(self) -> None:
@@ -199,6 +203,10 @@ class Child:
         if await self._book.change(runs.stop_for_child, writing, task_id, self.name):
             self.gate.halt("outcome_unknown", f"Its child {task_id} has ended as `outcome_unknown`.")
         await self.gate.check()
+
+
+def has_foreign_agent(directory: Directory, capability: str) -> bool:
+    return any(directory.heard[each.id].heartbeat.store is None for each in directory.instances(capability))
 
 
 def is_unknown(reply: Reply | None) -> bool:

@@ -14,7 +14,7 @@ from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability
 from reach_mq.execution.child_keys import ChildKeys
 from reach_mq.execution.children import Children
-from reach_mq.execution.durable.child import Child, is_unknown
+from reach_mq.execution.durable.child import Child, has_foreign_agent, is_unknown
 from reach_mq.execution.durable.gate import Flight, Gate, used_twice
 from reach_mq.execution.durable.idling import Idling
 from reach_mq.protocol.codec import encode
@@ -175,6 +175,13 @@ class DurableChildren:
         await asyncio.gather(*(self._book.change(runs.adopt_child, Writing(), each, True) for each in loose))
         await self._gate.check()
 
+    async def note_replies(self) -> None:
+        """Those that the handler has not asked for yet. That of an agent in another language is nowhere else."""
+        unread = (child for child in self._submitted.values() if not child.reply)
+        await asyncio.gather(
+            *(each.note_reply(each.mailbox.reply) for each in unread if each.mailbox and each.mailbox.reply)
+        )
+
     async def on_failure(self, name: str, capability: str, params: Any) -> None:
         gate, book = self._gate, self._book
         await gate.enter()  # its params may follow from a failure, which must then stand
@@ -188,6 +195,7 @@ class DurableChildren:
             await self._children.check(request)
             request.step = f"undo {name}"
             await retry_while_unavailable(partial(self._children.backend.routing.require_queue, request))
+            self._refuse_foreign_undo(request.capability)
             await book.change(runs.add_undo, name, envelope := encode(Envelope(request=request)))
         except BaseException:
             gate.release(name, undo=True)
@@ -195,6 +203,13 @@ class DurableChildren:
         book.note("ties", UNDO_NAME + name, b"registered")
         book.note("ties", f"{UNDO}of {name}", envelope)  # only so that it counts
         await gate.check()
+
+    def _refuse_foreign_undo(self, capability: str) -> None:
+        if has_foreign_agent(self._fabric.directory, capability):
+            raise ConfigError(
+                f"`{capability}` cannot be an undo: an agent without the store offers it, so its end would "
+                "not be recorded, and no earlier undo would follow. Register a Python capability that calls it."
+            )
 
 
 def _step_of(request: Request) -> tuple[str, str, str | None]:
