@@ -52,6 +52,7 @@ class ParkedRelay:
     #: Whether a lapsed lease shows that its worker is dead. Only a worker can tell.
     may_take_over: Callable[[], bool] = lambda: False
     _under_way: set[asyncio.Task[None]] = field(default_factory=set)
+    _finished: bool = False
     _next_sweep: float = -math.inf
     _sweep_sooner: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -64,6 +65,8 @@ class ParkedRelay:
         return renewal_interval(self.settings) if self.storage.is_set else None
 
     def heed(self, alert: Alert) -> None:
+        if self._finished:
+            return  # its process is closing, and the workers' sweep and audit will find it
         if alert.runs_at:
             self._start(self._nudge(alert.task_id, alert.runs_at))
         elif alert.due_in <= 0:
@@ -77,6 +80,7 @@ class ParkedRelay:
             async with asyncio.timeout(PARTING_TIME):
                 while self._under_way:
                     await asyncio.wait(self._under_way)
+        self._finished = True
 
     async def keep_sweeping(self) -> None:
         while True:

@@ -9,7 +9,7 @@ from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.store import endings, family, parking, signals
 from reach_mq.store.journal import BEHIND, head_of
-from reach_mq.store.parts import Envelope, Tie
+from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Parked, Record, Suspend
 from reach_mq.store.retention import holder_of, keep_with, rewrite
 
@@ -80,7 +80,7 @@ def note_replay(ledger: Ledger, replay: Record, request: Request) -> None:
         return
     same_params = holder.params_digest in (None, digest(request.params))
     if same_params and tenant_of(holder.meta) == tenant_of(replay.meta):
-        holder.continued_as, replay.tie = replay.task_id, Tie()
+        holder.continued_as, replay.tie = replay.task_id, family.tie_for_replay(holder)
         rewrite(ledger, holder)
 
 

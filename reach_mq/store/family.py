@@ -11,7 +11,7 @@ from reach_mq.store import endings, parking
 from reach_mq.store.journal import BELOW, head_of, home_of
 from reach_mq.store.parts import Envelope, Tie
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
-from reach_mq.store.retention import keep_with, rewrite
+from reach_mq.store.retention import holder_of, keep_with, rewrite
 
 
 def create(
@@ -26,6 +26,11 @@ def create(
         record.renew_at = parent.renew_at
     parking.park(ledger, record, envelope, reason, record.not_before or parking.WOKEN)
     return record
+
+
+def tie_for_replay(original: Record) -> Tie:
+    """The parent of the original must stop the replay too before it is undone."""
+    return Tie(journal=original.tie.journal if original.tie else None)
 
 
 def adopt(child: Record, parent: Record, *, attached: bool = False) -> Tie:
@@ -54,6 +59,12 @@ def note_reply(ledger: Ledger, reply: Reply) -> Record | None:
         child.reply, child.status = reply, reply.status
         endings.save(ledger, child)
     return child
+
+
+def answered_by(ledger: Ledger, child_id: str) -> Record | None:
+    """The earlier task with its key, whose result it has got."""
+    child = ledger.record(child_id)
+    return holder_of(ledger, (child.capability, child.key), besides=child_id) if child else None
 
 
 def link(ledger: Ledger, record: Record, request: Request) -> None:

@@ -14,7 +14,7 @@ from reach_mq.protocol.meta import HIDDEN
 from reach_mq.protocol.names import digest, replay_id
 from reach_mq.store import endings, family, undoing
 from reach_mq.store.journal import REQUEST, STEP, StepEntry
-from reach_mq.store.parts import Envelope, Tie
+from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
 from reach_mq.store.retention import holder_of, rewrite
 
@@ -174,7 +174,8 @@ def _replay(ledger: Ledger, record: Record) -> str | None:
         return None
     request = replay_of(Envelope.model_validate_json(stored).request, record.task_id, ledger.now)
     if not ledger.record(request.task_id):
-        endings.save(ledger, family.create(ledger, Envelope(request=request), "replay", tie=Tie()))
+        tie = family.tie_for_replay(record)
+        endings.save(ledger, family.create(ledger, Envelope(request=request), "replay", tie=tie))
     return request.task_id
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from reach_mq import Context, Status
 from reach_mq.execution.durable import idling
+from reach_mq.store.parts import Alert
 from reach_mq.topology import Binding, Queue, Topology
 from reach_mq.transport import transport_for
 from reach_mq.transport.base import Consumer, Message
@@ -94,6 +95,15 @@ async def test_a_call_goes_on_with_the_same_child(site):
     task = await site.submit()
     await replace_the_worker(site, once="child")
     assert ((await task.result(30)).result, len(ids)) == ("child", 1)
+
+
+async def test_a_process_that_is_closing_starts_no_relay(site):
+    site.capability("job")
+    await site.start()
+    relay = site.workers[0].fabric.parked
+    await site.stop()
+    relay.heed(Alert("committed-at-the-last-moment"))
+    assert not relay.busy
 
 
 class Foreigner:

@@ -68,7 +68,8 @@ async def test_a_settled_child_is_undone_if_its_parent_s_replay_never_comes_to_i
     assert site.did == ["pay", "refund"]
 
 
-async def test_undos_wait_for_the_replay_of_a_child(site):
+@pytest.mark.parametrize("asked_again", [False, True])
+async def test_undos_wait_for_the_replay_of_a_child(site, asked_again):
     site.capability("tidy")
     children = []
 
@@ -80,14 +81,18 @@ async def test_undos_wait_for_the_replay_of_a_child(site):
     @site.durable()
     async def job(ctx: Context):
         await ctx.on_failure("tidy", "tidy", {})
-        children.append((await ctx.submit("book")).id)
-        await ctx.wait("never")
+        children.append(child := await ctx.submit("book"))
+        await ctx.wait("join")
+        await ctx.join([child])
 
     task = await site.submit()
     await site.suspended(task)
-    assert (await site.client.task(children[0]).result(30)).error.code == "outcome_unknown"
-    replay = site.client.task((await site.settle(children[0], "paid")).new_task_id)
+    assert (await site.client.task(children[0].id).result(30)).error.code == "outcome_unknown"
+    replay = site.client.task((await site.settle(children[0].id, "paid")).new_task_id)
     await site.suspended(replay)
+    if asked_again:  # by a task that is parked behind the replay
+        await task.signal("join")
+        await site.suspended(task, "child book")
     await task.cancel()
     await site.undone(task)
     assert await replay.status() is Status.CANCELLED
@@ -146,3 +151,27 @@ async def test_a_wait_that_was_left_still_times_out_for_good(site):
 
     await eventually(is_over)
     assert await refusal(task, "left", 1) == "wait_timeout"
+
+
+async def test_a_step_that_is_used_again_gets_the_chunks_of_the_child_that_it_has_streamed(site):
+    @site.agent.capability("talk")
+    async def talk(ctx: Context):
+        site.did.append("talk")
+        await ctx.emit("a")
+        await ctx.emit("b")
+        return "ab"
+
+    @site.durable()
+    async def job(ctx: Context):
+        heard = []
+
+        async def listen():
+            heard.append([chunk async for chunk in ctx.stream("talk", {}, step="talk")])
+            raise Fail("MISHEARD")
+
+        for _ in range(2):
+            with pytest.raises(Fail):
+                await ctx.step("listen", listen)
+        return heard
+
+    assert ((await site.run()).result, site.did) == ([["a", "b"], ["a", "b"]], ["talk"])

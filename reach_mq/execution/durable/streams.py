@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from reach_mq.background import retry_while_unavailable
 from reach_mq.execution.durable.child import Child
 from reach_mq.execution.durable.children import DurableChildren
 from reach_mq.execution.durable.gate import Gate
 from reach_mq.execution.durable.transcript import Transcript, stored_updates
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.messages import Status, Update
+from reach_mq.store import family
 
 POLL = 0.05  # seconds between two looks at a running child whose updates go to another worker
 
@@ -124,5 +127,15 @@ class Streams:
         reading.ended, seen = True, reading.given + len(reading.pending)
         if reply.ok and reply.streamed:
             reading.pending += reply.result[seen:]  # all of them, if the reply is an earlier task's
-        elif reply.ok and not seen and reply.result is not None:
-            reading.pending.append(reply.result)
+        elif reply.ok and not seen:
+            earlier = await self._chunks_of_holder(child) if reply.replayed and reply.chunks else []
+            reading.pending += earlier or ([] if reply.result is None else [reply.result])
+
+    async def _chunks_of_holder(self, child: Child) -> list[Any]:
+        """A step that is used again asks for its children again, and an earlier task answers for each."""
+        store, reading = self._gate.book.store, _Reading(child, False, 0, False)
+        holder = await retry_while_unavailable(partial(store.change, family.answered_by, child.entry.task_id))
+        if holder and holder.status is Status.SUCCEEDED:  # a settled result is not what its chunks said
+            async for update in stored_updates(store, holder.task_id, 0):
+                reading.apply(update)
+        return reading.pending
