@@ -79,6 +79,13 @@ def test_branches_and_catching_everything_change_nothing(wrap):
 
 # Orders of events that a short search would seldom hit.
 RARE = {
+    "a child that was streaming is settled": Scenario(
+        (Child(Step(("error",), False, chunks=2), "stream"),), (), (Act(1, "settle"),)
+    ),
+    "a step dies amid its chunks": Scenario((Emit(), Step(chunks=2, seconds=1)), (), (Act(0.5, "outage"),)),
+    "a replay is cancelled before it starts": Scenario(
+        (Undo(), UNKNOWN), (), (Act(1, "outage"), Act(0, "settle"), Act(0.1, "cancel"))
+    ),
     "a settled child is tried again, and cancelled before that starts": Scenario(
         (Undo(), Child((Undo(seconds=1), UNKNOWN))),
         (Mishap("claim", 3, "stalls"),),
@@ -91,13 +98,15 @@ RARE = {
         (Undo(), Child(Step(seconds=3), "submit"), Sleep(0.5), Raise())
     ),
     "a child and a journal are older than the TTL": Scenario(
-        (Child(PAY), Child((Step(),), "join"), UNKNOWN, Sleep(2 * TTL), Raise("retry"))
+        (Child(PAY), Child((Step(),), "join"), UNKNOWN, Sleep(2 * TTL), Raise("retry")),
+        (),
+        (Act(1, "settle"),),
     ),
     "a signal comes while the task is being suspended": Scenario(
         (Wait(),), (Mishap("release", 0, "stalls"),), (Act(2, "signal"),)
     ),
     "a frozen worker wakes within a step that another has finished": Scenario(
-        (Step(chunks=2, seconds=1), Sleep(8), Emit()), (Mishap("add_updates", 0, "freezes"),)
+        (Step(), Step(seconds=7), Raise("retry")), (Mishap("write", 0, "freezes"),)
     ),
     "a second task and a copy come while the first waits": Scenario(
         (Step(chunks=1), Wait(), PAY), (), (Act(2, "submit"), Act(0.5, "duplicate", 1), Act(0.5, "cancel"))

@@ -5,11 +5,11 @@ Each has an event loop of its own. One that is killed is never stepped again, so
 
 import asyncio
 import heapq
+import inspect
 import math
 import os
 import random
 import time
-import warnings
 from contextlib import contextmanager
 
 import pytest
@@ -21,6 +21,7 @@ from reach_mq.worker import runtime
 from reach_mq.worker.lease import Lease
 
 EPOCH = 1_750_000_000.0
+FULL = 10**6  # more messages than any consumer may hold
 TURN = 0.0001  # seconds that pass with each turn of a loop
 
 
@@ -64,11 +65,27 @@ class Process(asyncio.BaseEventLoop):
                 if each.queue.spec.exclusive:
                     transport.broker.delete(each.queue.spec.name)
             transport.subscriptions.clear()
-            for delivery in sorted(transport.held, key=lambda each: each._entry[:2]):
-                delivery.requeue()
+            _hand_back(transport)
 
     def freeze(self, seconds):
+        """The broker gives its tasks to others meanwhile, as after missed heartbeats."""
         self.frozen_until, self.was_frozen = self.machine.now + seconds, True
+        for transport in self.transports:
+            for each in transport.subscriptions:
+                if ".cap." in each.queue.spec.name:
+                    each.unacked += FULL
+                    self.call_later(seconds, _make_room, transport, each)
+            _hand_back(transport)
+
+
+def _make_room(transport, subscription):
+    subscription.unacked -= FULL
+    transport.broker.dispatch(subscription.queue)
+
+
+def _hand_back(transport):
+    for delivery in sorted(transport.held, key=lambda each: each._entry[:2]):
+        delivery.requeue()
 
 
 class Machine:
@@ -95,7 +112,9 @@ class Machine:
         for process in self.processes:
             while tasks := asyncio.all_tasks(process):
                 for task in tasks:
-                    task.cancel()
+                    # One that is cancelled before it has begun would leave its arguments unawaited.
+                    if inspect.getcoroutinestate(task.get_coro()) != inspect.CORO_CREATED:
+                        task.cancel()
                 self.now += 1
                 process.step()
             process.step()
@@ -144,5 +163,4 @@ def simulated(seed):
         try:
             yield machine, patch
         finally:
-            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of work never begun
-                machine.clear_up()
+            machine.clear_up()

@@ -22,6 +22,7 @@ class Step:
     chunks: int = 0
     seconds: float = 0
     stubborn: bool = False  # it goes on when it is cancelled
+    inner: tuple = ()  # steps and children that it begins with
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ def places(parts, name="p", program="p"):
         yield (here := f"{name}.{index}"), part, program
         if isinstance(part, Child) and isinstance(part.body, tuple):
             yield from places(part.body, here, here)
+        elif isinstance(part, Step):
+            yield from places(part.inner, here, program)
         elif isinstance(part, Swallow):
             yield from places(part.parts, here, program)
         elif isinstance(part, Together):
@@ -94,8 +97,8 @@ class _Returned(BaseException):
 class Run:
     """One run of a durable handler. Its result is the chunks that its readers should end with."""
 
-    def __init__(self, witness, ctx, program, depth):
-        self.witness, self.ctx, self.program, self.depth = witness, ctx, program, depth
+    def __init__(self, witness, ctx, depth):
+        self.witness, self.ctx, self.depth = witness, ctx, depth
         self.chunks, self.caught = [], []
 
     async def parts(self, parts, name):
@@ -122,7 +125,14 @@ class Run:
 
     async def _step(self, step, name):
         async def use(go_on):
-            work = partial(effect, self.witness, self.ctx, step, name, go_on)
+            async def work():
+                within = Run(self.witness, self.ctx, self.depth)
+                if step.inner:
+                    go_on()
+                    await within.parts(step.inner, name)
+                value = await effect(self.witness, self.ctx, step, name, go_on)
+                return {**value, "chunks": within.chunks + value["chunks"]}
+
             return await self.ctx.step(name, work, repeatable=step.repeatable)
 
         value = await self._trying(name, step.uses, use)
@@ -163,6 +173,8 @@ class Run:
                 chunks = []
                 async for chunk in ctx.stream(capability, {"name": name}, **options):
                     chunks.append(chunk)
+                    if not self.witness.is_in_a_branch(name):
+                        await self._emit(None, str(chunk))
                 self.witness.streamed(name, chunks)
                 return sorted(map(str, chunks))
             task = await ctx.submit(capability, {"name": name}, **options)
@@ -224,7 +236,7 @@ def agent_for(witness):
     def offer(depth):
         @agent.capability(f"durable{depth}", durable=True, **options)
         async def durable(name: str, ctx: Context):
-            run = Run(witness, ctx, name, depth)
+            run = Run(witness, ctx, depth)
             with witness.executing(name, ctx), suppress(_Returned):
                 await run.parts(witness.bodies[name], name)
                 return {"chunks": run.chunks}

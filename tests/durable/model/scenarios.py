@@ -1,5 +1,8 @@
 """Strategies for programs, and for what happens around them."""
 
+from dataclasses import replace
+from functools import partial
+
 from hypothesis import strategies as st
 
 from tests.durable.model.programs import DEPTH, Child, Emit, Raise, Sleep, Step, Swallow, Together, Undo, Wait
@@ -36,7 +39,10 @@ def programs(depth=0, branching=False):
     """Chunks outside steps must be the same on each run, so branches emit none."""
     body = st.one_of(STEPS, programs(depth + 1)) if depth + 1 < DEPTH else STEPS
     how, timeout = one_of("call", "join", "submit", "stream"), one_of(None, None, None, 2)
-    kinds = [*SIMPLE, st.builds(Child, body, how, USES, st.booleans(), timeout)]
+    # Nothing within a step catches a failure, since one that the step ends with does not stand.
+    inner = st.one_of(STEPS.map(partial(replace, uses=0)), st.builds(Child, STEPS, one_of("call", "stream")))
+    outer = st.builds(replace, STEPS, repeatable=st.just(True), inner=some(inner, 1, 2))
+    kinds = [*SIMPLE, outer, st.builds(Child, body, how, USES, st.booleans(), timeout)]
     if branching:
         return some(st.one_of(kinds), 1, 2)
     kinds += [

@@ -160,6 +160,10 @@ class Witness:
     def check_chunks(self, name, chunks, result):
         self.expect(result != "swallowed", f"{name} has ended with what it returned when it was stopped")
         expected = result["chunks"] if result != "swallowed" else []
+        # Those of a finished step may stand although the step around it has failed.
+        given_up = [n for n, part in self.parts.items() if isinstance(part, Step) and n not in self.values]
+        within = {f"{n}.{i}" for n in given_up for i in range(len(self.parts[n].inner))} & self.finished
+        chunks = [each for each in chunks if str(each).partition("#")[0] not in within or each in expected]
         if any(isinstance(p, Together) and self.program_of[n] == name for n, p in self.parts.items()):
             chunks, expected = sorted(chunks, key=str), sorted(expected)
         # A reader that has had no chunk gets the result in their place.
@@ -194,13 +198,13 @@ class Witness:
             self.expect(not self.called[program], f"{program} was undone, and has succeeded")
             return
         self.expect(set(called) == set(registered), f"of the undos {registered}, {called} were called")
-        in_turn = [name for name in registered if not self._is_in_a_branch(name)]
+        in_turn = [name for name in registered if not self.is_in_a_branch(name)]
         self.expect([name for name in called if name in in_turn] == in_turn[::-1], "undos are out of order")
         for name in called:
             crashed = any(each.crashes for each in self.tasks_of(name))
             self.expect(len(self.executions[name]) == 1 or crashed or self.stops, f"{name} has not run once")
 
-    def _is_in_a_branch(self, name):
+    def is_in_a_branch(self, name):
         branching = (n for n, part in self.parts.items() if isinstance(part, Together))
         return any(
             name.startswith(f"{n}.") and self.program_of[n] == self.program_of[name] for n in branching

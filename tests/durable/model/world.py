@@ -374,5 +374,7 @@ class _OurErrors(logging.Handler):
 
     def emit(self, record):
         with suppress(RuntimeError):
-            if asyncio.get_running_loop().alive and record.msg["event"] != "handler raised":
+            process = asyncio.get_running_loop()
+            # One that was frozen finds that its handlers have overrun their grace period.
+            if process.alive and not process.was_frozen and record.msg["event"] != "handler raised":
                 self.machine.errors.append(self.format(record))
