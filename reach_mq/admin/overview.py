@@ -65,7 +65,7 @@ class _RecordInfo(Model):
     runtime_ms: float | None = None
     replayed: bool = False
     callback: Status | None = None
-    continued_as: str | None = Field(None, description="The replay that began when it was settled.")
+    continued_as: str | None = Field(None, description="The replay that goes on from its journal.")
     parked: ParkedInfo | None = None
     waits: list[Wait] | None = Field(
         None, description="With its descendants'. Null in lists, and may be for none."
