@@ -11,7 +11,7 @@ from pydantic import Field
 
 from reach_mq.protocol.messages import ErrorInfo, Model, Status, Wait
 from reach_mq.store.base import MAX_BATCH, Store
-from reach_mq.store.journal import FAILURE, SIGNAL, STEP, UNDO, UNDO_NAME, StepEntry, home_of, named
+from reach_mq.store.journal import FAILURE, OUR_OWN, SIGNAL, STEP, UNDO, UNDO_NAME, StepEntry, home_of, named
 from reach_mq.store.parking import WOKEN
 from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Record
@@ -106,6 +106,8 @@ def _steps(record: Record, outputs: dict[str, bytes]) -> list[StepInfo]:
     ]
     room = SHOWN_BYTES
     for name, data in sorted(named(outputs, STEP), key=lambda entry: (len(entry[1]), entry[0])):
+        if name.startswith(OUR_OWN) or name in record.journal.unsure:
+            continue
         room -= len(data)
         entry = StepEntry.model_validate_json(data) if room >= 0 or b'"settled_failed"' in data else None
         if entry and entry.settled_failed:

@@ -311,6 +311,10 @@ class Context(_Facts[State]):
         journal = self._steps("on_failure").journal
         if isinstance(capability, Call):
             capability, params = unpacked(capability, params)
+        if callable(capability):
+            raise ConfigError(
+                "An undo is a task, so that it outlives this one. Give a capability's name and params."
+            )
         await journal.on_failure(check_step_name(name, "an undo"), capability, params)
 
 

@@ -33,7 +33,18 @@ def work_of(name: str, function: Callable[..., Any], args: tuple[Any, ...]) -> p
         raise ConfigError(
             f'The step `{name}` needs a function, not what it returns: `ctx.step("{name}", function, *args)`.'
         )
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise ConfigError(f"The step `{name}` is a generator. Stream with `ctx.emit`, and return one value.")
     return partial(function, *args)
+
+
+def check_arguments(name: str, work: partial[Any]) -> None:
+    """In an unrepeatable step, such a mistake would pass for an unknown outcome."""
+    try:
+        with suppress(ValueError):  # some builtins have no signature
+            inspect.signature(work.func, follow_wrapped=False).bind(*work.args, **work.keywords)
+    except TypeError as error:
+        raise ConfigError(f"The function of the step `{name}` cannot take its arguments: {error}.") from None
 
 
 def type_of_step(name: str, function: Callable[..., Any], given: Any) -> Any:

@@ -90,9 +90,11 @@ class Steps:
         check_step_name(name, "a sleep")
         # A time that is worked out from the clock may just have passed.
         seconds = max(seconds, 0) if isinstance(seconds, int | float) else seconds
-        if seconds is None:
-            raise ConfigError("A sleep needs its seconds. To wait for a signal, use `ctx.wait`.")
-        check_seconds("A sleep", seconds, MAX_TIMEOUT)
+        if not isinstance(seconds, int | float) or not seconds <= MAX_TIMEOUT:
+            raise ConfigError(
+                f"A sleep is a number of seconds up to {MAX_TIMEOUT:,}, not {seconds!r:.60}. "
+                "To wait for a signal, use `ctx.wait`."
+            )
         await self.journal.sleep(name, seconds)
 
     async def wait(self, name: str, kind: Any, timeout: float | None, question: Any) -> Any:
@@ -118,6 +120,8 @@ class Steps:
 
     async def _begin(self, name: str, work: partial[Any], kind: Any, repeatable: bool) -> _Step:
         step = _Step(name, step_values.type_of_step(name, work, kind), repeatable)
+        if not repeatable:
+            step_values.check_arguments(name, work)
         step.ticket, step.recorded = await self.journal.begin_step(name, repeatable)
         return step
 

@@ -226,7 +226,9 @@ class BrokerBackend:
                 record = await (await self.fabric.store()).review(request.task_id, request)
         if record and record.reply and record.status is not Status.TIMEOUT:
             return record.reply
-        if record and record.instance:
+        if record and record.origin and not record.owner and record.reply and record.reply.error:
+            where = f"{record.reply.error.message} Use `submit` for a task that may wait long."
+        elif record and record.instance:
             where = (
                 f"It was running on {record.instance}."
                 if not record.last_error

@@ -149,10 +149,16 @@ def advice(task_id: str) -> str:
 def doubt_message(record: Record, cause: str) -> str:
     if not record.journal or not record.journal.unsure:
         return f"{cause}, so it may or may not have had its effect. {advice(record.task_id)}"
+    if list(record.journal.unsure) == [record.journal.unread]:
+        return (
+            f"{cause.rstrip('.')}. It has had its effect, or was settled so, and will not run again. Give a value "
+            f"that fits with `reach settle {record.task_id} --result JSON`, or mend the code and run "
+            f"`reach dead replay {record.task_id} --force`."
+        )
     names = " and ".join(f"`{name}`" for name in list(record.journal.unsure)[:10])
     return (
         f"{cause.rstrip('.')}. {names} may or may not have had its effect. {advice(record.task_id)} "
-        "With `--failed` in place of `--result`, the task goes on without it."
+        "With `--failed` in place of `--result`, the handler gets a `Fail` for it."
     )
 
 

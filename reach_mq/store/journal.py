@@ -23,6 +23,7 @@ from reach_mq.store.records import Ledger, Part, Record
 
 MAX_ENTRIES = 10_000
 MAX_BYTES = 64 * 2**20
+OUR_OWN = "reach."  # a step whose name begins so is not shown
 
 # In `outputs`. The request is under the task's own id, and only while a settling may need it.
 STEP, FAILURE, CHUNKS, SLEEP, SIGNAL = "step:", "failure:", "chunks:", "sleep:", "signal:"
@@ -95,6 +96,7 @@ class Writing:
     entries: dict[tuple[Part, str], bytes | None] = field(default_factory=dict)
     progress: bool = False  # retries and crashes count from here
     begins: str | None = None  # an unrepeatable step
+    unread: bool = False  # that step has ended, but its value does not fit its type
     ends: str | None = None  # one whose outcome is now known
     request: bytes | None = None  # the task's envelope, for the replay that a settling makes
 

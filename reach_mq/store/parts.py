@@ -49,6 +49,7 @@ class Head(Stored):
     signal_bytes: int = 0
     # The effects that may or may not have happened: a step's name with "", or a child's with the task in doubt.
     unsure: dict[str, str] = Field(default_factory=dict)
+    unread: str | None = None  # a step among those whose effect is certain, and whose value is of no use
 
     above: list[str] | None = None  # the journals that list this task as a descendant
     has_attached: bool = False  # children that a cancel must reach

@@ -62,6 +62,7 @@ def _put(ledger: Ledger, running: _Running, writing: Writing) -> bool:
         ledger.put_entry(record.task_id, "outputs", REQUEST, writing.request)
     if writing.begins:
         head.unsure[writing.begins] = ""
+        head.unread = writing.begins if writing.unread else head.unread
     counts_anew = writing.progress and bool(record.retries or record.crashes)
     if counts_anew:
         record.retries = record.crashes = 0
@@ -158,14 +159,14 @@ def _bind(ledger: Ledger, running: _Running, child: Record, attached: bool, *, c
         rewrite(ledger, child)
 
 
-def stop_for_child(ledger: Ledger, claim: Claim, writing: Writing, child_id: str, name: str) -> bool | None:
-    """A child has ended as `outcome_unknown`. Gives whether that is still so, and then its parent is unsure."""
+def stop_for_child(ledger: Ledger, claim: Claim, writing: Writing, child_id: str, name: str) -> str | None:
+    """A child has ended as `outcome_unknown`, and stops its parent. Gives what is unknown; "" once it is settled."""
     if not (running := _running(ledger, claim)):
         return None
     record, head, _ = running
     child = ledger.record(child_id)
     if not child or not (source := settling.source_of_doubt(ledger, child)):
-        return False
+        return ""
     source.stopped = sorted({*(source.stopped or ()), record.task_id})
     rewrite(ledger, source)
     if head.unsure.get(name, source.task_id) != source.task_id:
@@ -173,4 +174,4 @@ def stop_for_child(ledger: Ledger, claim: Claim, writing: Writing, child_id: str
     head.unsure[name] = source.task_id
     _put(ledger, running, writing)
     rewrite(ledger, record)
-    return True
+    return settling.what_is_unknown(ledger, source)

@@ -41,6 +41,17 @@ def source_of_doubt(ledger: Ledger, record: Record) -> Record | None:
     return holder if open_question else None
 
 
+def what_is_unknown(ledger: Ledger, record: Record) -> str:
+    """In words: the effect, at or below this task, whose value a person would give."""
+    unsure = record.journal.unsure if record.journal else {}
+    below = [child for child_id in unsure.values() if child_id and (child := ledger.record(child_id))]
+    steps = [
+        f"the step `{name}` of `{record.capability}`" for name, child_id in unsure.items() if not child_id
+    ]
+    found = [*steps, *(what_is_unknown(ledger, child) for child in below)]
+    return " or ".join(found[:5]) or f"`{record.capability}`"
+
+
 def settle(ledger: Ledger, task_id: str, step: str | None, happened: bool, result: Any) -> Settled | None:
     """None if there is no such task."""
     if not (asked := ledger.record(task_id)):

@@ -48,7 +48,10 @@ def signal(
     if wait and _has_timed_out(wait, ledger.now):
         return refused("wait_timeout", f"The wait `{name}` has timed out, and that stands.")
     if record.reply:
-        return refused("task_ended", f"The task has ended as {record.status}, so it takes no signal.")
+        went_on = f" It went on as {record.continued_as}." if record.continued_as else ""
+        return refused(
+            "task_ended", f"The task has ended as {record.status}, so it takes no signal.{went_on}"
+        )
     if record.instance and not receiver.origin:
         message = f"`{record.capability}` is not durable, so it waits for no signal. Give it `durable=True`."
         return refused("not_durable", message)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from reach_mq.agents.agent import Agent, BuiltinAgent, handlers
@@ -28,20 +29,25 @@ Named = str | Callable[..., Call[Any]]  # a capability's name, or its `@remote` 
 
 
 class Fabric:
-    """Agents and a client on a private broker and store in memory.
+    """Agents and a client on a private broker and store in memory. A path is a workflow file or a manifest.
 
     Backoffs and delays are skipped, or with `clock="manual"` last until `advance` has moved the time past them.
     With `capture`, every client of this process that was given no URL is a client of this fabric.
     """
 
-    def __init__(self, *agents: Agent, clock: Literal["manual"] | None = None, capture: bool = False) -> None:
+    def __init__(
+        self,
+        *agents: Agent | str | os.PathLike[str],
+        clock: Literal["manual"] | None = None,
+        capture: bool = False,
+    ) -> None:
         if clock not in (None, "manual"):
             raise ConfigError(f'`clock` is "manual", or None to skip all delays, not {clock!r:.40}.')
         self._name = f"fabric-{os.urandom(4).hex()}"
         self._url, self._captures = f"memory://{self._name}", capture
         self._script = Script(ManualClock() if clock else None)
         self.client: Client = self._new_client()
-        self._agents = list(agents)
+        self._agents = [_loaded(each) for each in agents]
         self._stack: AsyncExitStack | None = None
         self._starting: list[asyncio.Task[None]] = []
         self._workers: list[WorkerRuntime] = []
@@ -133,6 +139,14 @@ class Fabric:
         rigged = partial(RiggedExecutor, self._script)
         worker = WorkerRuntime(agents, self._settings, grace=0.5, new_executor=rigged)
         self._workers.append(await self._stack.enter_async_context(worker))
+
+
+def _loaded(agent: Agent | str | os.PathLike[str]) -> Agent:
+    if not isinstance(agent, str | os.PathLike):
+        return agent
+    from reach_mq.workflows.files import load_agent  # few tests need it
+
+    return load_agent(Path(agent))
 
 
 def as_function(result_or_function: Any) -> Callable[..., Any]:

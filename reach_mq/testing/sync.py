@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from typing import Any, Literal, Self
@@ -17,7 +18,12 @@ from reach_mq.testing.rigging import Fault
 class SyncFabric:
     """`Fabric` for a plain `with`. Its `client` is a `SyncClient`, and its agents run in another thread."""
 
-    def __init__(self, *agents: Agent, clock: Literal["manual"] | None = None, capture: bool = False) -> None:
+    def __init__(
+        self,
+        *agents: Agent | str | os.PathLike[str],
+        clock: Literal["manual"] | None = None,
+        capture: bool = False,
+    ) -> None:
         self._fabric = Fabric(*agents, clock=clock, capture=capture)
         self.client = SyncClient()
         self.client._make = self._fabric._new_client

@@ -18,6 +18,7 @@ from reach_mq.manifest.schemas import misfit, with_defaults
 from reach_mq.protocol.errors import ConfigError, Fail, ReachError
 from reach_mq.protocol.messages import TaskError
 from reach_mq.protocol.names import digest
+from reach_mq.store.journal import OUR_OWN
 from reach_mq.workflows import plan
 from reach_mq.workflows.model import Node, Wait, Workflow
 
@@ -154,8 +155,8 @@ class DurableRun(Run):
         self.signals: dict[str, Any] = {}
 
     async def _report(self, node: Node, state: str) -> None:
-        # As a step it is sent once. It also makes earlier failures stand, before an undo's params rely on them.
-        await self.ctx.step(f"{node.node_id}: {state}", super()._report, node, state)
+        # As a step it is sent only once.
+        await self.ctx.step(f"{OUR_OWN}{node.node_id}: {state}", super()._report, node, state)
 
     def _timeout(self, node: Node) -> float | None:
         """What is left of the run's time would depend on when it was last resumed."""

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from reach_mq import Agent, ConfigError, Context, Fail, Retry, Status, StepError, SyncContext
+from reach_mq import Agent, ConfigError, Context, Fail, ReachError, Retry, Status, StepError, SyncContext
 from reach_mq.store import journal
 from tests.support import eventually
 
@@ -316,3 +316,34 @@ async def test_each_step_that_is_done_has_an_event_without_its_value(site):
     steps = [(event["name"], event["status"]) for event in site.events if event["kind"] == "step_finished"]
     assert steps == [("read", "succeeded"), ("send", "failed"), ("send", "succeeded")]
     assert "a secret" not in str(site.events)
+
+
+async def test_a_settled_value_that_does_not_fit_can_be_settled_again(site):
+    @site.durable("order")
+    async def order(ctx: Context):
+        return {
+            "receipt": await ctx.step("charge", site.effect("charge", OSError()), type=str, repeatable=False)
+        }
+
+    @site.durable()
+    async def job(ctx: Context):
+        return (await ctx.call("order", step="place")).unwrap()
+
+    first = await site.run()
+    assert "`--result` is the value of the step `charge` of `order`" in first.error.message
+    second = await site.client.task((await site.settle(first.task_id, 5)).new_task_id).result(30)
+    (child_id,) = (await site.store.record(second.task_id)).journal.unsure.values()
+    assert "Give a value that fits" in (await site.client.task(child_id).result()).error.message
+    with pytest.raises(ReachError, match=f"went on as {second.task_id}"):
+        await site.client.task(first.task_id).signal("go")
+    third = site.client.task((await site.settle(second.task_id, "r1")).new_task_id)
+    assert ((await third.result(30)).result, site.did) == ({"receipt": "r1"}, ["charge"])
+
+
+async def test_wrong_arguments_are_no_unknown_outcome(site):
+    @site.durable()
+    async def job(ctx: Context):
+        await ctx.step("pay", site.effect("pay"), "one too many", repeatable=False)
+
+    error = (await site.run()).error
+    assert error.code == "handler_error" and "cannot take its arguments" in error.message

@@ -325,3 +325,18 @@ async def test_a_plain_fabric_skips_sleeps():
 
     async with Fabric(agent) as fabric:
         assert (await fabric.client.call("nap", timeout=20)).ok
+
+
+async def test_a_call_that_times_out_names_the_wait(site):
+    approves(site)
+    reply = await (await site.start()).call("job", timeout=1.5)
+    assert reply.status is Status.TIMEOUT and "signal approval" in reply.error.message
+
+
+async def test_a_fabric_runs_a_workflow_file(tmp_path):
+    file = tmp_path / "ask.yaml"
+    file.write_text("workflow: ask\nnodes:\n  - {node_id: boss, wait: approval}\n")
+    async with Fabric(file) as fabric:
+        task = await fabric.client.submit("ask")
+        await task.signal("approval", "yes")
+        assert "yes" in str((await task.result(30)).unwrap())

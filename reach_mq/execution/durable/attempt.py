@@ -201,7 +201,7 @@ class DurableAttempt(Attempt):
     async def halt(self, code: str, message: str, unrepeatable_step: str | None) -> None:
         if unrepeatable_step:
             # So a person can settle it with a value that fits, and nothing is undone before.
-            await asyncio.shield(self._book.write(Writing(begins=unrepeatable_step)))
+            await asyncio.shield(self._book.write(Writing(begins=unrepeatable_step, unread=True)))
         self._gate.halt(code, message)
         await self._gate.check()
 

@@ -200,8 +200,9 @@ class Child:
 
     async def _stop_unless_settled(self) -> None:
         writing, task_id = Writing(request=encode(self._book.envelope)), self.entry.task_id
-        if await self._book.change(runs.stop_for_child, writing, task_id, self.name):
-            self.gate.halt("outcome_unknown", f"Its child {task_id} has ended as `outcome_unknown`.")
+        if unknown := await self._book.change(runs.stop_for_child, writing, task_id, self.name):
+            message = f"Its child {task_id} has ended as `outcome_unknown`, so a `--result` is the value of {unknown}."
+            self.gate.halt("outcome_unknown", message)
         await self.gate.check()
 
 

@@ -125,6 +125,6 @@ def in_a_step(method: str, step: str) -> ConfigError:
 
 def used_twice(name: str) -> ConfigError:
     return ConfigError(
-        f"This run has used the name `{name}` already, and a name stands for one outcome. "
-        f'In a loop, put the index in the name: `f"{name}-{{index}}"`.'
+        f"This run has used the name `{name}` already, and steps, sleeps and waits share their names. "
+        f'Choose another, or in a loop, put the index in the name: `f"{name}-{{index}}"`.'
     )

@@ -89,7 +89,8 @@ class StepKeeper:
         gate = self._gate
         if gate.stopped and flight.repeatable:
             return  # it may have seen `ctx.cancelled`, and returned half of its work
-        self._report(flight, outcome)
+        if not flight.name.startswith(journal.OUR_OWN):
+            self._report(flight, outcome)
         if outcome.kind == "value":
             await self._record_value(flight, outcome)
         elif outcome.kind == "lost" and not flight.repeatable:
