@@ -26,9 +26,8 @@ from reach_mq.protocol.control import Nudge
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import ErrorInfo
 from reach_mq.settings import Settings
-from reach_mq.store import relaying
+from reach_mq.store import parking, relaying
 from reach_mq.store.base import MAX_BATCH, Store
-from reach_mq.store.parking import WOKEN
 from reach_mq.store.parts import Alert, Envelope
 from reach_mq.store.records import Record
 from reach_mq.transport.base import TooLarge, Transport
@@ -124,25 +123,25 @@ class ParkedRelay:
         if not (record := await store.change(relaying.take, task_id, self.may_take_over())):
             return
         again_in = renew_in = None
-        if record.parking and record.parking.until == WOKEN:
+        assert record.taken_until
+        if parking.is_to_send(record, record.taken_until - parking.PATIENCE):
             await self._send(store, record)
         if record.journal and record.journal.chores:
             again_in = await see_to(record, store, self.directory, self.may_take_over())
-        assert record.taken_until
         if record.renew_at and record.renew_at <= record.taken_until:
             renew_in = await renew_files_of(record, store, self.storage, renewal_interval(self.settings))
         await store.change(relaying.rest, record, again_in, renew_in)
 
     async def _send(self, store: Store, record: Record) -> None:
-        assert record.parking
-        if not (stored := await store.envelope(record.task_id, record.parking.capability)):
-            return  # a stray copy of its message has come for it meanwhile
+        kept = record.parking or record.unconfirmed
+        if not kept or not (stored := await store.envelope(record.task_id, kept.capability)):
+            return  # another relay has sent it meanwhile
         envelope = Envelope.model_validate_json(stored)
         message = self.publisher.message_for(envelope.request, envelope.reply_to)
         message.correlation_id = envelope.correlation_id or message.correlation_id
-        if record.parking.reason in ("undo", "replay"):
+        if record.parking and record.parking.reason in ("undo", "replay"):
             self.events.about(envelope.request, "created")
-        give_up_at = time.monotonic() + relaying.PATIENCE / 2
+        give_up_at = time.monotonic() + parking.PATIENCE / 2
         try:
             await retry_while_unavailable(
                 partial(self.publisher.forward, message, pools=[envelope.pool]),

@@ -21,7 +21,7 @@ def while_parked(ledger: Ledger, record: Record, asked: ClaimRequest) -> Again |
     assert record.parking
     if parking.is_due(record, ledger.now):
         endings.end_if_overdue(ledger, record)
-        parking.unpark(ledger, record)
+        parking.hand_over(ledger, record)
         rewrite(ledger, record)
         return None
     if asked.reply_to in (None, record.parking.reader):

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from reach_mq.protocol.codec import encode
-from reach_mq.store.parts import Alert, Envelope, Parking
+from reach_mq.store.parts import Alert, Envelope, Parking, Unconfirmed
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
 from reach_mq.store.retention import rewrite
 
 WOKEN = 0.0
+PATIENCE = 5.0  # seconds for which a task that was taken is left to its relay
 
 
 def park(
@@ -27,15 +28,32 @@ def park(
     record.parking = Parking(
         reason=reason, capability=record.capability, until=until, on=list(on), reader=envelope.reply_to
     )
+    record.unconfirmed = None
     ledger.park(record.task_id, record.capability, encode(envelope))
     rouse(record)
 
 
 def unpark(ledger: Ledger, record: Record) -> None:
-    if record.parking:
-        ledger.unpark(record.task_id, record.parking.capability)
-        record.parking = record.taken_until = None
+    if kept := record.parking or record.unconfirmed:
+        ledger.unpark(record.task_id, kept.capability)
+        record.parking = record.unconfirmed = record.taken_until = None
         remark(ledger, record)
+
+
+def hand_over(ledger: Ledger, record: Record) -> None:
+    """Its message has reached a worker before its relay could unpark it."""
+    assert record.parking
+    record.unconfirmed = Unconfirmed(
+        capability=record.parking.capability, news=record.news, until=ledger.now + PATIENCE
+    )
+    record.parking = record.taken_until = None
+    remark(ledger, record)
+
+
+def is_to_send(record: Record, now: float) -> bool:
+    if record.unconfirmed:
+        return record.unconfirmed.until <= now
+    return record.parking is not None and record.parking.until == WOKEN
 
 
 def is_due(record: Record, now: float) -> bool:
@@ -53,6 +71,8 @@ def next_look(record: Record) -> float | None:
     times: list[float | None] = []
     if record.parking:
         times += [record.parking.until, record.deadline, record.renew_at]
+    if record.unconfirmed:
+        times.append(record.unconfirmed.until)
     if record.journal and record.journal.chores:
         times.append(WOKEN)
     elif record.journal and (record.doubt or record.journal.undoing in ("stopping", "calling")):

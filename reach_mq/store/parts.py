@@ -35,6 +35,17 @@ class Parking(Stored):
     reader: str | None = None  # the `reply_to` of its message
 
 
+class Unconfirmed(Stored):
+    """A worker has the message of a task that was parked, but its relay has not said that the broker confirmed it.
+
+    A broker delivers before it writes to disk. So until then the envelope stays, and may be sent again.
+    """
+
+    capability: str
+    news: int | None = None  # the record's, as that relay has taken it
+    until: float
+
+
 class Head(Stored):
     """What the rules must know of a journal without reading it. See `journal.py`."""
 

@@ -14,7 +14,7 @@ from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, error_reply
 from reach_mq.protocol.meta import private, public, tenant_of
-from reach_mq.store.parts import Alert, Envelope, Head, Parking, Tie
+from reach_mq.store.parts import Alert, Envelope, Head, Parking, Tie, Unconfirmed
 
 Part = Literal["outputs", "waits", "ties"]  # of a journal; see `journal.py`
 Key = tuple[str, str]  # a capability, and an idempotency key within it
@@ -83,6 +83,7 @@ class Record:
 
     # A task that has nothing to do with parking or durable handlers has none of the following.
     parking: Parking | None = None
+    unconfirmed: Unconfirmed | None = None
     journal: Head | None = None
     tie: Tie | None = None
     news: int | None = None  # counts what has happened that its handler or a relay must look at

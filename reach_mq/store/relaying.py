@@ -12,7 +12,6 @@ from reach_mq.store.journal import BEHIND
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
 from reach_mq.store.retention import rewrite
 
-PATIENCE = 5.0  # seconds for which a task that was taken is left to its relay
 UNREADABLE_PAUSE = 60.0
 
 
@@ -33,7 +32,7 @@ def take(ledger: Ledger, task_id: str, may_take_over: bool) -> Record | None:
         endings.still_runs(ledger, record, may_take_over)
     if record.parking and parking.is_due(record, ledger.now):
         record.parking.until = parking.WOKEN
-    record.taken_until = ledger.now + PATIENCE
+    record.taken_until = ledger.now + parking.PATIENCE
     ledger.mark(task_id, record.taken_until)
     rewrite(ledger, record)
     return record
@@ -42,9 +41,19 @@ def take(ledger: Ledger, task_id: str, may_take_over: bool) -> Record | None:
 def rest(ledger: Ledger, taken: Record, again_in: float | None, renew_in: float | None) -> None:
     """All that `taken` called for is done. With `again_in`, its chores need another look in that many seconds."""
     record = ledger.record(taken.task_id)
+    was_sent = parking.is_to_send(taken, (taken.taken_until or 0) - parking.PATIENCE)
     if not record or record.news != taken.news or not record.taken_until:
-        return  # whoever has changed it has marked it too
-    if taken.parking and taken.parking.until == parking.WOKEN:
+        # Whoever has changed it has marked it too.
+        if (
+            record
+            and record.unconfirmed
+            and was_sent
+            and (taken.unconfirmed or taken).news == record.unconfirmed.news
+        ):
+            parking.unpark(ledger, record)
+            rewrite(ledger, record)
+        return
+    if was_sent:
         parking.unpark(ledger, record)
     if record.journal and again_in is None:
         record.journal.chores = False
@@ -65,7 +74,7 @@ def wake_behind(ledger: Ledger, task_id: str, holder_id: str) -> None:
 
 def give_up(ledger: Ledger, task_id: str, error: ErrorInfo) -> None:
     """The broker can never take its message."""
-    if (record := ledger.record(task_id)) and record.parking:
+    if (record := ledger.record(task_id)) and (record.parking or record.unconfirmed):
         parking.unpark(ledger, record)
         if not record.reply:
             endings.end(ledger, record, Status.REJECTED, error.code, error.message)

@@ -32,7 +32,7 @@ def rewrite(ledger: Ledger, record: Record) -> None:
 
 def _is_open(record: Record) -> bool:
     """Whether something has yet to happen to it, however long that may take."""
-    if not record.reply or record.doubt or record.awaits_message or record.parking:
+    if not record.reply or record.doubt or record.awaits_message or record.parking or record.unconfirmed:
         return True
     head = record.journal
     return head is not None and (head.chores or head.undoing in ("stopping", "calling"))

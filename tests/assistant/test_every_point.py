@@ -16,7 +16,7 @@ from reach_mq.execution.durable import idling
 from reach_mq.fabric import parked
 from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
-from reach_mq.store import relaying
+from reach_mq.store import parking
 from reach_mq.store.journal import STEP
 from reach_mq.store.records import Query
 from reach_mq.transport.memory import BROKERS
@@ -181,7 +181,7 @@ def lab(request, monkeypatch, tmp_path):
     monkeypatch.setattr(idling, "LINGER", 0)
     monkeypatch.setattr(idling, "LINGER_FOR_CHILDREN", 60)
     monkeypatch.setattr(parked, "SWEEP_INTERVAL", 600)
-    monkeypatch.setattr(relaying, "PATIENCE", 0.5)
+    monkeypatch.setattr(parking, "PATIENCE", 0.5)
     # Each of hundreds of HTTP clients would otherwise load all the certificates that there are.
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status
-from reach_mq.store import relaying, runs, signals, undoing
+from reach_mq.store import parking, relaying, runs, signals, undoing
 from reach_mq.store.journal import SIGNAL, WaitEntry, Writing
 from reach_mq.store.parking import WOKEN
 from reach_mq.store.parts import Envelope
@@ -150,7 +150,7 @@ async def test_marks_come_earliest_first_and_a_task_has_only_one(store):
 
 
 async def test_a_task_whose_relay_has_died_falls_due_again(store, monkeypatch):
-    monkeypatch.setattr(relaying, "PATIENCE", 0.05)
+    monkeypatch.setattr(parking, "PATIENCE", 0.05)
     await suspend(store, await begin(store), 0)
     await eventually(lambda: take(store))
     await eventually(lambda: due(store))

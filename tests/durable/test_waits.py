@@ -6,7 +6,8 @@ import contextlib
 import pytest
 from pydantic import BaseModel, field_validator
 
-from reach_mq import Agent, Context, ReachError, Status, SyncContext, WaitTimeout
+from reach_mq import Agent, Context, ReachError, Retry, Status, SyncContext, WaitTimeout
+from reach_mq.store import parking
 from reach_mq.testing import Fabric
 from tests.support import eventually
 
@@ -340,3 +341,32 @@ async def test_a_fabric_runs_a_workflow_file(tmp_path):
         task = await fabric.client.submit("ask")
         await task.signal("approval", "yes")
         assert "yes" in str((await task.result(30)).unwrap())
+
+
+async def test_a_message_that_is_delivered_and_then_lost_unconfirmed_is_sent_again(site, monkeypatch):
+    """As when the broker is killed between delivering a message and writing it to disk."""
+    monkeypatch.setattr(parking, "PATIENCE", 0.3)
+    resumed = asyncio.Event()
+
+    @site.durable()
+    async def job(ctx: Context):
+        await ctx.wait("go")
+        if not resumed.is_set():
+            (delivery,) = site.workers[0].intakes[0].executions.values()
+            delivery.ack()  # so that it never comes again
+            resumed.set()
+            raise Retry
+
+    task = await site.submit()
+    await site.suspended(task)
+    publisher = site.client._backend.fabric.publisher
+    forward = publisher.forward
+
+    async def never_confirmed(*arguments, **options):
+        await forward(*arguments, **options)
+        await resumed.wait()
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(publisher, "forward", never_confirmed)
+    await task.signal("go")
+    assert (await task.result(20)).ok
