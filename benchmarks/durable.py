@@ -18,7 +18,6 @@ from statistics import median, quantiles
 
 from benchmarks.durable_agent import SLOTS
 from reach_mq import Client, Status
-from reach_mq.store.base import MAX_BATCH
 from reach_mq.store.journal import MAX_ENTRIES
 from tests.support import Broker, Reach, Redis, eventually
 
@@ -74,10 +73,8 @@ class Bench:
         return (cpu - cpu_before) / (time.monotonic() - start), memory / MIB
 
     async def count_waiting(self, ids):
-        pages = (ids[at : at + MAX_BATCH] for at in range(0, len(ids), MAX_BATCH))
         counts = [
-            sum(record.status is Status.WAITING for record in (await self.store.records(page)).values())
-            for page in pages
+            sum(record.status is Status.WAITING for record in page) async for page in self.store.pages(ids)
         ]
         return sum(counts)
 

@@ -9,8 +9,8 @@ import httpx
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from reach_mq import Fail, Retry
-from workers.translator import lines, seconds_to_wait
+from reach_mq import Fail
+from workers.translator import check_status, event_data
 
 Json = dict[str, Any]
 
@@ -69,10 +69,7 @@ async def next_turn(
 ) -> Turn:
     turn = Turn()
     async with http.stream("POST", "chat/completions", json={**request, "stream": True}) as response:
-        wait = seconds_to_wait(response)
-        if response.status_code == 429 or (response.is_server_error and wait is not None):
-            raise Retry(after=wait)
-        response.raise_for_status()
+        check_status(response)
         async for delta in deltas(response):
             if text := delta.get("content") or delta.get("refusal"):
                 turn.text += text
@@ -86,10 +83,7 @@ async def next_turn(
 
 async def deltas(response: httpx.Response) -> AsyncIterator[Json]:
     """Raises unless the model finishes properly, so that half of a tool call is never acted on."""
-    async for line in lines(response):
-        field, _, data = line.partition(":")
-        if field != "data":
-            continue
+    async for data in event_data(response):
         if data.strip() == "[DONE]":
             return
         try:

@@ -66,6 +66,13 @@ def seconds_to_wait(response: httpx.Response) -> float | None:
     return None
 
 
+def check_status(response: httpx.Response) -> None:
+    wait = seconds_to_wait(response)
+    if response.status_code == 429 or (response.is_server_error and wait is not None):
+        raise Retry(after=wait)
+    response.raise_for_status()
+
+
 async def lines(response: httpx.Response) -> AsyncIterator[str]:
     """Unlike httpx's `aiter_lines`, this does not break at U+2028, which JSON may hold unescaped."""
     rest = ""
@@ -76,12 +83,17 @@ async def lines(response: httpx.Response) -> AsyncIterator[str]:
     yield rest
 
 
-async def pieces(response: httpx.Response) -> AsyncIterator[str]:
-    """The text in a stream of server-sent chat chunks."""
+async def event_data(response: httpx.Response) -> AsyncIterator[str]:
+    """The data of each server-sent event."""
     async for line in lines(response):
         field, _, data = line.partition(":")
-        if field != "data":
-            continue
+        if field == "data":
+            yield data
+
+
+async def pieces(response: httpx.Response) -> AsyncIterator[str]:
+    """The text in a stream of server-sent chat chunks."""
+    async for data in event_data(response):
         if data.strip() == "[DONE]":
             return
         chunk = json.loads(data)
@@ -120,10 +132,7 @@ async def translate(
     request = {"model": model, "messages": messages, "stream": True}
     written = []
     async with http.stream("POST", "chat/completions", json=request) as response:
-        wait = seconds_to_wait(response)
-        if response.status_code == 429 or (response.is_server_error and wait is not None):
-            raise Retry(after=wait)
-        response.raise_for_status()
+        check_status(response)
         async for piece in pieces(response):
             written.append(piece)
             await ctx.emit(piece)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from reach_mq.protocol.messages import ErrorInfo, Model, Status, Wait
-from reach_mq.store.base import MAX_BATCH, Store
+from reach_mq.store.base import Store
 from reach_mq.store.journal import FAILURE, OUR_OWN, SIGNAL, STEP, UNDO, UNDO_NAME, StepEntry, home_of, named
 from reach_mq.store.parking import WOKEN
 from reach_mq.store.parts import Envelope
@@ -147,10 +147,10 @@ async def _undos(store: Store, record: Record) -> list[UndoInfo]:
         capability = Envelope.model_validate_json(ties[f"{UNDO}{number}"]).request.capability
         task_id = undo_id(record.task_id, number) if len(undos) < head.undos_begun else None
         undos.append(UndoInfo(name=names[number], capability=capability, task_id=task_id))
-    for start in range(0, head.undos_begun, MAX_BATCH):
-        called = {undo.task_id: undo for undo in undos[start : start + MAX_BATCH] if undo.task_id}
-        for task_id, found in (await store.records(list(called))).items():
-            called[task_id].status = found.status
+    called = {undo.task_id: undo for undo in undos if undo.task_id}
+    async for page in store.pages(list(called)):
+        for found in page:
+            called[found.task_id].status = found.status
     return undos
 
 

@@ -13,7 +13,7 @@ from reach_mq.client.tracking import BrokerTracker
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.files.sending import send_files
 from reach_mq.protocol.codec import plain
-from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, upgrade_needed
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.files import mentions_files
 from reach_mq.protocol.messages import Model, Status
 from reach_mq.store import settling
@@ -46,7 +46,7 @@ async def settle(
     if happened:
         result = await _storable(fabric, task_id, result)
     else:
-        await _need_upgrade(store, task_id, "settling as failed")
+        await store.require_upgrade("settling as failed", task_id)
     settled = await store.change(settling.settle, task_id, step, happened, result, durable=True)
     if settled is None:
         raise ReachError("task_not_found", "The task's record has just expired.", task_id=task_id)
@@ -73,17 +73,12 @@ async def settle(
     return done
 
 
-async def _need_upgrade(store: Store, task_id: str, feature: str) -> None:
-    if not await store.upgraded():
-        raise ReachError("upgrade_needed", upgrade_needed([feature]), task_id=task_id)
-
-
 async def _storable(fabric: FabricConnection, task_id: str, result: Any) -> Any:
     about: dict[str, Any] = {"what": "result", "code": "invalid_params"}
     limit = fabric.settings.max_message_bytes
     result = plain(result, **about, limit=limit, with_files=True, read_back=True)
     if mentions_files(result):
-        await _need_upgrade(await fabric.store(), task_id, "files")
+        await (await fabric.store()).require_upgrade("files", task_id)
         await send_files(result, fabric.storage, **about, limit=limit)
     return result
 

@@ -18,7 +18,7 @@ from reach_mq.agents.policy import Policy
 from reach_mq.agents.raised import Raised
 from reach_mq.agents.reports import printable
 from reach_mq.agents.results import BadResult, send_result_files
-from reach_mq.protocol.aliases import reader_for
+from reach_mq.protocol.aliases import once_per_type, reader_for
 from reach_mq.protocol.codec import ENVELOPE, explain, plain, uncarriable
 from reach_mq.protocol.errors import ConfigError, Fail, ReachError, Retry, StepError
 from reach_mq.protocol.files import Referable, keep_written_files, mentions_files
@@ -132,6 +132,7 @@ def misfit(error: Exception) -> str:
     )
 
 
+@once_per_type
 def schema_of(kind: Any) -> tuple[dict[str, Any], bool]:
     """A wait's schema, and whether that says all that the type checks."""
     try:

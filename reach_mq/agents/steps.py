@@ -44,7 +44,7 @@ class Steps:
 
     def __init__(self, journal: Journal, policy: Policy, limit: int, in_thread: InThread) -> None:
         self.journal, self._policy, self._limit, self._in_thread = journal, policy, limit, in_thread
-        self._failures: dict[int, list[tuple[Exception, str]]] = {}  # by the id of what the handler got
+        self._failures: dict[int, tuple[Exception, str]] = {}  # by the id of what the handler got
         self._late: set[asyncio.Task[Any]] = set()
 
     async def around(self, handler: Awaitable[T]) -> T:
@@ -195,14 +195,16 @@ class Steps:
         raise error
 
     def _received(self, step: _Step, error: Exception) -> Exception:
-        self._failures.setdefault(id(error), []).append((error, step.ticket))
+        # One exception object may be raised by several steps. It is the last that the handler ends with.
+        self._failures[id(error)] = error, step.ticket
         return error
 
     def _failures_in(self, error: BaseException) -> list[str]:
         found = []
         for each in _with_causes(error):
-            # One exception object may have been raised by several steps. It is the last that ends here.
-            found += [ticket for _, ticket in self._failures.get(id(each), ())[-1:]]
+            if id(each) in self._failures:
+                _, ticket = self._failures[id(each)]
+                found.append(ticket)
             if isinstance(each, TaskError):
                 found.append(each.reply.task_id)
         return found

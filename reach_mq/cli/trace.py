@@ -59,7 +59,6 @@ async def _look(fabric: FabricConnection, some_id: str, limit: int) -> Trace:
 
 
 def _print(trace: Trace) -> None:
-
     start = min(task.created_at for task in trace.tasks)
     out.print(printable(f"Trace {trace.trace_id}, from {start:%Y-%m-%d %H:%M:%S} UTC"))
     rows = _rows(trace.tasks, start)

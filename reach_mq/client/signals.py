@@ -10,11 +10,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.protocol.errors import ReachError, upgrade_needed
+from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.messages import Wait
 from reach_mq.store import signals
-from reach_mq.store.base import MAX_BATCH, Store
+from reach_mq.store.base import Store
 from reach_mq.store.journal import BELOW, WaitEntry, home_of, named
 from reach_mq.store.records import Record
 
@@ -24,8 +24,7 @@ VERDICT_PATIENCE = 3.0  # seconds for a worker to hold the data against a type t
 async def send_signal(fabric: FabricConnection, task_id: str, name: str, data: Any) -> Record | None:
     """`data` is plain, and its files are sent. Gives the task's record, if it has one."""
     store = await fabric.store()
-    if not await store.upgraded():
-        raise ReachError("upgrade_needed", upgrade_needed(["signals"]), task_id=task_id)
+    await store.require_upgrade("signals", task_id)
     text, checked = to_json(data), None
     while sent := await store.change(signals.signal, task_id, name, text, checked, durable=True):
         if sent.refusal:
@@ -69,8 +68,8 @@ async def open_waits(store: Store, record: Record) -> list[Wait]:
         found |= {(wait.task_id, wait.name): wait for waits, _ in looks for wait in waits}
         below = sorted({task_id for _, ids in looks for task_id in ids} - seen)
         seen.update(below)
-        pages = [await store.records(below[at : at + MAX_BATCH]) for at in range(0, len(below), MAX_BATCH)]
-        records = sorted((each for page in pages for each in page.values()), key=lambda r: r.created_at)
+        records = [each async for page in store.pages(below) for each in page]
+        records.sort(key=lambda each: each.created_at)
     return list(found.values())
 
 

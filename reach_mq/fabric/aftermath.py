@@ -7,7 +7,7 @@ import asyncio
 from reach_mq.directory.directory import Directory
 from reach_mq.protocol.control import Cancel
 from reach_mq.store import family, relaying, undoing
-from reach_mq.store.base import MAX_BATCH, Store
+from reach_mq.store.base import Store
 from reach_mq.store.journal import BEHIND, BELOW, children_in, home_of, named
 from reach_mq.store.records import Record
 
@@ -51,9 +51,8 @@ async def _wake_behind(holder: Record, store: Store) -> None:
 async def _stop(children: list[str], parent: Record, store: Store, may_take_over: bool) -> list[Record]:
     """Gives those of which something can still come."""
     unquiet: list[Record] = []
-    for start in range(0, len(children), MAX_BATCH):
-        records = await store.records(children[start : start + MAX_BATCH])
-        ids = [child.task_id for child in records.values() if child.owner or not child.success]
+    async for page in store.pages(children):
+        ids = [child.task_id for child in page if child.owner or not child.success]
         stopped = await asyncio.gather(
             *(store.change(undoing.stop_child, each, parent, may_take_over) for each in ids)
         )

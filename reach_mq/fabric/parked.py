@@ -124,7 +124,7 @@ class ParkedRelay:
             return
         again_in = renew_in = None
         assert record.taken_until
-        if parking.is_to_send(record, record.taken_until - parking.PATIENCE):
+        if parking.is_to_send(record):
             await self._send(store, record)
         if record.journal and record.journal.chores:
             again_in = await see_to(record, store, self.directory, self.may_take_over())

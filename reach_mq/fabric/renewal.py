@@ -50,6 +50,6 @@ async def _all_that_it_holds(record: Record, store: Store) -> AsyncIterator[byte
             for text in entries.values():
                 yield text
         children = [entry.task_id for entry in children_in(ties)]
-        for start in range(0, len(children), CHILDREN_AT_ONCE):
-            for child in (await store.records(children[start : start + CHILDREN_AT_ONCE])).values():
+        async for page in store.pages(children, CHILDREN_AT_ONCE):
+            for child in page:
                 yield to_json(child.success.result) if child.success else b""

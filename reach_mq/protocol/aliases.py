@@ -6,12 +6,14 @@ the value and give the field its default.
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import Any, Protocol
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Any, Protocol, TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator
 
+T = TypeVar("T")
 Schema = dict[str, Any]
 Path = list[str | int]
 
@@ -27,16 +29,24 @@ class Reader(Protocol):
     def validate_python(self, input: Any, /) -> Any: ...
 
 
+def once_per_type(make: Callable[[Any], T]) -> Callable[[Any], T]:
+    @lru_cache(256)
+    def remembered(kind: Any, _spelling: str) -> T:
+        """Unions of the same types are equal in any order, so the spelling is a part of the key."""
+        return make(kind)
+
+    @wraps(make)
+    def made_for(kind: Any) -> T:
+        try:
+            return remembered(kind, repr(kind))
+        except TypeError:  # the type cannot be hashed
+            return make(kind)
+
+    return made_for
+
+
+@once_per_type
 def reader_for(kind: Any) -> Reader:
-    try:
-        return _remembered(kind, repr(kind))
-    except TypeError:  # the type cannot be hashed
-        return reader_of(TypeAdapter(kind))
-
-
-@lru_cache(256)
-def _remembered(kind: Any, _spelling: str) -> Reader:
-    """Unions of the same types are equal in any order, so the spelling is a part of the key."""
     return reader_of(TypeAdapter(kind))
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from reach_mq.protocol.codec import encode
-from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, upgrade_needed
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Update
 from reach_mq.store import retention, rules, steps
 from reach_mq.store.parts import Alert
@@ -73,6 +73,10 @@ class Store(ABC):
         if not self._upgraded:
             self._upgraded = (await self.entries("meta")).get("schema", SCHEMA_VERSION) >= SCHEMA_VERSION
         return self._upgraded
+
+    async def require_upgrade(self, feature: str, task_id: str | None = None) -> None:
+        if not await self.upgraded():
+            raise ReachError("upgrade_needed", upgrade_needed([feature]), task_id=task_id)
 
     async def upgrade(self) -> None:
         """One write, so it is safe to interrupt and to repeat."""
@@ -153,6 +157,11 @@ class Store(ABC):
     async def records(self, task_ids: Sequence[str]) -> dict[str, Record]:
         """Those that exist and can be read, by id."""
         return {record.task_id: record for record in readable(await self._read(task_ids))}
+
+    async def pages(self, task_ids: Sequence[str], size: int = MAX_BATCH) -> AsyncIterator[list[Record]]:
+        """As `records`, for more than should be read at once."""
+        for start in range(0, len(task_ids), size):
+            yield list((await self.records(task_ids[start : start + size])).values())
 
     async def prune(self) -> None:
         """Remove what has expired."""

@@ -50,10 +50,12 @@ def hand_over(ledger: Ledger, record: Record) -> None:
     remark(ledger, record)
 
 
-def is_to_send(record: Record, now: float) -> bool:
-    if record.unconfirmed:
-        return record.unconfirmed.until <= now
-    return record.parking is not None and record.parking.until == WOKEN
+def is_to_send(taken: Record) -> bool:
+    """Whether its message was due at the moment when a relay took it."""
+    assert taken.taken_until
+    if taken.unconfirmed:
+        return taken.unconfirmed.until <= taken.taken_until - PATIENCE
+    return taken.parking is not None and taken.parking.until == WOKEN
 
 
 def is_due(record: Record, now: float) -> bool:
@@ -75,7 +77,7 @@ def next_look(record: Record) -> float | None:
         times.append(record.unconfirmed.until)
     if record.journal and record.journal.chores:
         times.append(WOKEN)
-    elif record.journal and (record.doubt or record.journal.undoing in ("stopping", "calling")):
+    elif record.journal and (record.doubt or record.journal.is_undoing):
         times.append(record.renew_at)
     at = min((each for each in times if each is not None), default=None)
     return None if at is None else max(at, record.taken_until or 0)
@@ -93,7 +95,7 @@ def tell(ledger: Ledger, record: Record) -> None:
     """Something has happened that the task may be waiting for. This saves the record."""
     head = record.journal
     if record.reply:
-        if not head or head.undoing not in ("stopping", "calling"):
+        if not head or not head.is_undoing:
             return
         head.chores = True
     elif record.parking:

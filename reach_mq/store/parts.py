@@ -79,6 +79,10 @@ class Head(Stored):
     def has_undos(self) -> bool:
         return bool(self.undos or self.settled_children)
 
+    @property
+    def is_undoing(self) -> bool:
+        return self.undoing in ("stopping", "calling")
+
     def begin_undoing(self) -> None:
         if self.has_undos and not self.undoing:
             self.undoing, self.chores = "stopping", True

@@ -41,7 +41,7 @@ def take(ledger: Ledger, task_id: str, may_take_over: bool) -> Record | None:
 def rest(ledger: Ledger, taken: Record, again_in: float | None, renew_in: float | None) -> None:
     """All that `taken` called for is done. With `again_in`, its chores need another look in that many seconds."""
     record = ledger.record(taken.task_id)
-    was_sent = parking.is_to_send(taken, (taken.taken_until or 0) - parking.PATIENCE)
+    was_sent = parking.is_to_send(taken)
     if not record or record.news != taken.news or not record.taken_until:
         # Whoever has changed it has marked it too.
         if (

@@ -35,7 +35,7 @@ def _is_open(record: Record) -> bool:
     if not record.reply or record.doubt or record.awaits_message or record.parking or record.unconfirmed:
         return True
     head = record.journal
-    return head is not None and (head.chores or head.undoing in ("stopping", "calling"))
+    return head is not None and (head.chores or head.is_undoing)
 
 
 def keep_with(record: Record, durable: Record) -> None:

@@ -70,7 +70,7 @@ def _stop(ledger: Ledger, child: Record, parent: Record, may_take_over: bool) ->
 def call_next(ledger: Ledger, task_id: str) -> None:
     """Start the latest undo that has not begun, unless the one before it has yet to end."""
     record = ledger.record(task_id)
-    if not record or not (head := record.journal) or not head.origin or head.undoing in (None, "done"):
+    if not record or not (head := record.journal) or not head.origin or not head.is_undoing:
         return
     left = head.undos - head.undos_begun
     if head.undos_begun and (last := ledger.record(undo_id(task_id, left + 1))) and not last.reply:

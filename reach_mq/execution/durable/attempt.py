@@ -47,9 +47,8 @@ class DurableAttempt(Attempt):
         super().__init__(*parts, **options)
         capability, request, self._crowded = self._capability, self.request, crowded
         envelope = Envelope(
-            request=request.model_copy(
-                update={"refused_by": None}
-            ),  # the next release may take what one refused
+            # The next release may take what one has refused.
+            request=request.model_copy(update={"refused_by": None}),
             reply_to=origin.reply_to,
             correlation_id=origin.correlation_id,
             pool=capability.pool if request.agent else None,

@@ -34,9 +34,8 @@ class Book:
         self._claim, self._on_refusal = runs.Claim(record.task_id, record.token), on_refusal
         self._parts: dict[Part, dict[str, bytes]] = {part: {} for part in get_args(Part)}
         self._held_back: dict[Place, bytes] = {}
-        self._received: dict[
-            str, tuple[Place, bytes | None]
-        ] = {}  # each failure's entry if it does not stand
+        # For each failure, the entry that is written if it does not stand.
+        self._received: dict[str, tuple[Place, bytes | None]] = {}
         self._catching_up = asyncio.Lock()
 
     @property

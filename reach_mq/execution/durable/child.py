@@ -22,6 +22,7 @@ from reach_mq.store import family, runs
 from reach_mq.store.journal import CHILD, ChildEntry, Writing
 from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Record
+from reach_mq.store.settling import is_unknown
 
 LONGEST_PAUSE = 2.0  # between two looks at a child whose reply should come by itself
 
@@ -154,7 +155,7 @@ class Child:
                 while (record := await self.look(blocker)) and not record.reply:
                     pause = min(2 * pause, LONGEST_PAUSE)
                     await self.idling.pause(blocker, pause if self.mailbox else None)
-            if record and not is_unknown(record.reply):
+            if record and not is_unknown(record):
                 self.reply = record.reply
             elif record:
                 await self._stop_unless_settled()
@@ -208,7 +209,3 @@ class Child:
 
 def has_foreign_agent(directory: Directory, capability: str) -> bool:
     return any(directory.heard[each.id].heartbeat.store is None for each in directory.instances(capability))
-
-
-def is_unknown(reply: Reply | None) -> bool:
-    return bool(reply and reply.error and reply.error.code == "outcome_unknown")

@@ -14,7 +14,7 @@ from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability
 from reach_mq.execution.child_keys import ChildKeys
 from reach_mq.execution.children import Children
-from reach_mq.execution.durable.child import Child, has_foreign_agent, is_unknown
+from reach_mq.execution.durable.child import Child, has_foreign_agent
 from reach_mq.execution.durable.gate import Flight, Gate, used_twice
 from reach_mq.execution.durable.idling import Idling
 from reach_mq.protocol.codec import encode
@@ -26,6 +26,7 @@ from reach_mq.store import runs
 from reach_mq.store.base import MAX_BATCH
 from reach_mq.store.journal import CHILD, UNDO, UNDO_NAME, Writing
 from reach_mq.store.parts import Envelope
+from reach_mq.store.settling import is_unknown
 
 
 @dataclass
@@ -167,7 +168,7 @@ class DurableChildren:
         by_id = {child.entry.task_id: child for child in children}
         records = await retry_while_unavailable(partial(self._book.store.records, list(by_id)))
         for record in records.values():
-            if not is_unknown(record.reply):
+            if not is_unknown(record):
                 by_id[record.task_id].reply = record.reply
         loose = [
             each.task_id for each in records.values() if not (each.reply or (each.tie and each.tie.attached))

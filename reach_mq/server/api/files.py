@@ -14,7 +14,7 @@ from reach_mq.files.file import File
 from reach_mq.files.reference import DIGEST, Reference
 from reach_mq.files.sending import store_file
 from reach_mq.files.storage import CHUNK, Storage
-from reach_mq.protocol.errors import FileGone, ReachError, Unavailable, upgrade_needed
+from reach_mq.protocol.errors import FileGone, ReachError, Unavailable
 from reach_mq.server.api.common import Fabric, new_router
 from reach_mq.server.errors import documented
 
@@ -40,8 +40,7 @@ async def upload_file(
     if content_type.lower().startswith("multipart/form-data"):
         message = "Send the file's own bytes and no form, as with `curl --data-binary @report.pdf`."
         raise ReachError("unsupported_media_type", message)
-    if not await (await fabric.store()).upgraded():
-        raise ReachError("upgrade_needed", upgrade_needed(["files"]))
+    await (await fabric.store()).require_upgrade("files")
     described = File.from_bytes(b"", name, None if content_type in NO_TYPE else content_type)
     # Its place in the storage follows from its digest, which is known only after its last byte.
     with tempfile.NamedTemporaryFile(prefix="reach-upload-") as spool:
