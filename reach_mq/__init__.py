@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from reach_mq.agents.agent import Agent
+    from reach_mq.agents.budget import Budget
     from reach_mq.agents.context import Context, SyncContext
     from reach_mq.client.client import Client
     from reach_mq.client.remote import Call, remote
@@ -43,6 +44,7 @@ else:
         ],
         "protocol.messages": ["ErrorInfo", "Reply", "Route", "Status", "TaskError", "Update", "Wait"],
         "agents.agent": ["Agent"],
+        "agents.budget": ["Budget"],
         "agents.context": ["Context", "SyncContext"],
         "worker.worker": ["Worker"],
     }
@@ -60,6 +62,7 @@ else:
 
 __all__ = [
     "Agent",
+    "Budget",
     "Call",
     "Capability",
     "Client",

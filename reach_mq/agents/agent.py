@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
 from types import EllipsisType
 from typing import Any, Literal, TypeVar
+from zoneinfo import ZoneInfo
 
 from pydantic import ValidationError
 
 from reach_mq.agents.handler import Handler
 from reach_mq.agents.hooks import Hook
 from reach_mq.agents.policy import Policy
+from reach_mq.client.remote import Call, unpacked
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.names import check_capability, check_pool_part, is_pattern
+from reach_mq.protocol.schedule import Schedule, Timing
 
 F = TypeVar("F", bound=Callable[..., Any])
 H = TypeVar("H", bound=Callable[[Any], Iterator[None] | AsyncIterator[None]])
@@ -54,6 +58,7 @@ class Agent:
         self.lifespan = lifespan
         self._handlers: dict[str, Handler] = {}
         self._hooks: list[Hook] = []
+        self._schedules: dict[str, Schedule] = {}
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, {self.version!r})"
@@ -75,6 +80,8 @@ class Agent:
         isolate: bool = False,
         keep_params: bool = False,
         durable: bool = False,
+        group_by: str | None = None,
+        per_group: int = 1,
         description: str | None = None,
         examples: Sequence[str] = (),
         text_param: str | Literal[False] | None = None,
@@ -100,6 +107,8 @@ class Agent:
             "isolate": isolate,
             "keep_params": keep_params,
             "durable": durable,
+            "group_by": group_by,
+            "per_group": per_group,
         }
         try:
             policy = Policy.model_validate(
@@ -128,6 +137,29 @@ class Agent:
 
         return register
 
+    def schedule(
+        self,
+        capability: str | Call[Any],
+        params: Any = None,
+        *,
+        cron: str | None = None,
+        every: float | timedelta | str | None = None,
+        timezone: str | ZoneInfo = "UTC",
+        name: str | None = None,
+        overlap: bool = False,
+        catch_up: float = 3600,
+    ) -> None:
+        """Submit one task at each tick, across the fleet, for as long as a worker runs this agent."""
+        if isinstance(capability, Call):
+            capability, params = unpacked(capability, params)
+        timing = Timing.of(cron, every, timezone)
+        schedule = Schedule.of(capability, params, timing, name=name, overlap=overlap, catch_up=catch_up)
+        if schedule.name in self._schedules:
+            raise ConfigError(
+                f"The agent `{self.name}` has the schedule `{schedule.name}` twice. Give one a `name`."
+            )
+        self._schedules[schedule.name] = schedule
+
     def around(self, hook: H) -> H:
         """Wrap each run of each handler in a generator of `ctx` that yields once. The first is the outermost."""
         self._hooks.append(Hook(hook))
@@ -143,6 +175,10 @@ class BuiltinAgent(Agent):
 def handlers(agent: Agent) -> dict[str, Handler]:
     """For the rest of the package. It is no method, so that it stays out of an agent's public API."""
     return agent._handlers
+
+
+def schedules(agent: Agent) -> list[Schedule]:
+    return list(agent._schedules.values())
 
 
 def _listed(values: Sequence[str]) -> list[str]:

@@ -19,6 +19,7 @@ from typing import Any, Generic, Protocol, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
+from reach_mq.agents.budget import Budget, Spender, Spent, SyncSpent
 from reach_mq.agents.results import with_files_sent
 from reach_mq.agents.step_values import work_of
 from reach_mq.agents.steps import Steps
@@ -65,6 +66,8 @@ class Scope(Protocol):
     def suspending(self) -> bool: ...
     @property
     def children(self) -> Calls: ...
+    @property
+    def spender(self) -> Spender: ...
     def progress(self, fraction: float | None, message: str | None) -> None: ...
     def emit(self, chunk: Any) -> None: ...
     async def let_updates_leave(self) -> None: ...
@@ -106,6 +109,11 @@ class _Facts(Generic[State]):
     def deadline(self) -> datetime | None:
         """When the caller stops waiting, if it ever does."""
         return self._scope.request.deadline
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        """The tick, in UTC, if a schedule has made this task."""
+        return self._scope.request.scheduled_at
 
     @property
     def cancelled(self) -> bool:
@@ -236,6 +244,10 @@ class Context(_Facts[State]):
     async def discover(self, prefix: str = "") -> list[Capability]:
         """As `Client.discover`."""
         return await self._scope.children.discover(prefix)
+
+    def spend(self, budget: Budget, /, **estimate: float) -> Spent:
+        """For `async with`, which waits until the estimate fits. `requests` is 1 unless it is given."""
+        return Spent(self._scope.spender, budget, estimate)
 
     # The rest is for durable handlers.
 
@@ -384,6 +396,9 @@ class SyncContext(_Facts[State]):
 
     def discover(self, prefix: str = "") -> list[Capability]:
         return self._bridge.run(self._context.discover(prefix))
+
+    def spend(self, budget: Budget, /, **estimate: float) -> SyncSpent:
+        return SyncSpent(self._bridge, self._scope.spender, budget, estimate)
 
     @overload
     def step(

@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, TypeVar
 
+from reach_mq.agents.budget import Spent
 from reach_mq.agents.context import Scope
 from reach_mq.client.sync import Bridge
 from reach_mq.client.task import Task
@@ -96,6 +97,18 @@ class FromAnyLoop:
             return value
         return lambda *args, **options: self._forwarded(value(*args, **options))
 
+    def __getitem__(self, unit: str) -> Any:
+        return self._target[unit]
+
+    def __setitem__(self, unit: str, amount: Any) -> None:
+        self._target[unit] = amount
+
+    def __aenter__(self) -> Awaitable[Any]:
+        return self._there(self._target.__aenter__())
+
+    def __aexit__(self, *error: object) -> Awaitable[Any]:
+        return self._there(self._target.__aexit__(*error))
+
     def __aiter__(self) -> FromAnyLoop:
         return self
 
@@ -105,7 +118,7 @@ class FromAnyLoop:
     def _forwarded(self, value: Any) -> Any:
         if inspect.isawaitable(value):
             return self._there(value)
-        return FromAnyLoop(value, self._bridge) if isinstance(value, Task | AsyncIterator) else value
+        return FromAnyLoop(value, self._bridge) if isinstance(value, Task | AsyncIterator | Spent) else value
 
     async def _there(self, work: Awaitable[Any]) -> Any:
         async def awaited() -> Any:

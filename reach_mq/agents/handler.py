@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from reach_mq.agents.context import Scope
 from reach_mq.agents.function import Function
+from reach_mq.agents.group_by import check_group_by
 from reach_mq.agents.hooks import Hook
 from reach_mq.agents.invocation import Invocation
 from reach_mq.agents.policy import Policy
@@ -61,6 +62,8 @@ class Handler:
         self.given_output = None if output_schema is None else GivenSchema(output_schema, "output_schema")
         self._warn_of_bound_keywords(input_schema or {})
         input_schema = self.signature.input_schema if input_schema is None else input_schema
+        if policy.group_by:
+            check_group_by(name, policy.group_by, input_schema)
         self.description = Description(
             name=name,
             description=self.callable.doc if description is None else description,

@@ -34,6 +34,8 @@ class Policy(BaseModel):
     isolate: bool = False
     keep_params: bool = False
     durable: bool = False
+    group_by: str | None = Field(None, min_length=1, max_length=200)
+    per_group: int = Field(1, ge=1, le=10_000)
 
     @field_validator("rate")
     @classmethod
@@ -49,6 +51,8 @@ class Policy(BaseModel):
                 "a durable handler runs again, so it cannot have `repeatable=False`. "
                 "Give that to the step: `ctx.step(name, function, repeatable=False)`"
             )
+        if self.per_group != 1 and not self.group_by:
+            raise ValueError('`per_group` needs a `group_by`, such as "conversation_id" or "meta.tenant"')
         return self
 
     def with_defaults(self, timeout: float, retries: int) -> Policy:

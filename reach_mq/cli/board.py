@@ -119,18 +119,22 @@ class Writer:
     def began(self, run: Run) -> None:
         if not self._free:
             return  # a task that was thought too late for a slot has been let run after all
+        row = self._rows[run.attempt.token] = self._free.pop()
+        self._note_threads(row, [])
+        self._note_task(row, run)
+        run.threads.on_change = partial(self._note_threads, row)
+        run.attempt.on_later_timeout = partial(self._note_task, row, run)
+
+    def _note_task(self, row: int, run: Run) -> None:
         attempt = run.attempt
-        row = self._rows[attempt.token] = self._free.pop()
         task_id = attempt.request.task_id.encode(errors="replace")
         limits = (attempt.began, run.hung_at(self._grace), run.policy.timeout or 0)
-        self._note_threads(row, [])
         self._memory[_offset(row) : _offset(row) + TASK.size] = TASK.pack(
             *limits, run.is_async, len(task_id), task_id
         )
-        run.threads.on_change = partial(self._note_threads, row)
 
     def ended(self, run: Run) -> None:
-        run.threads.on_change = None
+        run.threads.on_change = run.attempt.on_later_timeout = None
         if (row := self._rows.pop(run.attempt.token, None)) is not None:
             struct.pack_into("=d", self._memory, _offset(row), 0)
             self._free.append(row)

@@ -21,7 +21,9 @@ from reach_mq.protocol.messages import Reply, Request, Status, TaskError, error_
 from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
+from reach_mq.store import rules
 from reach_mq.store.base import Store
+from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Record
 from reach_mq.transport.base import Refused, TooLarge, Unconfirmed
 
@@ -77,9 +79,10 @@ class BrokerBackend:
                     if request.requires:
                         await self._meet_requirements(request, store=None)
                     self.fabric.events.about(request, "created")
-                    await retry_while_unavailable(
-                        lambda: self._send(sending, expect_reply=True), lambda: not self.fabric.closed
-                    )
+                    if not (self._is_grouped(request) and await self._park_call(sending)):
+                        await retry_while_unavailable(
+                            lambda: self._send(sending, expect_reply=True), lambda: not self.fabric.closed
+                        )
                     self.routing.note_waiting(request)
                     assert sending.mailbox is not None
                     while not sending.mailbox.reply:
@@ -113,11 +116,11 @@ class BrokerBackend:
                 )
                 if request.requires:
                     await self._meet_requirements(request, store)
-                if store:
-                    await self._enqueue(store, request)
+                is_parked = bool(store and await self._enqueue(store, sending, expect_reply=reply))
                 self.fabric.events.about(request, "created")
-                async with asyncio.timeout(CONFIRM_TIMEOUT):
-                    await retry_while_unavailable(lambda: self._send(sending, expect_reply=reply))
+                if not is_parked:
+                    async with asyncio.timeout(CONFIRM_TIMEOUT):
+                        await retry_while_unavailable(lambda: self._send(sending, expect_reply=reply))
             except TaskError as error:
                 if store and await self._id_is_anothers(store, request, error):
                     raise  # so the record and the events under it are not ours to end
@@ -172,17 +175,57 @@ class BrokerBackend:
         earlier, this = (names.get(name, name) for name in (record.capability, request.capability))
         return earlier == this and tenant_of(record.meta) == tenant_of(request.meta)
 
-    async def _enqueue(self, store: Store, request: Request) -> None:
-        """An id may come again only for the same task. Otherwise it would get that one's result."""
-        params = digest(request.params)
+    def _is_grouped(self, request: Request) -> bool:
         providers = self.fabric.directory.providers.get(request.capability)
-        record = await store.enqueue(request, params, keep_params=bool(providers and providers.keep_params))
+        return bool(providers and providers.grouped)
+
+    async def _envelope(
+        self, sending: _Sending, *, expect_reply: bool
+    ) -> tuple[Envelope, bool, float | None]:
+        """The arguments with which the store may park the task."""
+        request, providers = sending.request, self.fabric.directory.providers.get(sending.request.capability)
+        if expect_reply:
+            with suppress(Unavailable):  # then its reply is read from the store
+                sending.mailbox = await self.inbox.expect(request.task_id)
+        envelope = Envelope(request=request, reply_to=sending.mailbox and self.inbox.queue, pool=sending.pool)
+        renew_in = self.fabric.parked.renew_in if "files" in (request.requires or ()) else None
+        return envelope, bool(providers and providers.keep_params), renew_in
+
+    async def _park_call(self, sending: _Sending) -> bool:
+        """A call needs no store. If ours is away or is not the workers', a worker parks the task instead."""
+        directory = self.fabric.directory
+        instances = directory.providers[sending.request.capability].pools.values()
+        theirs = {directory.heard[next(reversed(pool.offers))].heartbeat.store for pool in instances}
+        with suppress(ReachError):
+            if self.fabric.has_store and (store := await self.fabric.store()).id in theirs:
+                arguments = await self._envelope(sending, expect_reply=True)
+                sending.may_have_left = bool(sending.mailbox)
+                if sending.mailbox:
+                    parked = await store.change(rules.park_if_grouped, *arguments, durable=True)
+                    sending.confirmed = parked is not None
+        return sending.confirmed
+
+    async def _enqueue(self, store: Store, sending: _Sending, *, expect_reply: bool) -> bool:
+        """Gives whether the task is parked in its group, from where it is sent in its turn."""
+        request, (envelope, *options) = (
+            sending.request,
+            await self._envelope(sending, expect_reply=expect_reply),
+        )
+        params, durable = digest(request.params), self._is_grouped(request)
+        record, is_parked = await store.change(rules.submit, envelope, params, *options, durable=durable)
+        if is_parked:
+            sending.may_have_left = True
+            if not durable:
+                await store.sync()
+            return True
+        # An id may come again only for the same task. Otherwise it would get that one's result.
         if record.submitted not in (None, params) or not await self._is_same_task(store, record, request):
             message = "This `task_id` was used for another capability, tenant or other params. Use a new one."
             raise rejection(request, "idempotency_conflict", message)
         if request.not_before and request.capability not in self._delaying:
             await store.put("delaying", request.capability, True)  # for workers that start later
             self._delaying.add(request.capability)
+        return False
 
     async def _send(self, sending: _Sending, *, expect_reply: bool) -> None:
         """Safe to repeat: a second copy has the same task id, and the store knows it for one."""
@@ -228,6 +271,8 @@ class BrokerBackend:
             return record.reply
         if record and record.origin and not record.owner and record.reply and record.reply.error:
             where = f"{record.reply.error.message} Use `submit` for a task that may wait long."
+        elif record and record.parking and record.reply and record.reply.error:
+            where = record.reply.error.message  # it says behind what the task was parked
         elif record and record.instance:
             where = (
                 f"It was running on {record.instance}."

@@ -77,6 +77,10 @@ class Providers:
         """By each pool's latest word. A producer keeps params only if whichever pool runs the task would."""
         return all(next(reversed(pool.offers.values())).keep_params for pool in self.pools.values())
 
+    @property
+    def grouped(self) -> bool:
+        return any(next(reversed(pool.offers.values())).group_by for pool in self.pools.values())
+
     def update(self, heartbeat: Heartbeat, offer: Offer | None) -> None:
         pool = self.pools.get(heartbeat.agent) or self.pools.setdefault(heartbeat.agent, Pool())
         earlier = pool.offers.pop(heartbeat.instance, None)

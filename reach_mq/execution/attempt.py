@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from reach_mq.execution import leftovers
 from reach_mq.execution.capability import ServedCapability
 from reach_mq.execution.children import Children
 from reach_mq.execution.decide import Interruption, Outcome, decide, reply_for
+from reach_mq.execution.spending import AttemptSpender, Budgets
 from reach_mq.execution.updates import Reporter, StoreUpdates
 from reach_mq.protocol.messages import Request, Status, Update
 from reach_mq.store.base import Store
@@ -52,6 +54,7 @@ class Attempt:
         arguments: dict[str, Any],
         *,
         store: Store,
+        budgets: Budgets,
         shutdown: Shutdown,
         now: Clock,
         max_bytes: int,
@@ -61,7 +64,11 @@ class Attempt:
         self._capability, self.request, self.record, self._arguments = capability, request, record, arguments
         self._store, self._shutdown, self._max_bytes = store, shutdown, max_bytes
         self._new_reporter, self._new_children = new_reporter, new_children
-        self.now = now
+        self.now, self._budgets = now, budgets
+        self.started_spender: AttemptSpender | None = None
+        #: Called when the time that it has waited for a budget has moved its timeout.
+        self.on_later_timeout: Callable[[], None] | None = None
+        self._waiters, self._waited, self._waiting_since = 0, 0.0, 0.0
         self.token = record.token or ""
         self.state = capability.agent_state
         self.began = time.monotonic()
@@ -112,6 +119,8 @@ class Attempt:
         if self.interruption is None and not self.own_outcome:
             self.interruption, self._stopped_at = reason, time.monotonic()
             self._cancel_handler()
+            if self.started_spender:
+                self.started_spender.stop()
         self._wake()
 
     def _cancel_handler(self) -> None:
@@ -165,13 +174,36 @@ class Attempt:
 
     def _begin_in_process(self) -> None:
         """The wait for a process to start is not the handler's time, so its timeout counts from here."""
-        if self._timer:
-            self._timer.cancel()
         self._awaits_process, self.began = False, time.monotonic()
         self._timer = self._set_timer()
 
+    @property
+    def timed_from(self) -> float:
+        """From when its timeout counts. The time that it has waited for budgets does not."""
+        return self.began + self._waited + (time.monotonic() - self._waiting_since if self._waiters else 0)
+
+    @contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        self._count_waits(+1)
+        try:
+            yield
+        finally:
+            self._count_waits(-1)
+
+    def _count_waits(self, step: int) -> None:
+        self._waited, self._waiting_since = self.timed_from - self.began, time.monotonic()
+        self._waiters += step
+        if not self.interruption and not self.own_outcome:
+            self._timer = self._set_timer()
+        if self.on_later_timeout:
+            self.on_later_timeout()
+
     def _set_timer(self) -> asyncio.TimerHandle | None:
-        timeout = None if self._awaits_process else self._capability.policy.timeout
+        if self._timer:
+            self._timer.cancel()
+        timeout = None if self._awaits_process or self._waiters else self._capability.policy.timeout
+        if timeout and self._waited:
+            timeout = max(self.timed_from + timeout - time.monotonic(), 1e-6)
         deadline = self.record.deadline
         if deadline and (timeout is None or deadline - self.now() < timeout):
             return self._loop.call_later(deadline - self.now(), self.interrupt, "deadline")
@@ -247,6 +279,16 @@ class Attempt:
     def children(self) -> Calls:
         self.started_children = self.started_children or self._new_children(self.request)
         return self.started_children
+
+    @property
+    def spender(self) -> AttemptSpender:
+        if not self.started_spender:
+            self.started_spender = AttemptSpender(
+                self._budgets, self.request, self.token, self._clock_stopped
+            )
+            if self.interruption:
+                self.started_spender.stop()
+        return self.started_spender
 
     def progress(self, fraction: float | None, message: str | None) -> None:
         data = progress_data(fraction, message, self._max_bytes)

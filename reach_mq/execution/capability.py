@@ -16,6 +16,7 @@ from reach_mq.agents.policy import Policy
 from reach_mq.execution.threads import HandlerThreads
 from reach_mq.protocol.messages import Request
 from reach_mq.settings import Settings
+from reach_mq.store.parts import Grouping
 from reach_mq.topology import SHARED_QUEUE
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class ServedCapability:
         self.pool = f"{agent.name}@{agent.version}"
         self.lane = f"{self.name}@{self.pool}"
         self.description = handler.describe()
+        self.grouping = Grouping(by=policy.group_by, limit=policy.per_group)
         self._threads = HandlerThreads(self.name)
         self._processes: ProcessPool | None = None
 

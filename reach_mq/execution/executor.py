@@ -27,6 +27,7 @@ from reach_mq.execution.observer import Observer
 from reach_mq.execution.our_errors import OurErrors, report
 from reach_mq.execution.replies import ReplySender
 from reach_mq.execution.running import Run, RunningTasks
+from reach_mq.execution.spending import Budgets
 from reach_mq.execution.updates import Reporter
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import spans
@@ -71,6 +72,7 @@ class Executor:
     store: Store
     lease: LeaseState
     replies: ReplySender
+    budgets: Budgets
     running: RunningTasks
     shutdown: Shutdown
     can_wait_for_store: Callable[[], bool]
@@ -164,6 +166,7 @@ class Executor:
             too_late=to_claim.too_late,
             keep_params=capability.policy.keep_params,
             durable=capability.policy.durable,
+            grouping=capability.grouping if capability.policy.group_by else None,
             reply_to=delivery.message.reply_to,
             correlation_id=delivery.message.correlation_id,
             pool=capability.pool if request.agent else None,
@@ -198,6 +201,7 @@ class Executor:
             record,
             to_claim.arguments,
             store=self.store,
+            budgets=self.budgets,
             shutdown=self.shutdown,
             now=self.fabric.now,
             max_bytes=self.admission.max_message_bytes,

@@ -104,4 +104,6 @@ class Observer:
             log.info("task ended", **facts)
         if reply.replayed:
             facts["replayed"] = True
+        if reply.usage:
+            facts["usage"] = reply.usage
         self._events.about(request, "finished", attempt=reply.attempts, agent=reply.agent, **facts)

@@ -26,7 +26,7 @@ class Run:
     def hung_at(self, grace: float) -> float:
         """When it counts as hung, by the monotonic clock. A caller who gave up earlier does not make it so."""
         if self.policy.timeout:
-            return self.attempt.began + self.policy.timeout + grace
+            return self.attempt.timed_from + self.policy.timeout + grace
         deadline = self.attempt.record.deadline or math.inf
         return time.monotonic() + deadline - self.attempt.now() + grace
 

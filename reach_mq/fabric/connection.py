@@ -44,6 +44,7 @@ class FabricConnection:
             connect=self.connect,
             store=self.store,
             transport=self.transport,
+            topology=self.topology,
             publisher=self.publisher,
             directory=self.directory,
             events=self.events,

@@ -28,8 +28,9 @@ from reach_mq.protocol.messages import ErrorInfo
 from reach_mq.settings import Settings
 from reach_mq.store import parking, relaying
 from reach_mq.store.base import MAX_BATCH, Store
-from reach_mq.store.parts import Alert, Envelope
-from reach_mq.store.records import Record
+from reach_mq.store.parts import Envelope
+from reach_mq.store.records import Alert, Record
+from reach_mq.topology import Topology
 from reach_mq.transport.base import TooLarge, Transport
 
 SWEEP_INTERVAL = 1.0
@@ -43,6 +44,7 @@ class ParkedRelay:
     connect: Callable[[], Awaitable[None]]
     store: Callable[[], Awaitable[Store]]
     transport: Transport
+    topology: Topology
     publisher: Publisher
     directory: Directory
     events: EventLog
@@ -54,6 +56,7 @@ class ParkedRelay:
     _finished: bool = False
     _next_sweep: float = -math.inf
     _sweep_sooner: asyncio.Event = field(default_factory=asyncio.Event)
+    _backlogged_at: dict[str, float] = field(default_factory=dict)  # by capability
 
     @property
     def busy(self) -> bool:
@@ -68,6 +71,8 @@ class ParkedRelay:
             return  # its process is closing, and the workers' sweep and audit will find it
         if alert.runs_at:
             self._start(self._nudge(alert.task_id, alert.runs_at))
+        elif alert.taken:
+            self._start(self._relay(alert.task_id, alert.taken))
         elif alert.due_in <= 0:
             self._start(self._relay(alert.task_id))
         elif time.monotonic() + alert.due_in < self._next_sweep:
@@ -117,29 +122,46 @@ class ParkedRelay:
             await self.connect()
             await self.directory.announce(Nudge(task_id=task_id), f"to.{worker}")
 
-    async def _relay(self, task_id: str) -> None:
+    async def _relay(self, task_id: str, taken: Record | None = None) -> None:
         await self.connect()  # first, so that a process without a broker keeps no task from the others
-        store = await self.store()
-        if not (record := await store.change(relaying.take, task_id, self.may_take_over())):
+        store, lately = await self.store(), time.monotonic() - SWEEP_INTERVAL
+        backlogged = [capability for capability, at in self._backlogged_at.items() if at > lately]
+        if not (
+            record := taken or await store.change(relaying.take, task_id, self.may_take_over(), backlogged)
+        ):
             return
-        again_in = renew_in = None
         assert record.taken_until
-        if parking.is_to_send(record):
+        again_in = renew_in = None
+        is_lost = await self._is_lost(record, record.taken_until - parking.PATIENCE)
+        if is_lost or parking.is_to_send(record):
             await self._send(store, record)
         if record.journal and record.journal.chores:
             again_in = await see_to(record, store, self.directory, self.may_take_over())
         if record.renew_at and record.renew_at <= record.taken_until:
             renew_in = await renew_files_of(record, store, self.storage, renewal_interval(self.settings))
-        await store.change(relaying.rest, record, again_in, renew_in)
+        await store.change(relaying.rest, record, again_in, renew_in, is_lost)
+
+    async def _is_lost(self, record: Record, now: float) -> bool:
+        """Whether the message of a task that others depend on seems to have gone, as with a purged queue."""
+        if not relaying.may_be_lost(record, now):
+            return False
+        capability, providers = record.capability, self.directory.providers.get(record.capability)
+        lanes = [
+            self.topology.lane_queue(capability, pool) for pool in (providers.pools if providers else ())
+        ]
+        for queue in (self.topology.shared_queue(capability), *lanes):
+            if (depth := await self.transport.depth(queue)) and depth.ready:
+                self._backlogged_at[capability] = time.monotonic()
+                return relaying.is_surely_lost(record, now)
+        return True
 
     async def _send(self, store: Store, record: Record) -> None:
-        kept = record.parking or record.unconfirmed
-        if not kept or not (stored := await store.envelope(record.task_id, kept.capability)):
+        if not (stored := await store.envelope(record.task_id)):
             return  # another relay has sent it meanwhile
         envelope = Envelope.model_validate_json(stored)
         message = self.publisher.message_for(envelope.request, envelope.reply_to)
         message.correlation_id = envelope.correlation_id or message.correlation_id
-        if record.parking and record.parking.reason in ("undo", "replay"):
+        if record.parking and record.parking.reason in ("undo", "replay", "tick"):
             self.events.about(envelope.request, "created")
         give_up_at = time.monotonic() + parking.PATIENCE / 2
         try:

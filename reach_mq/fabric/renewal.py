@@ -43,7 +43,7 @@ async def renew_files_of(record: Record, store: Store, storage: Storage, interva
 
 async def _all_that_it_holds(record: Record, store: Store) -> AsyncIterator[bytes]:
     if record.parking:
-        yield await store.envelope(record.task_id, record.parking.capability) or b""
+        yield await store.envelope(record.task_id) or b""
     for home in {record.task_id, record.origin or record.task_id} if record.journal else ():
         ties = await store.journal(home, "ties")
         for entries in (await store.journal(home, "outputs"), await store.journal(home, "waits"), ties):

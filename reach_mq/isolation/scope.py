@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any, cast
 
+from reach_mq.agents.budget import Spender
 from reach_mq.agents.context import Scope
 from reach_mq.agents.journal import Journal, current_step
 from reach_mq.agents.policy import Policy
@@ -44,6 +45,10 @@ class ChildScope:
     @property
     def children(self) -> ChildScope:
         return self
+
+    @property
+    def spender(self) -> Spender:
+        return cast(Spender, _Spender(self))
 
     def progress(self, fraction: float | None, message: str | None) -> None:
         data = progress_data(fraction, message, self._limit)
@@ -124,6 +129,14 @@ class _Journal:
         await self._scope.ask("journal", "on_failure", name, capability, params)
 
 
+class _Spender:
+    def __init__(self, scope: ChildScope) -> None:
+        self._scope = scope
+
+    def __getattr__(self, method: str) -> Any:
+        return partial(self._scope.ask, "spender", method)
+
+
 class _Submitted(Task):
     def __init__(self, scope: ChildScope, task_id: str) -> None:
         super().__init__(task_id, tracker := _Tracker(scope, task_id))
@@ -190,6 +203,9 @@ class ScopeReceiver(LogReceiver):
             if self._scope.steps and self._scope.cancelled:
                 raise Stopped(self._scope.suspending) from None
             raise
+
+    async def spender(self, method: str, *arguments: Any) -> Any:
+        return await getattr(self._scope.spender, method)(*arguments)
 
     async def journal(self, method: str, *arguments: Any) -> Any:
         assert self._scope.steps

@@ -30,6 +30,9 @@ class Offer(Model):
     latency_ms: float | None = None
     error_rate: float = Field(0, ge=0, le=1)
     keep_params: bool | None = Field(None, description="A producer records the params with the task.")
+    group_by: str | None = Field(None, description="A producer with the store parks such tasks itself.")
+    per_group: int | None = None
+    on_budget: dict[str, int] | None = Field(None, description="How many running tasks wait for each budget.")
 
     @field_validator("state", mode="before")
     @classmethod

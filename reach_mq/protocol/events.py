@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from reach_mq.protocol.messages import Model, Status, Wire
+from reach_mq.protocol.messages import Model, Status, Usage, Wire
 from reach_mq.protocol.meta import Meta
 
 Kind = Literal[
@@ -20,6 +20,7 @@ Kind = Literal[
     "signalled",
     "suspended",
     "finished",
+    "tick_skipped",
     "refused",
     "callback_delivered",
     "breaker_opened",
@@ -39,7 +40,9 @@ class Event(Model):
     parent_id: str | None = None
     caller: str | None = Field(None, description="The parent's capability.")
     step: str | None = None
-    name: str | None = Field(None, description="Of a step, wait or signal, or what a suspended task awaits.")
+    name: str | None = Field(
+        None, description="Of a step, wait, signal or schedule, or what a suspended task awaits."
+    )
     idempotency_key: str | None = None
     replay_of: str | None = None
     meta: Meta | None = Field(None, description="Without the keys that start with `_`.")
@@ -53,6 +56,7 @@ class Event(Model):
     runtime_ms: float | None = None
     delay_ms: float | None = None
     fraction: float | None = None
+    usage: Usage | None = None
     detail: str | None = Field(None, description="What an alert saw.")
 
 

@@ -115,6 +115,7 @@ class Request(Wire):
         "Leading zeros are left out.",
     )
     first_key: str | None = Field(None, max_length=500, description="Of a step that has got another key.")
+    scheduled_at: Moment | None = Field(None, description="The tick of the schedule that has made it.")
 
     @property
     def key(self) -> str:
@@ -140,6 +141,13 @@ class ErrorInfo(Model):
     details: dict[str, Any] | None = None
 
 
+Usage = dict[str, dict[str, int | float]]
+
+
+def _is_empty(value: object) -> bool:
+    return not value
+
+
 class Reply(Wire):
     """How a task ended."""
 
@@ -160,6 +168,11 @@ class Reply(Wire):
     replayed: bool = False
     chunks: int = Field(0, description="How many chunks the last attempt emitted.")
     streamed: bool = Field(False, description="The result is the list of the chunks.")
+    usage: Usage = Field(
+        default_factory=dict,
+        exclude_if=_is_empty,
+        description="What its own attempts spent, by budget and unit.",
+    )
 
     @property
     def ok(self) -> bool:

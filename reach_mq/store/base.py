@@ -12,9 +12,10 @@ from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, upgrade_needed
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Update
 from reach_mq.store import retention, rules, steps
-from reach_mq.store.parts import Alert
+from reach_mq.store.parking import REASONS
 from reach_mq.store.records import (
     Again,
+    Alert,
     ClaimRequest,
     End,
     Key,
@@ -108,9 +109,12 @@ class Store(ABC):
         may_start_an_unrepeatable_run = not asked.repeatable and not asked.too_late
         answer = await self.change(rules.claim, request, asked, durable=may_start_an_unrepeatable_run)
         if isinstance(answer, Parked):
-            # Its message is about to be acked. A durable write makes those before it durable too.
-            await self.change(lambda ledger: ledger.set_next_turn("synced", ledger.now), durable=True)
+            await self.sync()  # its message is about to be acked
         return answer
+
+    async def sync(self) -> None:
+        """Make what has been written outlast a power cut. A durable write does so for all before it."""
+        await self.change(lambda ledger: ledger.set_next_turn("synced", ledger.now), durable=True)
 
     async def release(
         self, claimed: Record, decision: End | Again, *, lingering: bool = False
@@ -162,6 +166,9 @@ class Store(ABC):
         """As `records`, for more than should be read at once."""
         for start in range(0, len(task_ids), size):
             yield list((await self.records(task_ids[start : start + size])).values())
+
+    async def parked(self, capability: str) -> int:
+        return sum([await self.parked_for(capability, why) for why in REASONS])
 
     async def prune(self) -> None:
         """Remove what has expired."""
@@ -247,12 +254,20 @@ class Store(ABC):
         """The entries of one part, by name. See `journal.py`."""
 
     @abstractmethod
-    async def envelope(self, task_id: str, capability: str) -> bytes | None:
-        """That of a parked task."""
+    async def envelope(self, task_id: str) -> bytes | None:
+        """That of a task that is parked, or whose message others depend on."""
 
     @abstractmethod
-    async def parked(self, capability: str) -> int:
-        """How many of its tasks are parked."""
+    async def parked_for(self, capability: str, why: str) -> int:
+        """How many of its tasks are parked for one of `parking.REASONS`."""
+
+    @abstractmethod
+    async def rows(self, *tables: str) -> list[dict[str, bytes]]:
+        """The rows of each, by name."""
+
+    @abstractmethod
+    async def line(self, line: str, limit: int) -> list[tuple[str, float]]:
+        """Its first members, each with its rank."""
 
     @abstractmethod
     async def marks(self, limit: int) -> list[tuple[str, float]]:

@@ -1,15 +1,16 @@
-"""What claims and releases do besides, if a task is durable or parked. These are parts of `rules.py`."""
+"""What claims and releases do besides, if a task is durable, grouped or parked. These are parts of `rules.py`."""
 
 from __future__ import annotations
 
 from datetime import UTC, datetime
 
+from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import ErrorInfo, Request, Status
 from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
-from reach_mq.store import endings, family, parking, signals
+from reach_mq.store import endings, family, groups, parking, signals
 from reach_mq.store.journal import BEHIND, head_of
-from reach_mq.store.parts import Envelope
+from reach_mq.store.parts import Envelope, Sent
 from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Parked, Record, Suspend
 from reach_mq.store.retention import holder_of, keep_with, rewrite
 
@@ -40,15 +41,43 @@ def park_behind(
         holder.journal.has_behind = True
         rewrite(ledger, holder)
     signals.pass_on(ledger, record, holder)
-    if record.deadline and not request.deadline:
-        request = request.model_copy(update={"deadline": datetime.fromtimestamp(record.deadline, UTC)})
-    envelope = Envelope(
-        request=request, reply_to=asked.reply_to, correlation_id=asked.correlation_id, pool=asked.pool
-    )
     _plan_renewal(ledger, record, asked)
     family.link(ledger, record, request)
-    parking.park(ledger, record, envelope, "key", on=[f"task {holder.task_id}"])
+    parking.park(ledger, record, _envelope(record, request, asked), "key", on=[f"task {holder.task_id}"])
+    groups.step_aside(ledger, record)
+    if holder.parking and holder.parking.asks:
+        groups.on_asking(ledger, record)
     endings.save(ledger, record)
+
+
+def has_a_place(ledger: Ledger, record: Record, request: Request, asked: ClaimRequest) -> bool:
+    """Whether the task may run as far as its group goes. If not, it is parked."""
+    had_envelope, grouping = record.sent is not None, groups.grouping_of(ledger, record.capability)
+    if not grouping and asked.grouping:  # the store has lost it
+        groups.declare(ledger, record.capability, grouping := asked.grouping, [])
+    groups.assign(ledger, record, request, grouping)
+    if not record.place or record.place.state == "out":
+        return True
+    record.depth = len(request.path) or None
+    if groups.line_up(ledger, record):
+        record.sent = Sent(at=ledger.now, check_at=ledger.now + parking.FIRST_CHECK)
+        if not had_envelope:
+            ledger.keep_envelope(record.task_id, encode(_envelope(record, request, asked)))
+        endings.save(ledger, record)
+        return True
+    if "files" in (request.requires or ()):
+        _plan_renewal(ledger, record, asked)
+    parking.park(ledger, record, _envelope(record, request, asked), "task")
+    endings.save(ledger, record)
+    return False
+
+
+def _envelope(record: Record, request: Request, asked: ClaimRequest) -> Envelope:
+    if record.deadline and not request.deadline:
+        request = request.model_copy(update={"deadline": datetime.fromtimestamp(record.deadline, UTC)})
+    return Envelope(
+        request=request, reply_to=asked.reply_to, correlation_id=asked.correlation_id, pool=asked.pool
+    )
 
 
 def take_journal(
@@ -119,3 +148,4 @@ def suspend(ledger: Ledger, record: Record, decision: Suspend) -> None:
     record.status, record.crashes, record.not_before = Status.WAITING, 0, None
     family.link(ledger, record, decision.envelope.request)
     parking.park(ledger, record, decision.envelope, "suspended", until, decision.on)
+    groups.on_suspension(ledger, record, decision)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status
-from reach_mq.store import parking
+from reach_mq.store import groups, parking
 from reach_mq.store.journal import BELOW, REQUEST
 from reach_mq.store.parts import Head
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
@@ -15,8 +15,8 @@ MAX_CRASHES = 3
 
 
 def save(ledger: Ledger, record: Record) -> Record:
-    """It may change the record of the parent. A rule that has that one too must read it again."""
-    if record.parking or record.journal or record.tie:
+    """It may change the records of the parent and of the next in its group. A rule must read those again."""
+    if record.parking or record.journal or record.tie or record.sent:
         _follow_up(ledger, record)
     record.updated_at = ledger.now
     rewrite(ledger, record)
@@ -24,7 +24,7 @@ def save(ledger: Ledger, record: Record) -> Record:
 
 
 def _follow_up(ledger: Ledger, record: Record) -> None:
-    tie, head = record.tie, record.journal
+    tie, head, was_sent = record.tie, record.journal, record.sent is not None
     if tie and tie.doomed and not record.reply and not record.owner:
         record.cancelled = True
         _give_reply(record, Status.CANCELLED, "cancelled", "Its parent task had ended, and is being undone.")
@@ -33,6 +33,11 @@ def _follow_up(ledger: Ledger, record: Record) -> None:
             _close(ledger, record, head)
         if tie and not record.origin and not record.success:
             _give_up_settled_holder(ledger, record)
+        if was_sent and not record.owner:  # a handler that has yet to stop keeps its place
+            groups.step_aside(ledger, record)
+            record.sent = None
+            if not record.has_envelope:
+                ledger.keep_envelope(record.task_id, None)
         if record.parking:
             # A worker answers its caller, its callback and its dead queue, as for a task in the broker.
             record.parking.until = parking.WOKEN
@@ -40,7 +45,7 @@ def _follow_up(ledger: Ledger, record: Record) -> None:
             parking.rouse(record)
     if tie and tie.wakes and (record.reply or (tie.wakes == "run" and record.status is Status.RUNNING)):
         parking.tell_parent(ledger, record)
-    if record.parking or head:
+    if record.parking or head or was_sent:
         parking.remark(ledger, record)
 
 
@@ -95,6 +100,7 @@ def reply_of(record: Record, status: Status, error: ErrorInfo) -> Reply:
         attempts=record.attempts,
         agent=record.agent,
         instance=record.instance,
+        usage=record.usage or {},
     )
 
 
@@ -119,7 +125,10 @@ def cancel(ledger: Ledger, record: Record, message: str = "The task was cancelle
 def end_if_overdue(ledger: Ledger, record: Record) -> None:
     if record.reply or not record.deadline or record.deadline > ledger.now:
         return
-    if record.status is Status.QUEUED:
+    if record.place and record.place.state == "in_line":
+        what = "The task never started: its" if record.status is Status.QUEUED else "The"
+        message = f"{what} deadline passed while it waited behind other tasks of its group."
+    elif record.status is Status.QUEUED:
         where = "behind another task with its key" if record.parking and record.parking.on else "in the queue"
         message = f"The task never started: its deadline passed while it waited {where}."
     elif record.status is Status.WAITING:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from reach_mq.protocol.messages import Reply, Request
 from reach_mq.protocol.names import digest
-from reach_mq.store import endings, parking
+from reach_mq.store import endings, groups, parking
 from reach_mq.store.journal import BELOW, head_of, home_of
 from reach_mq.store.parts import Envelope, Tie
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
@@ -17,14 +17,17 @@ from reach_mq.store.retention import holder_of, keep_with, rewrite
 def create(
     ledger: Ledger, envelope: Envelope, reason: str, parent: Record | None = None, tie: Tie | None = None
 ) -> Record:
-    """A task that begins parked and due. So it is sent if this commits, whoever dies afterwards."""
+    """A task that begins parked. So it is sent in its turn if this commits, whoever dies afterwards."""
     request = envelope.request
     record = Record.of(request, ledger.now)
     record.submitted, record.tie = digest(request.params), tie
     if parent:
         keep_with(record, parent)
         record.renew_at = parent.renew_at
-    parking.park(ledger, record, envelope, reason, record.not_before or parking.WOKEN)
+    parking.park(ledger, record, envelope, reason, record.not_before)
+    groups.assign(ledger, record, request, groups.grouping_of(ledger, record.capability))
+    if not record.not_before and groups.line_up(ledger, record):
+        parking.send_now(ledger, record)
     return record
 
 

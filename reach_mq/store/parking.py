@@ -7,14 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from reach_mq.protocol.codec import encode
-from reach_mq.store.parts import Alert, Envelope, Parking, Unconfirmed
-from reach_mq.store.records import Ledger, Record, UnreadableRecord
+from reach_mq.store.parts import Envelope, Parking, Sent, Unconfirmed
+from reach_mq.store.records import Alert, Ledger, Record, UnreadableRecord
 from reach_mq.store.retention import rewrite
 
 WOKEN = 0.0
 PATIENCE = 5.0  # seconds for which a task that was taken is left to its relay
+FIRST_CHECK = 10.0  # seconds after which a message that others depend on is first looked for
+REASONS = ("suspended", "key", "group", "due")  # what `why_parked` gives; the last is delayed, or being sent
 
 
 def park(
@@ -24,30 +27,49 @@ def park(
     reason: str,
     until: float | None = None,
     on: Sequence[str] = (),
-) -> None:
+) -> Parking:
+    unpark(ledger, record)
     record.parking = Parking(
         reason=reason, capability=record.capability, until=until, on=list(on), reader=envelope.reply_to
     )
-    record.unconfirmed = None
-    ledger.park(record.task_id, record.capability, encode(envelope))
+    record.depth = len(envelope.request.path) or None
+    ledger.keep_envelope(record.task_id, encode(envelope))
     rouse(record)
+    return record.parking
 
 
-def unpark(ledger: Ledger, record: Record) -> None:
-    if kept := record.parking or record.unconfirmed:
-        ledger.unpark(record.task_id, kept.capability)
-        record.parking = record.unconfirmed = record.taken_until = None
-        remark(ledger, record)
+def unpark(ledger: Ledger, record: Record, unconfirmed: Unconfirmed | None = None) -> None:
+    if not record.parking and not record.unconfirmed:
+        return
+    if parking := record.parking:
+        ledger.list_parked(record.task_id, parking.capability, parking.listed_as, None)
+        record.sent = record.sent and Sent(at=ledger.now, check_at=ledger.now + FIRST_CHECK)
+    record.parking, record.unconfirmed, record.taken_until = None, unconfirmed, None
+    if not record.has_envelope:
+        ledger.keep_envelope(record.task_id, None)
+    remark(ledger, record)
+
+
+def why_parked(record: Record) -> str | None:
+    if not record.parking:
+        return None
+    if record.place and record.place.state == "in_line":
+        return "group"
+    return record.parking.reason if record.parking.reason in ("suspended", "key") else "due"
+
+
+def send_now(ledger: Ledger, record: Record) -> None:
+    """Wake it, and take it for this process at once, which saves its relay a write."""
+    assert record.parking
+    record.parking.until = WOKEN
+    rouse(record)
+    record.taken_until = ledger.now + PATIENCE
+    ledger.alerts.append(Alert(record.task_id, taken=replace(record, parking=record.parking.model_copy())))
 
 
 def hand_over(ledger: Ledger, record: Record) -> None:
     """Its message has reached a worker before its relay could unpark it."""
-    assert record.parking
-    record.unconfirmed = Unconfirmed(
-        capability=record.parking.capability, news=record.news, until=ledger.now + PATIENCE
-    )
-    record.parking = record.taken_until = None
-    remark(ledger, record)
+    unpark(ledger, record, Unconfirmed(news=record.news, until=ledger.now + PATIENCE))
 
 
 def is_to_send(taken: Record) -> bool:
@@ -73,6 +95,8 @@ def next_look(record: Record) -> float | None:
     times: list[float | None] = []
     if record.parking:
         times += [record.parking.until, record.deadline, record.renew_at]
+    elif record.sent:
+        times += [record.sent.check_at, None if record.owner or record.reply else record.deadline]
     if record.unconfirmed:
         times.append(record.unconfirmed.until)
     if record.journal and record.journal.chores:
@@ -84,6 +108,9 @@ def next_look(record: Record) -> float | None:
 
 
 def remark(ledger: Ledger, record: Record) -> None:
+    if (parking := record.parking) and parking.listed_as != (why := why_parked(record)):
+        ledger.list_parked(record.task_id, parking.capability, parking.listed_as, why)
+        parking.listed_as = why
     at = next_look(record)
     # Those that are woken are marked with the time, so that a sweep takes them in order.
     ledger.mark(record.task_id, None if at is None else at or ledger.now)

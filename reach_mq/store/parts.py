@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pydantic import ConfigDict, Field
 
@@ -27,12 +27,14 @@ class Envelope(Stored):
 class Parking(Stored):
     """The task's request is in the store, and it has no message and no slot."""
 
-    # `suspended`, `key` (behind its key's holder), or what it was created as: `child`, `undo` or `replay`.
+    # `suspended`, `key` (behind its key's holder), or what it came as: `task`, `child`, `undo`, `replay` or `tick`.
     reason: str
     capability: str
     until: float | None = None  # when it falls due by itself; 0 once it has been woken
     on: list[str] = Field(default_factory=list)  # what it waits for, in words for people
     reader: str | None = None  # the `reply_to` of its message
+    asks: bool = False  # it has an open wait
+    listed_as: str | None = None  # see `parking.why_parked`
 
 
 class Unconfirmed(Stored):
@@ -41,7 +43,6 @@ class Unconfirmed(Stored):
     A broker delivers before it writes to disk. So until then the envelope stays, and may be sent again.
     """
 
-    capability: str
     news: int | None = None  # the record's, as that relay has taken it
     until: float
 
@@ -97,9 +98,27 @@ class Tie(Stored):
     doomed: bool = False  # its parent is being undone, so it is cancelled as soon as it does not run
 
 
-class Alert(NamedTuple):
-    """What a transaction asks of its process, once it is committed."""
+class Grouping(Stored):
+    """How a capability's tasks are grouped, by the worker that has last said so."""
 
-    task_id: str
-    due_in: float = 0  # seconds until the task is to be relayed
-    runs_at: str | None = None  # or else the worker that must be told to look at the store
+    by: str | None = None
+    limit: int = 1
+
+
+class Place(Stored):
+    """A task's standing in its group. See `groups.py`."""
+
+    capability: str
+    group: str
+    priority: int
+    state: Literal["aside", "in_line", "out"] = "aside"
+    # Descendants that wait for a person, or for a place in this same group.
+    below: list[str] = Field(default_factory=list)
+
+
+class Sent(Stored):
+    """The store keeps the task's envelope although it is not parked, since a lost message would block others."""
+
+    at: float = 0
+    check_at: float = 0
+    copies: int = 0

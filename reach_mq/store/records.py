@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from pydantic_core import from_json, to_json
 
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError, ReachError
-from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, error_reply
+from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, Usage, error_reply
 from reach_mq.protocol.meta import private, public, tenant_of
-from reach_mq.store.parts import Alert, Envelope, Head, Parking, Tie, Unconfirmed
+from reach_mq.store.parts import Envelope, Grouping, Head, Parking, Place, Sent, Tie, Unconfirmed
 
 Part = Literal["outputs", "waits", "ties"]  # of a journal; see `journal.py`
 Key = tuple[str, str]  # a capability, and an idempotency key within it
@@ -39,6 +39,7 @@ class Record:
     capability: str
     trace_id: str = ""
     parent_id: str | None = None
+    depth: int | None = None  # how many ancestors it has, if it has been parked
     idempotency_key: str | None = None
     submitted: str | None = None  # the digest of the params with which its id was first submitted
     callback_url: str | None = None
@@ -93,6 +94,13 @@ class Record:
     settled: bool | None = None  # its outcome was unknown, and is so no longer
     continued_as: str | None = None  # the replay of a durable task that goes on from its journal
     refusal: ErrorInfo | None = None  # it was settled as failed, and later tasks with its key get this
+    place: Place | None = None
+    sent: Sent | None = None
+
+    # Budgets. See `budgets.py`.
+    usage: Usage | None = None
+    spends: dict[str, float] | None = None  # when each that is open was admitted, by its ticket
+    on_budget: str | None = None  # for which its handler waits
 
     unknown: Annotated[dict[str, Any] | None, Field(exclude=True)] = None  # fields of later versions
 
@@ -109,6 +117,10 @@ class Record:
     def origin(self) -> str | None:
         """The id under which its journal is, once a durable handler has claimed it."""
         return self.journal.origin if self.journal else None
+
+    @property
+    def has_envelope(self) -> bool:
+        return bool(self.parking or self.sent or self.unconfirmed)
 
     @property
     def has_passed_on(self) -> bool:
@@ -138,7 +150,7 @@ class Record:
         return self.end
 
     def copy(self) -> Record:
-        return Record.decode(self.encode()) if self.journal or self.tie else replace(self)
+        return Record.decode(self.encode()) if self.journal or self.tie or self.sent else replace(self)
 
     def brief(self) -> Record:
         for reply in filter(None, (self.reply, self.late)):
@@ -217,6 +229,7 @@ class ClaimRequest:
     too_late: bool = False  # others wait, and this task is not expected to finish by its deadline
     keep_params: bool = False
     durable: bool = False
+    grouping: Grouping | None = None
     # The rest is needed if the task is parked.
     reply_to: str | None = None
     correlation_id: str | None = None
@@ -266,6 +279,9 @@ class Suspend(Again):
     seconds: float | None = None
     on: Sequence[str] = ()
     news: int | None = None  # the record's, when the handler last looked
+    asks: bool = False  # it has an open wait
+    awaits_children: bool = False
+    awaits_own_group: bool = False  # one of those is in its own group
 
 
 @dataclass(slots=True)
@@ -293,6 +309,15 @@ class Query:
         )
 
 
+class Alert(NamedTuple):
+    """What a transaction asks of its process, once it is committed."""
+
+    task_id: str
+    due_in: float = 0  # seconds until the task is to be relayed
+    runs_at: str | None = None  # or else the worker that must be told to look at the store
+    taken: Record | None = None  # the transaction has taken it for this process, which need only send it
+
+
 class Ledger(Protocol):
     """One transaction, as a store offers it to the rules. It may be run more than once."""
 
@@ -311,11 +336,19 @@ class Ledger(Protocol):
     def set_next_turn(self, name: str, at: float) -> None: ...
 
     # Parked tasks. A mark says when a relay must look at a task.
-    def park(self, task_id: str, capability: str, envelope: bytes) -> None: ...
-    def unpark(self, task_id: str, capability: str) -> None: ...
+    def keep_envelope(self, task_id: str, envelope: bytes | None) -> None: ...
+    def list_parked(self, task_id: str, capability: str, before: str | None, why: str | None) -> None: ...
     def mark(self, task_id: str, at: float | None) -> None: ...
 
     # A journal goes when the record with its id does. Save a record that expires after its journal, not before.
     def entry(self, task_id: str, part: Part, name: str) -> bytes | None: ...
     def put_entry(self, task_id: str, part: Part, name: str, data: bytes | None) -> None: ...
     def begin_journal(self, task_id: str) -> None: ...
+
+    # Groups, budgets and schedules are rows of named tables. All rows of a table that expires have one expiry.
+    def row(self, table: str, name: str) -> bytes | None: ...
+    def put_row(self, table: str, name: str, data: bytes | None, expires_at: float | None = None) -> None: ...
+
+    # A line is ordered by rank. A rule may read one only if every change of it also changes a row that it reads.
+    def line_up(self, line: str, member: str, rank: float | None) -> None: ...
+    def first_in_line(self, line: str, count: int) -> list[str]: ...

@@ -31,7 +31,7 @@ from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import MAX_DELAY, Status, Update
 from reach_mq.store.base import Change, Section, Store
 from reach_mq.store.records import Part, Query, Record, UnreadableRecord
-from reach_mq.store.redis_ledger import Field, RedisLedger, Seen, journal_key
+from reach_mq.store.redis_ledger import Field, Lines, RedisLedger, Seen, journal_key
 from reach_mq.store.redis_sockets import Connection, TlsConnection
 
 T = TypeVar("T")
@@ -51,6 +51,18 @@ while i <= #ARGV do
   i = last + 1
 end
 return 1
+"""
+# ARGV: a JSON list of keys, each with null, with a field's name, or with how many of a sorted set are wanted.
+SNAPSHOT = """
+local found = {redis.call('TIME')}
+for i, read in ipairs(cjson.decode(ARGV[1])) do
+  local key, what = read[1], read[2]
+  if type(what) == 'string' then found[i + 1] = redis.call('HGET', key, what)
+  elseif type(what) == 'number' then
+    found[i + 1] = redis.call('ZRANGEBYSCORE', key, '-inf', '+inf', 'WITHSCORES', 'LIMIT', 0, what)
+  else found[i + 1] = redis.call('GET', key) end
+end
+return found
 """
 # KEYS: an index, and that of lasting records. ARGV: a time, and the records' prefix. Gives how many it removed.
 UNLIST = """
@@ -85,6 +97,7 @@ class RedisStore(Store):
         except ValueError:
             raise ConfigError("REACH_STORE_URL is not a URL such as redis://:password@host:6379/0.") from None
         self._script = self._redis.register_script(COMMIT)
+        self._snapshot = self._redis.register_script(SNAPSHOT)
         self._unlist = self._redis.register_script(UNLIST)
         self._demoted = False
 
@@ -163,23 +176,35 @@ class RedisStore(Store):
     async def _rehearse(self, changes: Sequence[Change]) -> tuple[RedisLedger, Seen, list[Any]]:
         """Run the rules until they have all that they read. The last fetch is one snapshot of it."""
         seen: Seen = {}
+        lines: Lines = {}
         now = 0.0
         while True:
-            ledger = RedisLedger(self._prefix, seen, now, self.ttl)
+            ledger = RedisLedger(self._prefix, seen, lines, now, self.ttl)
             results = self._apply(ledger, changes)
-            if not ledger.missed:
+            if not ledger.missed and not ledger.missed_lines:
                 return ledger, seen, results
-            seen, now = await self._fetch([*seen, *ledger.missed])
+            counts = {key: count for key, (count, _) in lines.items()} | ledger.missed_lines
+            seen, lines, now = await self._fetch([*seen, *ledger.missed], counts)
 
-    async def _fetch(self, wanted: list[str | Field]) -> tuple[Seen, float]:
+    async def _fetch(self, wanted: list[str | Field], counts: dict[str, int]) -> tuple[Seen, Lines, float]:
         keys = [each for each in wanted if isinstance(each, str)]
         fields = [each for each in wanted if not isinstance(each, str)]
-        pipeline = self._redis.pipeline(transaction=bool(fields)).time()
-        for field in fields:
-            pipeline.hget(*field)
-        (seconds, micros), *values = await (pipeline.mget(keys) if keys else pipeline).execute()
-        values += values.pop() if keys else []
-        return dict(zip([*fields, *keys], values, strict=True)), seconds + micros / 1e6
+        if not fields and not counts:
+            (seconds, micros), values = (
+                await self._redis.pipeline(transaction=False).time().mget(keys).execute()
+            )
+            return dict(zip(keys, values, strict=True)), {}, seconds + micros / 1e6
+        # One command for all, since the library spends more time on each than Redis does on all.
+        asked = [*((key, None) for key in keys), *fields, *counts.items()]
+        (seconds, micros), *values = await self._snapshot([], [json.dumps(asked)])
+        lines = {
+            key: (
+                count,
+                {member.decode(): float(rank) for member, rank in zip(flat[::2], flat[1::2], strict=True)},
+            )
+            for (key, count), flat in zip(counts.items(), values[len(wanted) :], strict=True)
+        }
+        return dict(zip([*keys, *fields], values, strict=False)), lines, int(seconds) + int(micros) / 1e6
 
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
         async with self._reaching():
@@ -234,14 +259,27 @@ class RedisStore(Store):
             found = await self._redis.hgetall(self._prefix + journal_key(task_id, part))
         return {name.decode(): data for name, data in found.items()}
 
-    async def envelope(self, task_id: str, capability: str) -> bytes | None:
+    async def envelope(self, task_id: str) -> bytes | None:
         async with self._reaching():
-            data: bytes | None = await self._redis.hget(f"{self._prefix}parked:{capability}", task_id)
+            data: bytes | None = await self._redis.hget(f"{self._prefix}envelopes", task_id)
         return data
 
-    async def parked(self, capability: str) -> int:
+    async def parked_for(self, capability: str, why: str) -> int:
         async with self._reaching():
-            return int(await self._redis.hlen(f"{self._prefix}parked:{capability}"))
+            return int(await self._redis.hlen(f"{self._prefix}parked:{why}:{capability}"))
+
+    async def rows(self, *tables: str) -> list[dict[str, bytes]]:
+        pipeline = self._redis.pipeline(transaction=False)
+        for table in tables:
+            pipeline.hgetall(f"{self._prefix}rows:{table}")
+        async with self._reaching():
+            return [{name.decode(): data for name, data in rows.items()} for rows in await pipeline.execute()]
+
+    async def line(self, line: str, limit: int) -> list[tuple[str, float]]:
+        async with self._reaching():
+            key = f"{self._prefix}line:{line}"
+            found = await self._redis.zrangebyscore(key, "-inf", "+inf", 0, limit, withscores=True)
+        return [(member.decode(), rank) for member, rank in found]
 
     async def marks(self, limit: int) -> list[tuple[str, float]]:
         async with self._reaching():

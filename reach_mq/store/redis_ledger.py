@@ -6,22 +6,24 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from reach_mq.protocol.messages import Status
-from reach_mq.store.parts import Alert
-from reach_mq.store.records import Part, Record
+from reach_mq.store.records import Alert, Part, Record
 
 Field = tuple[str, str]  # the key of a hash, and a field of it
 Seen = dict[str | Field, bytes | None]
+Lines = dict[str, tuple[int, dict[str, float]]]  # by key: how many were asked for, and the ranks of those
 
 
 class RedisLedger:
     """Serves reads from `seen`, and notes in `missed` what must be fetched before the rules run again."""
 
-    def __init__(self, prefix: str, seen: Seen, now: float, ttl: float) -> None:
+    def __init__(self, prefix: str, seen: Seen, lines: Lines, now: float, ttl: float) -> None:
         self.now, self.ttl = now, ttl
         self.alerts: list[Alert] = []
         self.missed: set[str | Field] = set()
+        self.missed_lines: dict[str, int] = {}
         self.commands: list[tuple[Any, ...]] = []
-        self._prefix, self._seen = prefix, seen
+        self._prefix, self._seen, self._lines = prefix, seen, lines
+        self._reranked: dict[str, dict[str, float | None]] = {}
         self._written: dict[str, bytes] = {}
         self._written_entries: dict[Field, bytes | None] = {}
         self._statuses: dict[str, Status] = {}
@@ -106,11 +108,17 @@ class RedisLedger:
     def set_next_turn(self, name: str, at: float) -> None:
         self._set(f"turn:{name}", repr(at).encode(), max(at, self.now) + 60)
 
-    def park(self, task_id: str, capability: str, envelope: bytes) -> None:
-        self._do("HSET", f"parked:{capability}", task_id, envelope)
+    def keep_envelope(self, task_id: str, envelope: bytes | None) -> None:
+        if envelope is None:
+            self._do("HDEL", "envelopes", task_id)
+        else:
+            self._do("HSET", "envelopes", task_id, envelope)
 
-    def unpark(self, task_id: str, capability: str) -> None:
-        self._do("HDEL", f"parked:{capability}", task_id)
+    def list_parked(self, task_id: str, capability: str, before: str | None, why: str | None) -> None:
+        if before:
+            self._do("HDEL", f"parked:{before}:{capability}", task_id)
+        if why:
+            self._do("HSET", f"parked:{why}:{capability}", task_id, "")
 
     def mark(self, task_id: str, at: float | None) -> None:
         if at is None:
@@ -119,20 +127,51 @@ class RedisLedger:
             self._do("ZADD", "marks", at, task_id)
 
     def entry(self, task_id: str, part: Part, name: str) -> bytes | None:
-        field = self._prefix + journal_key(task_id, part), name
+        return self._field(journal_key(task_id, part), name)
+
+    def put_entry(self, task_id: str, part: Part, name: str, data: bytes | None) -> None:
+        self._set_field(journal_key(task_id, part), name, data)
+
+    def row(self, table: str, name: str) -> bytes | None:
+        return self._field(f"rows:{table}", name)
+
+    def put_row(self, table: str, name: str, data: bytes | None, expires_at: float | None = None) -> None:
+        self._set_field(f"rows:{table}", name, data)
+        if expires_at:
+            self._do("PEXPIREAT", f"rows:{table}", _milliseconds(expires_at))
+
+    def _field(self, key: str, name: str) -> bytes | None:
+        field = self._prefix + key, name
         if field in self._written_entries:
             return self._written_entries[field]
         if field not in self._seen:
             self.missed.add(field)
         return self._seen.get(field)
 
-    def put_entry(self, task_id: str, part: Part, name: str, data: bytes | None) -> None:
-        key = journal_key(task_id, part)
+    def _set_field(self, key: str, name: str, data: bytes | None) -> None:
         self._written_entries[self._prefix + key, name] = data
         if data is None:
             self._do("HDEL", key, name)
         else:
             self._do("HSET", key, name, data)
+
+    def line_up(self, line: str, member: str, rank: float | None) -> None:
+        self._reranked.setdefault(line, {})[member] = rank
+        if rank is None:
+            self._do("ZREM", f"line:{line}", member)
+        else:
+            self._do("ZADD", f"line:{line}", rank, member)
+
+    def first_in_line(self, line: str, count: int) -> list[str]:
+        if count <= 0:
+            return []
+        key, changed = f"{self._prefix}line:{line}", self._reranked.get(line, {})
+        asked, first = self._lines.get(key, (0, {}))
+        ranks = {member: rank for member, rank in (first | changed).items() if rank is not None}
+        if len(first) == asked and sum(member not in changed for member in first) < count:
+            self.missed_lines[key] = max(self.missed_lines.get(key, 0), 2 * (asked + count))
+            return []
+        return sorted(ranks, key=ranks.__getitem__)[:count]
 
     def begin_journal(self, task_id: str) -> None:
         """That of an earlier task with this id has expired with its record."""

@@ -16,7 +16,7 @@ from reach_mq.store.records import Key, Ledger, Record, UnreadableRecord
 def rewrite(ledger: Ledger, record: Record) -> None:
     """Save the record with its expiry, and leave `updated_at` as it is."""
     due = max(ledger.now, record.not_before or 0, record.last_due or 0)
-    if record.status is Status.QUEUED and not record.parking:
+    if record.status is Status.QUEUED and not record.parking and not record.sent:
         # Its producer may have died before publishing. If the message does come later, so does a new record.
         record.expires_at = due + max(ledger.ttl, MAX_DELAY)
     elif _is_open(record):
@@ -32,7 +32,7 @@ def rewrite(ledger: Ledger, record: Record) -> None:
 
 def _is_open(record: Record) -> bool:
     """Whether something has yet to happen to it, however long that may take."""
-    if not record.reply or record.doubt or record.awaits_message or record.parking or record.unconfirmed:
+    if not record.reply or record.doubt or record.awaits_message or record.has_envelope:
         return True
     head = record.journal
     return head is not None and (head.chores or head.is_undoing)

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
-from reach_mq.store import durable, endings, settling, steps
+from reach_mq.store import durable, endings, family, groups, parking, settling, steps
 from reach_mq.store.endings import advice, end, end_if_overdue, last_error, save, still_runs, unless_it_ran
+from reach_mq.store.parts import Envelope
 from reach_mq.store.records import (
     Again,
     ClaimRequest,
@@ -42,6 +43,29 @@ def enqueue(
     elif submitted:
         expect_message(ledger, record, request.not_before.timestamp() if request.not_before else 0)
     return record
+
+
+def park_if_grouped(
+    ledger: Ledger, envelope: Envelope, keep_params: bool, renew_in: float | None
+) -> Record | None:
+    """For a producer. None if the task is in no group, or is known already, and so must be published."""
+    request = envelope.request
+    grouping, known = groups.grouping_of(ledger, request.capability), ledger.record(request.task_id)
+    if known or groups.group_of(request, grouping) is None:
+        return None
+    record = family.create(ledger, envelope, "task")
+    record.params = request.params if keep_params else None
+    record.renew_at = None if renew_in is None else ledger.now + renew_in
+    return save(ledger, record)
+
+
+def submit(
+    ledger: Ledger, envelope: Envelope, submitted: str, keep_params: bool, renew_in: float | None
+) -> tuple[Record, bool]:
+    """Gives the record that stands, and whether this has parked the task."""
+    if parked := park_if_grouped(ledger, envelope, keep_params, renew_in):
+        return parked, True
+    return enqueue(ledger, envelope.request, submitted, keep_params), False
 
 
 def review(ledger: Ledger, task_id: str, request: Request | None = None) -> Record | None:
@@ -82,6 +106,8 @@ def _claim_open_task(
     if record.not_before and record.not_before > ledger.now + 0.01:
         save(ledger, record)
         return Again(record.not_before - ledger.now, deadline=record.deadline)
+    if (record.place or asked.grouping) and not durable.has_a_place(ledger, record, request, asked):
+        return Parked()
 
     compares_params = (request.idempotency_key or asked.durable) and not request.step
     params_digest = digest(request.params) if compares_params else None
@@ -99,7 +125,7 @@ def _claim_open_task(
     record.status, record.repeatable, record.awaits_message = Status.RUNNING, asked.repeatable, False
     record.owner, record.token = asked.owner, asked.token
     record.agent, record.instance = asked.agent, asked.instance
-    record.params_digest = params_digest
+    record.params_digest, record.on_budget = params_digest, None
     if request.step:
         steps.take_over(record, request, holder)
     if asked.durable:
@@ -157,6 +183,8 @@ def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: b
             record.late, record.refusal = decision.reply, None
     elif isinstance(decision, End):
         record.reply, record.status = decision.reply, decision.reply.status
+        if record.usage:
+            record.reply = record.reply.model_copy(update={"usage": record.usage})
         record.dead, record.doubt = decision.dead, decision.doubt
     elif record.status is Status.RUNNING and isinstance(decision, Suspend):
         durable.suspend(ledger, record, decision)
@@ -202,6 +230,7 @@ def cancel(ledger: Ledger, task_id: str, request: Request | None = None) -> Reco
 def reject(ledger: Ledger, task_id: str, reply: Reply) -> None:
     """End a waiting task whose message will reach no worker."""
     if (record := ledger.record(task_id)) and record.status in (Status.QUEUED, Status.RETRYING):
+        parking.unpark(ledger, record)
         record.status = unless_it_ran(record, reply.status)
         record.reply = reply.model_copy(update={"status": record.status})
         save(ledger, record)
@@ -304,7 +333,12 @@ def _end_if_answered(ledger: Ledger, record: Record, holder: Record, other_param
         message = f"The task {holder.task_id} used this key with other params. Use a new key for new params."
         end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
     elif holder.success:
-        identity = {"task_id": record.task_id, "trace_id": record.trace_id, "replayed": True}
+        identity = {
+            "task_id": record.task_id,
+            "trace_id": record.trace_id,
+            "replayed": True,
+            "usage": record.usage or {},
+        }
         record.reply, record.status = holder.success.model_copy(update=identity), Status.SUCCEEDED
         save(ledger, record)
     elif holder.journal and holder.journal.undoing:

@@ -213,14 +213,21 @@ class SqliteStore(Store):
         sql = 'SELECT name, data FROM "$.journal" WHERE task_id = ? AND part = ?'
         return await self._use(lambda tables: dict(tables.run(sql, task_id, part).fetchall()))
 
-    async def envelope(self, task_id: str, capability: str) -> bytes | None:
-        sql = 'SELECT envelope FROM "$.parked" WHERE task_id = ?'
+    async def envelope(self, task_id: str) -> bytes | None:
+        sql = 'SELECT envelope FROM "$.envelopes" WHERE task_id = ?'
         data: bytes | None = await self._use(lambda tables: tables.value(sql, task_id))
         return data
 
-    async def parked(self, capability: str) -> int:
-        sql = 'SELECT count(*) FROM "$.parked" WHERE capability = ?'
-        return int(await self._use(lambda tables: tables.value(sql, capability)))
+    async def parked_for(self, capability: str, why: str) -> int:
+        sql = 'SELECT count(*) FROM "$.parked" WHERE capability = ? AND why = ?'
+        return int(await self._use(lambda tables: tables.value(sql, capability, why)))
+
+    async def rows(self, *tables: str) -> list[dict[str, bytes]]:
+        sql = 'SELECT name, data FROM "$.rows" WHERE "table" = ?'
+        return await self._use(lambda each: [dict(each.run(sql, table).fetchall()) for table in tables])
+
+    async def line(self, line: str, limit: int) -> list[tuple[str, float]]:
+        return await self._use(lambda tables: tables.ranked(line, limit))
 
     async def marks(self, limit: int) -> list[tuple[str, float]]:
         sql = 'SELECT task_id, at - ? FROM "$.marks" ORDER BY at LIMIT ?'
@@ -254,6 +261,7 @@ class SqliteStore(Store):
     async def _remove_expired(self) -> None:
         def some(tables: Tables) -> int:
             tables.run('DELETE FROM "$.times" WHERE at < ?', time.time() - 60)
+            tables.run('DELETE FROM "$.rows" WHERE expires_at <= ?', tables.now)
             sql = 'SELECT task_id, capability, coalesce(key, task_id) FROM "$.tasks" WHERE expires_at <= ? LIMIT 500'
             rows = tables.run(sql, tables.now).fetchall()
             for task_id, capability, key in rows:

@@ -7,8 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from reach_mq.store.parts import Alert
-from reach_mq.store.records import Part, Record
+from reach_mq.store.records import Alert, Part, Record
 
 # Each namespace has its own tables; `$` stands for its name.
 SCHEMA = """
@@ -27,8 +26,15 @@ CREATE TABLE IF NOT EXISTS "$.entries" (section TEXT, name TEXT, value TEXT NOT 
 ADDITIONS = """
 CREATE TABLE IF NOT EXISTS "$.reminders" (task_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS "$.reminders.at" ON "$.reminders" (at);
-CREATE TABLE IF NOT EXISTS "$.parked" (task_id TEXT PRIMARY KEY, capability TEXT NOT NULL, envelope BLOB NOT NULL);
-CREATE INDEX IF NOT EXISTS "$.parked.capability" ON "$.parked" (capability);
+CREATE TABLE IF NOT EXISTS "$.envelopes" (task_id TEXT PRIMARY KEY, envelope BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS "$.parked" (
+    capability TEXT, why TEXT, task_id TEXT, PRIMARY KEY (capability, why, task_id)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS "$.rows" (
+    "table" TEXT, name TEXT, data BLOB NOT NULL, expires_at REAL, PRIMARY KEY ("table", name)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS "$.rows.expiry" ON "$.rows" (expires_at) WHERE expires_at IS NOT NULL;
+CREATE TABLE IF NOT EXISTS "$.lines" (
+    line TEXT, member TEXT, rank REAL NOT NULL, PRIMARY KEY (line, member)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS "$.lines.rank" ON "$.lines" (line, rank);
 CREATE TABLE IF NOT EXISTS "$.marks" (task_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS "$.marks.at" ON "$.marks" (at);
 CREATE TABLE IF NOT EXISTS "$.journal" (
@@ -103,11 +109,22 @@ class Tables:
     def set_next_turn(self, name: str, at: float) -> None:
         self.run('REPLACE INTO "$.times" VALUES (?, ?)', name, at)
 
-    def park(self, task_id: str, capability: str, envelope: bytes) -> None:
-        self.run('REPLACE INTO "$.parked" VALUES (?, ?, ?)', task_id, capability, envelope)
+    def keep_envelope(self, task_id: str, envelope: bytes | None) -> None:
+        if envelope is None:
+            self.run('DELETE FROM "$.envelopes" WHERE task_id = ?', task_id)
+        else:
+            self.run('REPLACE INTO "$.envelopes" VALUES (?, ?)', task_id, envelope)
 
-    def unpark(self, task_id: str, capability: str) -> None:
-        self.run('DELETE FROM "$.parked" WHERE task_id = ?', task_id)
+    def list_parked(self, task_id: str, capability: str, before: str | None, why: str | None) -> None:
+        if before:
+            self.run(
+                'DELETE FROM "$.parked" WHERE (capability, why, task_id) = (?, ?, ?)',
+                capability,
+                before,
+                task_id,
+            )
+        if why:
+            self.run('REPLACE INTO "$.parked" VALUES (?, ?, ?)', capability, why, task_id)
 
     def mark(self, task_id: str, at: float | None) -> None:
         if at is None:
@@ -131,3 +148,29 @@ class Tables:
     def begin_journal(self, task_id: str) -> None:
         # An earlier task with this id may have expired, and not yet have been pruned.
         self.run('DELETE FROM "$.journal" WHERE task_id = ?', task_id)
+
+    def row(self, table: str, name: str) -> bytes | None:
+        data: bytes | None = self.value(
+            'SELECT data FROM "$.rows" WHERE "table" = ? AND name = ?', table, name
+        )
+        return data
+
+    def put_row(self, table: str, name: str, data: bytes | None, expires_at: float | None = None) -> None:
+        if data is None:
+            self.run('DELETE FROM "$.rows" WHERE "table" = ? AND name = ?', table, name)
+        else:
+            self.run('REPLACE INTO "$.rows" VALUES (?, ?, ?, ?)', table, name, data, expires_at)
+
+    def line_up(self, line: str, member: str, rank: float | None) -> None:
+        if rank is None:
+            self.run('DELETE FROM "$.lines" WHERE line = ? AND member = ?', line, member)
+        else:
+            self.run('REPLACE INTO "$.lines" VALUES (?, ?, ?)', line, member, rank)
+
+    def first_in_line(self, line: str, count: int) -> list[str]:
+        return [member for member, _ in self.ranked(line, count)] if count > 0 else []
+
+    def ranked(self, line: str, count: int) -> list[tuple[str, float]]:
+        return self.run(
+            'SELECT member, rank FROM "$.lines" WHERE line = ? ORDER BY rank LIMIT ?', line, count
+        ).fetchall()

@@ -7,6 +7,7 @@ import heapq
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime
 from weakref import WeakSet
 
 from reach_mq.execution.attempt import Attempt
@@ -24,8 +25,10 @@ QUIET_LOOKS, PAUSE = 3, 0.001
 class ManualClock:
     """It holds the messages of delayed tasks in place of the ladder."""
 
-    def __init__(self) -> None:
-        self._now = float(int(time.time()))  # a whole second, so that sums of delays are exact
+    def __init__(self, start: datetime | None = None) -> None:
+        self._now = float(
+            int(start.timestamp() if start else time.time())
+        )  # a whole second, so that sums of delays are exact
         self._held: list[tuple[float, int, Release]] = []
         self._numbers = itertools.count()
         self._advancing = asyncio.Lock()
@@ -52,9 +55,17 @@ class ManualClock:
 
     async def _next_due(self, workers: Sequence[WorkerRuntime]) -> float | None:
         marks = [self._now + due_in for worker in workers[:1] for _, due_in in await worker.store.marks(1)]
-        return min([*marks, *(until for until, *_ in self._held[:1])], default=None)
+        ticks = [worker.scheduler.next_due for worker in workers]
+        budgets = [room.fits_at for worker in workers for room in worker.budgets.rooms.values()]
+        return min(
+            filter(None, [*marks, *ticks, *budgets, *(until for until, *_ in self._held[:1])]), default=None
+        )
 
     async def _settle(self, workers: Sequence[WorkerRuntime]) -> None:
+        for worker in workers:
+            worker.scheduler.look()
+            for name in worker.budgets.rooms:
+                worker.budgets.look_again(name)
         quiet = 0
         while quiet < QUIET_LOOKS:
             has_swept = bool(workers) and await workers[0].fabric.parked.sweep() <= 0
@@ -80,8 +91,11 @@ class TablesOnClock(Tables):
 
 
 async def _is_busy(workers: Sequence[WorkerRuntime]) -> bool:
+    rooms = [room for worker in workers for room in worker.budgets.rooms.values()]
+    if any(worker.scheduler.busy for worker in workers) or not all(room.fits_at for room in rooms):
+        return True
     intakes = [(worker, intake) for worker in workers for intake in worker.intakes]
-    waiting = [each for worker in workers for each in worker.attempts if await _awaits_child(worker, each)]
+    waiting = [each for worker in workers for each in worker.attempts if await _is_held_up(worker, each)]
     if sum(len(intake.executions) for _, intake in intakes) > len(waiting):
         return True
     if any([await _can_start_one(worker, intake) for worker, intake in intakes]):
@@ -95,8 +109,10 @@ async def _is_busy(workers: Sequence[WorkerRuntime]) -> bool:
     return False
 
 
-async def _awaits_child(worker: WorkerRuntime, attempt: Attempt) -> bool:
-    """Then it can go on only when that child has ended, which may be after the time has moved."""
+async def _is_held_up(worker: WorkerRuntime, attempt: Attempt) -> bool:
+    """Whether it awaits a budget or a child, and so may be unable to go on until the time has moved."""
+    if (spender := attempt.started_spender) and not all(admitted.done() for admitted in spender.waiting):
+        return True
     awaited = list(attempt.started_children.waiting_for) if attempt.started_children else []
     records = await worker.store.records(awaited)
     return bool(awaited) and not any(record.reply for record in records.values())

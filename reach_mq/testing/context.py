@@ -41,6 +41,7 @@ from reach_mq.store.records import End, Record
 from reach_mq.testing.clients import folder_for_files
 from reach_mq.testing.fabric import as_function
 from reach_mq.testing.journal import FakeJournal
+from reach_mq.testing.spender import FakeSpender
 
 T = TypeVar("T")
 
@@ -56,6 +57,7 @@ class _FakeScope:
     calls: list[tuple[str, Any]] = field(default_factory=list)
     signals: Mapping[str, Any] = field(default_factory=dict)
     suspending: bool = False
+    spending: FakeSpender = field(default_factory=FakeSpender)
 
     def __post_init__(self) -> None:
         self.journal = FakeJournal(self.signals, self.call)
@@ -64,6 +66,10 @@ class _FakeScope:
     @property
     def children(self) -> Self:
         return self
+
+    @property
+    def spender(self) -> FakeSpender:
+        return self.spending
 
     def progress(self, fraction: float | None, message: str | None) -> None:
         self.reports.append((fraction, message))
@@ -144,11 +150,12 @@ class _Ended:
 class _Recording:
     """What the handler did: its `chunks`, its progress `reports`, and its child `calls`.
 
-    A durable one's `steps`, `sleeps`, `waits` and `undos` are there too.
+    A durable one's `steps`, `sleeps`, `waits` and `undos` are there too, and the `usage` and `pauses` of budgets.
     """
 
     def _show(self, scope: _FakeScope) -> None:
         self.chunks, self.reports, self.calls = scope.chunks, scope.reports, scope.calls
+        self.usage, self.pauses = scope.spending.usage, scope.spending.pauses
         journal = scope.journal
         self.steps, self.sleeps, self.waits, self.undos = (
             journal.steps,
@@ -198,6 +205,7 @@ def fake_context(
     meta: Mapping[str, str] | None = None,
     capability: str = "",
     signals: Mapping[str, Any] | None = None,
+    scheduled_at: datetime | None = None,
 ) -> Any:
     """A context for calling a handler as a plain function: a `FakeContext`, or with `sync` a `FakeSyncContext`.
 
@@ -211,6 +219,7 @@ def fake_context(
         deadline=deadline,
         meta=dict(meta or {}),
         capability=capability,
+        scheduled_at=scheduled_at,
     )
     scope = _FakeScope(request, state, cancelled, stubs or {}, signals=signals or {})
     context = FakeSyncContext(Context(scope), _Inline()) if sync else FakeContext(scope)

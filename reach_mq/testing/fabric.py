@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -32,6 +33,7 @@ class Fabric:
     """Agents and a client on a private broker and store in memory. A path is a workflow file or a manifest.
 
     Backoffs and delays are skipped, or with `clock="manual"` last until `advance` has moved the time past them.
+    That clock begins at `start`, or now.
     With `capture`, every client of this process that was given no URL is a client of this fabric.
     """
 
@@ -40,12 +42,17 @@ class Fabric:
         *agents: Agent | str | os.PathLike[str],
         clock: Literal["manual"] | None = None,
         capture: bool = False,
+        start: datetime | None = None,
     ) -> None:
+        if start and not (clock and start.tzinfo):
+            raise ConfigError(
+                '`start` needs `clock="manual"`, and a time zone, as in `datetime(..., tzinfo=UTC)`.'
+            )
         if clock not in (None, "manual"):
             raise ConfigError(f'`clock` is "manual", or None to skip all delays, not {clock!r:.40}.')
         self._name = f"fabric-{os.urandom(4).hex()}"
         self._url, self._captures = f"memory://{self._name}", capture
-        self._script = Script(ManualClock() if clock else None)
+        self._script = Script(ManualClock(start) if clock else None)
         self.client: Client = self._new_client()
         self._agents = [_loaded(each) for each in agents]
         self._stack: AsyncExitStack | None = None
@@ -138,6 +145,7 @@ class Fabric:
         assert self._stack is not None
         rigged = partial(RiggedExecutor, self._script)
         worker = WorkerRuntime(agents, self._settings, grace=0.5, new_executor=rigged)
+        worker.on_connection = self._script.set_time
         self._workers.append(await self._stack.enter_async_context(worker))
 
 

@@ -46,7 +46,6 @@ class RiggedExecutor(Executor):
 
     def __init__(self, script: Script, **parts: Any) -> None:
         super().__init__(**parts)
-        script.set_time(self.fabric)
         self._script, self._name = script, self.capability.name
         self._real = None if self.capability.agent.name.startswith("stub-") else self.capability.handler
         self._spoiled: dict[Attempt, tuple[Fault, Delivery]] = {}

@@ -6,6 +6,7 @@ import asyncio
 import os
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from reach_mq.agents.agent import Agent
@@ -23,8 +24,9 @@ class SyncFabric:
         *agents: Agent | str | os.PathLike[str],
         clock: Literal["manual"] | None = None,
         capture: bool = False,
+        start: datetime | None = None,
     ) -> None:
-        self._fabric = Fabric(*agents, clock=clock, capture=capture)
+        self._fabric = Fabric(*agents, clock=clock, capture=capture, start=start)
         self.client = SyncClient()
         self.client._make = self._fabric._new_client
         self._runtime: _Runtime | None = None

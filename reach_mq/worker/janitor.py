@@ -41,7 +41,7 @@ async def kept_away(store: Store, lanes: Sequence[str]) -> AsyncIterator[None]:
     """
     await mark(store, lanes)
     turns = await asyncio.gather(*(store.take_turns(f"lane:{lane}", ROUND, wanted=0) for lane in lanes))
-    await asyncio.sleep(max(seconds_left for _, seconds_left in turns))
+    await asyncio.sleep(max((seconds_left for _, seconds_left in turns), default=0))
     yield
     await mark(store, lanes)  # a deletion that was under way has removed the first
 

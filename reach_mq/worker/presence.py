@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from reach_mq.background import wait
 from reach_mq.directory.directory import Directory
+from reach_mq.execution.spending import Budgets
 from reach_mq.protocol.control import FEATURES, HEARTBEAT_INTERVAL, Heartbeat, Offer
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import utc_now
@@ -31,7 +32,9 @@ class Presence:
         store: Store,
         lease: Lease,
         operator: OperatorSettings,
+        budgets: Budgets,
     ) -> None:
+        self._budgets = budgets
         self._intakes, self._directory, self._transport = intakes, directory, transport
         self._store, self._lease, self._operator = store, lease, operator
         self._by_instance: dict[str, list[Intake]] = {}
@@ -75,7 +78,7 @@ class Presence:
             heartbeat = Heartbeat(
                 instance=instance,
                 agent=first.capability.pool,
-                capabilities={intake.capability.name: _offer(intake) for intake in intakes},
+                capabilities={intake.capability.name: _offer(intake, self._budgets) for intake in intakes},
                 healthy=self._lease.held and not any(intake.health.stuck for intake in intakes),
                 leaving=leaving,
                 standby=first.capability.agent.standby,
@@ -92,18 +95,21 @@ class Presence:
             await self._directory.announce(intake.capability.description, to)
 
 
-def _offer(intake: Intake) -> Offer:
-    health = intake.health
+def _offer(intake: Intake, budgets: Budgets) -> Offer:
+    health, policy = intake.health, intake.capability.policy
     return Offer(
         digest=intake.capability.description.digest,
         aliases=intake.availability.aliases,
         state=intake.availability.state,
         running=len(intake.slots_taken),
-        concurrency=intake.capability.policy.concurrency,
+        concurrency=policy.concurrency,
         completed=health.completed,
         latency_ms=None if health.latency_ms is None else round(health.latency_ms, 2),
         error_rate=health.error_rate(),
-        keep_params=intake.capability.policy.keep_params or None,
+        keep_params=policy.keep_params or None,
+        group_by=policy.group_by,
+        per_group=policy.per_group if policy.group_by else None,
+        on_budget=budgets.waiting(intake.capability.name) or None,
     )
 
 

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
-from reach_mq.agents.agent import Agent, handlers
+from reach_mq.agents.agent import Agent, schedules
 from reach_mq.background import TICK, Background, Clock
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.execution import leftovers
@@ -23,19 +23,21 @@ from reach_mq.execution.health import Health
 from reach_mq.execution.observer import Observer
 from reach_mq.execution.replies import ReplySender
 from reach_mq.execution.running import RunningTasks, RunWatcher
+from reach_mq.execution.spending import Budgets
 from reach_mq.fabric import preflight
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Describe, Nudge, Probe
-from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, upgrade_needed
+from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.settings import Settings
-from reach_mq.store.base import Store
-from reach_mq.worker import files, janitor, signals, supervisor
+from reach_mq.worker import checks, files, janitor, sharing, signals, supervisor
 from reach_mq.worker.availability import Availability, OperatorSettings
 from reach_mq.worker.intake import Intake
 from reach_mq.worker.lease import Lease
 from reach_mq.worker.presence import Presence
 from reach_mq.worker.recycling import Recycling
 from reach_mq.worker.relay import Relay
+from reach_mq.worker.scheduler import Scheduler
 from reach_mq.worker.stopping import Stopping, hand_back
 
 log = get_logger("reach_mq.worker")
@@ -54,13 +56,15 @@ class WorkerRuntime:
         clock: Clock = time.monotonic,
     ) -> None:
         """`clock` times the breaker's pauses, the memory of run times and the life of unused lanes."""
-        _check(agents)
+        checks.check_agents(agents)
         self._agents, self._settings, self._grace, self._new_executor = agents, settings, grace, new_executor
         #: Add to these before the start. Each is called with every event of this worker.
         self.event_listeners: list[Callable[[dict[str, Any]], None]] = []
         self.run_watchers: list[RunWatcher] = []
         #: Called once it has its lease and its intakes, and before it takes a task.
         self.before_work: Callable[[], None] = lambda: None
+        #: Called with its connection, before that is used.
+        self.on_connection: Callable[[FabricConnection], None] = lambda _: None
         self.intakes: list[Intake] = []
         self._clock = clock
         self._outlasting: list[Attempt] = []
@@ -129,8 +133,10 @@ class WorkerRuntime:
                 self.store,
                 self.lease,
                 self._operator,
+                self.budgets,
             )
             await self._presence.register()
+            await self._share(starting=True)
             self.before_work()
             stack.push_async_callback(self._stop)
             await self._start()
@@ -148,17 +154,21 @@ class WorkerRuntime:
         self._backend = BrokerBackend(self._settings, "worker")
         stack.push_async_callback(self._backend.close)
         self.fabric = self._backend.fabric
+        self.on_connection(self.fabric)
         self.fabric.directory.on_order = self._on_order
         self.fabric.events.listeners += self.event_listeners
         self.store = await self.fabric.store()
         await self._backend.open()
         await preflight.check(self.fabric)
         await files.check(self._agents, self.fabric)
-        await _check_durable(self._agents, self.store)
+        await checks.check_store_version(self._agents, self.store)
         self._running = RunningTasks(self.run_watchers)
         self._shutdown = Shutdown(self._grace)
         self._operator = OperatorSettings()
         self._replies = ReplySender(self.fabric, self.store)
+        self.budgets = Budgets(self.fabric, self.store)
+        declared = [schedule for agent in self._agents for schedule in schedules(agent)]
+        self.scheduler = Scheduler(declared, self._backend, self.store)
         self._chores = Background()
         self.relay = Relay(self.fabric)
         self.loop_watch = supervisor.LoopWatch(self._running.runs)
@@ -214,6 +224,7 @@ class WorkerRuntime:
             store=self.store,
             lease=self.lease,
             replies=self._replies,
+            budgets=self.budgets,
             running=self._running,
             shutdown=self._shutdown,
             can_wait_for_store=self._can_wait_for_store,
@@ -253,6 +264,14 @@ class WorkerRuntime:
         chores.every(min(max(self._settings.result_ttl / 10, 1), 30), self.store.prune)
         chores.spawn(files.keep_pruning(self.fabric))
         chores.spawn(self.fabric.parked.keep_sweeping())
+        chores.spawn(self.scheduler.keep())
+        chores.every(15, partial(self._share, starting=False))
+        chores.every(3600, partial(sharing.forget_old_schedules, self.store))
+
+    async def _share(self, *, starting: bool) -> None:
+        capabilities = [intake.capability for intake in self.intakes]
+        await sharing.declare_groups(capabilities, self.store, self.fabric.directory, starting=starting)
+        await self.scheduler.declare()
 
     def _offers(self, capability: str | None) -> bool:
         return any(intake.capability.name == capability for intake in self.intakes)
@@ -332,6 +351,7 @@ class WorkerRuntime:
             self._outlasting = await hand_back(self.intakes, self._running)
             self._started = False
             await self._chores.close()
+            self.scheduler.close()
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await self.relay.close()
@@ -350,19 +370,3 @@ def _routing_state(availability: Availability, health: Health) -> tuple[object, 
         bool(health.stuck),
         error_rate_in_quarters,
     )
-
-
-async def _check_durable(agents: Sequence[Agent], store: Store) -> None:
-    names = [each.name for agent in agents for each in handlers(agent).values() if each.policy.durable]
-    if names and not await store.upgraded():
-        raise ConfigError(
-            f"`{names[0]}` is durable. {upgrade_needed(['durable handlers'])}", "upgrade_needed"
-        )
-
-
-def _check(agents: Sequence[Agent]) -> None:
-    if not agents or not all(isinstance(agent, Agent) for agent in agents):
-        raise ConfigError("A worker needs one or more agents, as in `Worker(agent)` or `Worker(*agents)`.")
-    for agent in agents:
-        if not handlers(agent):
-            raise ConfigError(f"The agent `{agent.name}` offers nothing. Add an `@agent.capability(...)`.")

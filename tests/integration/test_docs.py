@@ -42,6 +42,7 @@ def python(where, tmp_path):
         ("docs/quickstart.md", "greeter.py"),
         ("docs/producing.md", "library.py"),
         ("docs/durable.md", "refunds.py"),
+        ("docs/sharing.md", "helpdesk.py"),
         ("docs/files.md", "printer.py"),
         ("docs/meta-and-hooks.md", "accounts.py"),
         ("docs/protocol.md", "workers.text"),

@@ -62,6 +62,8 @@ def _rare_events():
             Event(kind="suspended", task_id="waiting", name="signal approval", **about),
             Event(kind="signalled", task_id="waiting", name="approval", **about),
             Event(kind="started", task_id="waiting", attempt=1, resumed=True, **about),
+            Event(kind="finished", task_id="paid", status="succeeded", usage={"model": {"tokens": 12}}, **about),
+            Event(kind="tick_skipped", name="daily", code="overlap", **about),
             Event(kind="breaker_opened", **about),
             Event(kind="breaker_closed", **about),
             Event(kind="alert", code="no_consumer", detail="3 tasks wait", **about),
@@ -110,4 +112,5 @@ def _full_request():
         refused_by=["shop@0.9.0#0a1b2c3d"],
         variant=[1],
         first_key="first",
+        scheduled_at="2026-01-02T03:00:00Z",
     )

@@ -159,7 +159,7 @@ class DurableAttempt(Attempt):
     def time_to_spare(self) -> float:
         """It shrinks as the timeout nears, so that a run which only waits never reaches that."""
         timeout = self._capability.policy.timeout or math.inf
-        return max(0, (0.9 * timeout - (time.monotonic() - self.began)) / 2)
+        return max(0, (0.9 * timeout - (time.monotonic() - self.timed_from)) / 2)
 
     def doing(self, blocked: Container[object]) -> tuple[Doing, Doing]:
         if not self._capability.handler.is_async or not self.task:

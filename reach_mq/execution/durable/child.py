@@ -186,6 +186,9 @@ class Child:
         blocker.due = record.deadline and max(record.deadline, now() + TICK)
         is_delayed = (record.not_before or 0) > now() + LINGER
         blocker.slow = record.status is Status.WAITING or is_delayed or not self.mailbox
+        if (ours := self._book.record.place) and (its := record.place):
+            blocker.in_own_group = (ours.capability, ours.group) == (its.capability, its.group)
+            blocker.slow |= blocker.in_own_group
         return record
 
     async def note_reply(self, reply: Reply) -> Record | None:

@@ -32,6 +32,7 @@ class Blocker:
     due: float | None = None  # when it must look again, even without news
     holds: bool = False  # the store could not wake the task for it, so it must not be suspended
     slow: bool = False  # a child that waits itself
+    in_own_group: bool = False  # a child that needs a place in this task's group
     has_mailbox: bool = False  # so it needs no nudge
     woken: bool = False
     paused: asyncio.Future[None] | None = None
@@ -169,7 +170,16 @@ class Idling:
             pause = min(pause + 0.0002, GLANCE)
         self.leaving = False
         if record and gate.activity == activity and not gate.closed and self._is_time():
-            due = min((each.due for each in self.blockers if each.due is not None), default=None)
-            seconds = None if due is None else due - self._fabric.now()
-            on = list(dict.fromkeys(each.on for each in self.blockers))[:10]
-            self._host.suspend(Suspend(envelope=gate.book.envelope, seconds=seconds, on=on, news=record.news))
+            self._host.suspend(self._suspension(record.news))
+
+    def _suspension(self, news: int | None) -> Suspend:
+        due = min((each.due for each in self.blockers if each.due is not None), default=None)
+        return Suspend(
+            envelope=self._gate.book.envelope,
+            seconds=None if due is None else due - self._fabric.now(),
+            on=list(dict.fromkeys(each.on for each in self.blockers))[:10],
+            news=news,
+            asks=any(each.kind == "wait" for each in self.blockers),
+            awaits_children=any(each.kind == "child" for each in self.blockers),
+            awaits_own_group=any(each.in_own_group for each in self.blockers),
+        )

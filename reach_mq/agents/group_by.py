@@ -1,0 +1,49 @@
+"""Holds a `group_by` against the params, since a typo would leave every task in no group."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from reach_mq.protocol.errors import ConfigError, did_you_mean
+from reach_mq.protocol.meta import is_private
+
+Schema = dict[str, Any]
+
+
+def check_group_by(capability: str, group_by: str, schema: Schema) -> None:
+    wrong, names = f"`{capability}` cannot be grouped by `{group_by}`", group_by.split(".")
+    if not all(name and name == name.strip() for name in names):
+        raise ConfigError(f'{wrong}. Give a param, a dotted path such as "order.customer", or "meta.tenant".')
+    if names[0] == "meta" and len(names) > 1:
+        if is_private(names[1]):
+            raise ConfigError(
+                f"{wrong}: a group's name is shown, and a key that starts with `_` must not be."
+            )
+        return
+    choices = [schema]
+    for name in names:
+        choices = [each for choice in choices for each in _alternatives(choice, schema)]
+        if any(_is_open(choice) for choice in choices):
+            return
+        known = [key for choice in choices for key in choice.get("properties", {})]
+        if name not in known:
+            hint = did_you_mean(name, known) or f" There is: {', '.join(known) or 'nothing'}."
+            meta = f' For the caller\'s meta, write "meta.{name}".' if len(names) == 1 else ""
+            raise ConfigError(f"{wrong}: its params have no `{name}` there.{hint}{meta}")
+        choices = [choice["properties"][name] for choice in choices if name in choice.get("properties", {})]
+
+
+def _alternatives(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
+    if not isinstance(schema, dict) or depth > 20:
+        return [{}]
+    if "$ref" in schema:
+        return _alternatives(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root, depth + 1)
+    parts = [part for keyword in ("anyOf", "oneOf", "allOf") for part in schema.get(keyword, ())]
+    own = [schema] if "properties" in schema or not parts else []
+    return [*own, *(each for part in parts for each in _alternatives(part, root, depth + 1))]
+
+
+def _is_open(schema: Schema) -> bool:
+    """Whether it may have keys that it does not name."""
+    is_object = schema.get("type", "object") == "object"
+    return is_object and bool(schema.get("additionalProperties", "properties" not in schema) is not False)

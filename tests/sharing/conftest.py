@@ -1,0 +1,1 @@
+from tests.durable.conftest import site  # noqa: F401
