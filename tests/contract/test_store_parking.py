@@ -92,7 +92,7 @@ async def test_a_rule_reads_its_own_writes_and_one_that_raises_leaves_nothing(st
         ledger.put_entry("t", "outputs", "b", b"2")
         ledger.put_entry("t", "outputs", "b", None)
         if fails:
-            ledger.park("t", "pay", b"{}")
+            ledger.list_parked("t", "pay", None, "due")
             ledger.mark("t", ledger.now)
             raise ValueError
         return [ledger.entry("t", "outputs", name) for name in "ab"]
@@ -122,7 +122,7 @@ async def test_a_suspended_task_has_an_envelope_and_no_mark_until_it_is_signalle
     await look(store, record := await begin(store))
     for _ in range(2):  # the first answer may be lost
         assert (await suspend(store, record)).status is Status.WAITING
-    envelope = Envelope.model_validate_json(await store.envelope("t", "pay"))
+    envelope = Envelope.model_validate_json(await store.envelope("t"))
     assert (envelope.request.task_id, envelope.reply_to) == ("t", "caller")
     assert (await store.parked("pay"), await store.parked("other"), await store.marks(9)) == (1, 0, [])
     assert type(await store.claim(task("t"), by(durable=True))) is Parked
@@ -131,7 +131,7 @@ async def test_a_suspended_task_has_an_envelope_and_no_mark_until_it_is_signalle
     await signal(store, "t")
     assert await due(store) == [alert.task_id for alert in alerts] == ["t"]
     await store.change(relaying.rest, await take(store), None, None)
-    assert (await store.envelope("t", "pay"), await store.parked("pay"), await store.marks(9)) == (
+    assert (await store.envelope("t"), await store.parked("pay"), await store.marks(9)) == (
         None,
         0,
         [],
@@ -155,7 +155,7 @@ async def test_a_task_whose_relay_has_died_falls_due_again(store, monkeypatch):
     await eventually(lambda: take(store))
     await eventually(lambda: due(store))
     assert (await take(store)).parking.until == WOKEN
-    assert await store.envelope("t", "pay")
+    assert await store.envelope("t")
 
 
 async def test_a_slow_relay_does_not_unpark_a_task_that_has_been_suspended_again(store):
@@ -213,7 +213,7 @@ async def test_of_two_relays_one_calls_an_undo(connect):
     await stores[0].cancel("t")
     await asyncio.gather(*(each.change(undoing.call_next, "t") for each in stores * 5))
     assert await stores[0].parked("refund") == 1
-    assert await stores[0].envelope(undoing.undo_id("t", 2), "refund")
+    assert await stores[0].envelope(undoing.undo_id("t", 2))
 
 
 async def test_a_journal_goes_with_its_record_and_a_parked_task_stays(connect):
@@ -227,7 +227,7 @@ async def test_a_journal_goes_with_its_record_and_a_parked_task_stays(connect):
     await gone(store, "t")
     assert [await store.journal("t", part) for part in PARTS] == [{}] * 3
     assert [await store.journal("parked", part) for part in PARTS] == [{"name": b"1"}] * 3
-    assert await store.envelope("parked", "pay")
+    assert await store.envelope("parked")
 
 
 async def test_an_id_that_is_used_again_does_not_get_a_journal_that_was_yet_to_be_pruned(connect):

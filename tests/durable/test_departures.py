@@ -7,7 +7,7 @@ import pytest
 
 from reach_mq import Context, Status
 from reach_mq.execution.durable import idling
-from reach_mq.store.parts import Alert
+from reach_mq.store.records import Alert
 from reach_mq.topology import Binding, Queue, Topology
 from reach_mq.transport import transport_for
 from reach_mq.transport.base import Consumer, Message

@@ -101,9 +101,10 @@ class World:
                 witness.journaled(name)
                 super().put_entry(task_id, part, name, data)
 
-            def park(self, task_id, capability, envelope):
-                witness.name_of[task_id] = Envelope.model_validate_json(envelope).request.params["name"]
-                super().park(task_id, capability, envelope)
+            def keep_envelope(self, task_id, envelope):
+                if envelope:
+                    witness.name_of[task_id] = Envelope.model_validate_json(envelope).request.params["name"]
+                super().keep_envelope(task_id, envelope)
 
         return Watched
 
@@ -360,7 +361,7 @@ class World:
             self.machine.now += TTL + 1
             await self.store.prune()
         tables = Tables(self.database.connection(), self.settings.namespace, TTL)
-        for name in ("tasks", "claims", "updates", "reminders", "parked", "marks", "journal"):
+        for name in ("tasks", "claims", "updates", "reminders", "parked", "envelopes", "marks", "journal"):
             left = [each[-6:] for (each,) in tables.run(f'SELECT task_id FROM "$.{name}"')]
             self.witness.expect(not left, f"{name} never expire: {left}")
 
