@@ -39,7 +39,9 @@ def take(ledger: Ledger, task_id: str, may_take_over: bool, backlogged: Containe
         endings.end_if_overdue(ledger, record)
     if record.parking and parking.is_due(record, ledger.now):
         record.parking.until = parking.WOKEN if record.reply or groups.line_up(ledger, record) else None
-    elif record.sent and not (record.parking or record.unconfirmed or (record.journal and record.journal.chores)):
+    elif record.sent and not (
+        record.parking or record.unconfirmed or (record.journal and record.journal.chores)
+    ):
         is_queued = record.capability in backlogged and not is_surely_lost(record, ledger.now)
         if record.owner or is_queued or _silence(record, ledger.now) < _patience(record.sent):
             ledger.mark(task_id, min(_next_check(record, ledger.now), _deadline_if_idle(record)))

@@ -62,7 +62,9 @@ def _rare_events():
             Event(kind="suspended", task_id="waiting", name="signal approval", **about),
             Event(kind="signalled", task_id="waiting", name="approval", **about),
             Event(kind="started", task_id="waiting", attempt=1, resumed=True, **about),
-            Event(kind="finished", task_id="paid", status="succeeded", usage={"model": {"tokens": 12}}, **about),
+            Event(
+                kind="finished", task_id="paid", status="succeeded", usage={"model": {"tokens": 12}}, **about
+            ),
             Event(kind="tick_skipped", name="daily", code="overlap", **about),
             Event(kind="breaker_opened", **about),
             Event(kind="breaker_closed", **about),
