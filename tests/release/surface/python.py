@@ -15,6 +15,7 @@ MODULES = ("reach_mq", "reach_mq.testing", "reach_mq.semantic")
 PROTOCOLS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__aiter__", "__await__"}
 # Programs are handed these and never make them, so their constructors are private.
 HANDED_OUT = {"Context", "SyncContext", "Task", "SyncTask", "Call", "File", "FakeContext", "FakeSyncContext"}
+UNITS = {"limits", "estimate"}  # These `**` parameters take the units of a budget, which users name.
 # Where a method's `**options` end up, and the keywords that it keeps back.
 FORWARDS = {
     "__init__": (ReachError.__init__, ()),
@@ -90,7 +91,9 @@ def _function(owner, function, method=False):
 
 def _parameters(owner, function, method):
     for place, p in enumerate(list(inspect.signature(function).parameters.values())[method:], 1):
-        if p.kind is p.VAR_KEYWORD:
+        if p.kind is p.VAR_KEYWORD and p.name in UNITS:
+            yield f"{owner}: any keywords"
+        elif p.kind is p.VAR_KEYWORD:
             yield from (f"{owner}: {name} by keyword" for name in forwarded(function.__name__))
         elif p.kind is p.VAR_POSITIONAL:
             yield f"{owner}: any number of arguments from position {place}"
