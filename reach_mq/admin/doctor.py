@@ -7,16 +7,15 @@ import re
 import time
 from collections.abc import AsyncIterator
 from itertools import combinations
-from typing import Literal
 
-from reach_mq.admin import overview
+from reach_mq.admin import doctor_sharing, overview
+from reach_mq.admin.findings import Finding, failure, ok, warning
 from reach_mq.directory.compatibility import incompatibility
 from reach_mq.directory.roster import by_version
 from reach_mq.fabric import preflight
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.control import Changed
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, redact
-from reach_mq.protocol.messages import Model
 from reach_mq.protocol.names import CALLBACK, ROUTE
 from reach_mq.store import store_for
 
@@ -25,29 +24,10 @@ ALARM_PATIENCE = 3
 STARTED_BY = {CALLBACK: "Start `reach serve`, which delivers callbacks.", ROUTE: "Start `reach router`."}
 
 
-class Finding(Model):
-    check: str
-    level: Literal["ok", "warning", "error"]
-    message: str
-    fix: str | None = None
-
-
-def _ok(check: str, message: str) -> Finding:
-    return Finding(check=check, level="ok", message=message)
-
-
-def _warning(check: str, message: str, fix: str) -> Finding:
-    return Finding(check=check, level="warning", message=message, fix=fix)
-
-
-def _error(check: str, message: str, fix: str) -> Finding:
-    return Finding(check=check, level="error", message=message, fix=fix)
-
-
 def _refusal(check: str, error: ReachError) -> Finding:
     """Our errors give the cause in their first sentence, and then the fix."""
     cause, _, fix = error.message.partition(". ")
-    return _error(check, f"{cause.removesuffix('.')}.", fix or "No task can run until that is mended.")
+    return failure(check, f"{cause.removesuffix('.')}.", fix or "No task can run until that is mended.")
 
 
 async def examine(fabric: FabricConnection) -> list[Finding]:
@@ -61,7 +41,7 @@ async def examine(fabric: FabricConnection) -> list[Finding]:
     if fabric.has_store and (fault := await _store_fault(fabric)):
         return [*findings, _refusal("store", fault)]  # the other checks need the store
     findings += [finding async for finding in _store(fabric)]
-    for check in (_instances, _queues, _schemas) if can_ask_workers else ():
+    for check in (_instances, _queues, _schemas, doctor_sharing.examine) if can_ask_workers else ():
         findings += [finding async for finding in check(fabric)]
     return findings
 
@@ -71,17 +51,17 @@ async def _broker(fabric: FabricConnection) -> AsyncIterator[Finding]:
     name = f"{about['product']} {about['version']}"
     version = tuple(map(int, re.findall(r"\d+", about["version"])[:2]))
     if about["product"] == "RabbitMQ" and not (3, 13) <= version <= (4, 3):
-        yield _warning("broker", f"{name} is not supported.", "Use RabbitMQ 3.13 to 4.3.")
+        yield warning("broker", f"{name} is not supported.", "Use RabbitMQ 3.13 to 4.3.")
     else:
-        yield _ok("broker", f"{name} answers.")
+        yield ok("broker", f"{name} answers.")
     try:
         async with asyncio.timeout(ALARM_PATIENCE):
             for _ in range(2):  # the broker blocks a connection only once it has published
                 await fabric.directory.announce(Changed())
-        yield _ok("alarms", "The broker confirms publishes.")
+        yield ok("alarms", "The broker confirms publishes.")
     except TimeoutError:
         fix = "Free memory or disk on the broker; `rabbitmq-diagnostics alarms` says which."
-        yield _error("alarms", "The broker confirms no publishes, as under a memory or disk alarm.", fix)
+        yield failure("alarms", "The broker confirms no publishes, as under a memory or disk alarm.", fix)
     except ConfigError as error:
         yield _refusal("rights", error)
 
@@ -95,7 +75,7 @@ async def _rights(fabric: FabricConnection) -> Finding:
         await preflight.try_exchanges(fabric)
     except ConfigError as error:
         return _refusal("rights", error)
-    return _ok("rights", "This user may declare, publish and consume all that a task needs.")
+    return ok("rights", "This user may declare, publish and consume all that a task needs.")
 
 
 async def _store_fault(fabric: FabricConnection) -> ReachError | None:
@@ -118,38 +98,41 @@ async def _store_fault(fabric: FabricConnection) -> ReachError | None:
 
 async def _store(fabric: FabricConnection) -> AsyncIterator[Finding]:
     if not fabric.has_store:
-        yield _error("store", "No store is set, so workers cannot start.", "Set REACH_STORE_URL.")
+        yield failure("store", "No store is set, so workers cannot start.", "Set REACH_STORE_URL.")
         return
     store = await fabric.store()
     risks = await store.risks()
     for problem, fix in risks:
-        yield _warning("store", problem, fix)
+        yield warning("store", problem, fix)
     if not risks:
-        yield _ok("store", f"{redact(store.url.partition('?')[0])} takes writes, and keeps its records.")
+        yield ok("store", f"{redact(store.url.partition('?')[0])} takes writes, and keeps its records.")
     if not await store.upgraded():
-        message = "The store still admits 0.1.0 processes, so meta, files and durable handlers are refused."
-        yield _warning("upgrade", message, "Once none is left, run `reach store upgrade`.")
+        message = (
+            "The store still admits 0.1.0 processes, so meta, files, durable handlers, groups, budgets "
+            "and schedules are refused."
+        )
+        yield warning("upgrade", message, "Once none is left, run `reach store upgrade`.")
     if abs(skew := await store.now() - time.time()) > MAX_SKEW:
-        yield _warning("clock", f"The store's clock is {skew:+.1f} s off this machine's.", "Run NTP on both.")
+        yield warning("clock", f"The store's clock is {skew:+.1f} s off this machine's.", "Run NTP on both.")
 
 
 async def _instances(fabric: FabricConnection) -> AsyncIterator[Finding]:
     agents = await overview.agents(fabric)
     heard = list(fabric.directory.heard.values())
-    yield _ok("workers", f"{len(agents)} live instance(s).")
+    yield ok("workers", f"{len(agents)} live instance(s).")
     stores = {h.heartbeat.store: h.heartbeat.instance for h in heard if h.heartbeat.store}
     if fabric.has_store:
         stores.setdefault((await fabric.store()).id, "this command")
     if len(stores) > 1:
         message = f"These use different stores, so a task can run twice: {', '.join(stores.values())}."
-        yield _error("stores", message, "Give all the same REACH_STORE_URL; across machines, a Redis.")
+        yield failure("stores", message, "Give all the same REACH_STORE_URL; across machines, a Redis.")
     for heartbeat, _, at in heard:
         if heartbeat.sent_at and abs(skew := heartbeat.sent_at.timestamp() - at) > MAX_SKEW:
             message = f"The clock of {heartbeat.instance} is {skew:+.1f} s off this machine's, which shifts deadlines."
-            yield _warning("clock", message, "Run NTP on both.")
+            yield warning("clock", message, "Run NTP on both.")
     for agent in agents:
         if not agent.healthy and agent.state != "stopping":
-            yield _warning("health", f"{agent.id} is not healthy (state: {agent.state}).", "Read its log.")
+            yield warning("health", f"{agent.id} is not healthy (state: {agent.state}).", "Read its log.")
 
 
 async def _queues(fabric: FabricConnection) -> AsyncIterator[Finding]:
@@ -159,7 +142,7 @@ async def _queues(fabric: FabricConnection) -> AsyncIterator[Finding]:
         # By the directory, since an instance under a rate reads its queue without being a consumer.
         states = {instance.state for instance in fabric.directory.instances(name)}
         if queue.kind == "dead" and queue.ready:
-            yield _warning("dead letters", f"{queue.name} holds {queue.ready}.", "See `reach dead list`.")
+            yield warning("dead letters", f"{queue.name} holds {queue.ready}.", "See `reach dead list`.")
         elif queue.kind == "shared" and "serving" not in states and (states or not queue.consumers):
             start = STARTED_BY.get(name)
             fix = start or f"Start a worker for `{name}`, or retire it: `reach alias {name} --clear`."
@@ -170,7 +153,7 @@ async def _queues(fabric: FabricConnection) -> AsyncIterator[Finding]:
                 for lane in queues
                 if (lane.kind, lane.capability, lane.consumers) == ("lane", name, 0)
             )
-            finding = _error if waiting and states != {"paused"} else _warning
+            finding = failure if waiting and states != {"paused"} else warning
             yield finding("consumers", f"Nothing serves {queue.name}, and {waiting} task(s) wait.", fix)
 
 
@@ -183,4 +166,4 @@ async def _schemas(fabric: FabricConnection) -> AsyncIterator[Finding]:
             if problem:
                 message = f"{one} and {other} offer `{name}` with incompatible schemas: {problem}."
                 fix = "Only add optional params and result fields, or use a new capability name."
-                yield _warning("schemas", message, fix)
+                yield warning("schemas", message, fix)

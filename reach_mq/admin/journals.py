@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shlex
-from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import Field
@@ -12,38 +11,12 @@ from pydantic import Field
 from reach_mq.protocol.messages import ErrorInfo, Model, Status, Wait
 from reach_mq.store.base import Store
 from reach_mq.store.journal import FAILURE, OUR_OWN, SIGNAL, STEP, UNDO, UNDO_NAME, StepEntry, home_of, named
-from reach_mq.store.parking import WOKEN
 from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Record
 from reach_mq.store.undoing import undo_id
 
 # A journal may hold 64 MiB, and clients ask for a task's info only to learn its status.
 SHOWN_BYTES = 256 * 1024
-LATEST_TIME = 2.5e11  # a `datetime` cannot go much further
-
-
-class ParkedInfo(Model):
-    """The task's request is in the store, and it has no message and no slot."""
-
-    reason: str = Field(description="`suspended`, `key` (behind its holder), `child`, `undo` or `replay`.")
-    on: list[str] = Field(description="What it waits for, in words.")
-    until: datetime | None = Field(description="When it goes on by itself.")
-    due: bool = Field(description="It has been woken, and its message is about to be sent.")
-
-    @classmethod
-    def of(cls, record: Record) -> ParkedInfo | None:
-        if not (parking := record.parking) or record.reply:
-            return None
-        until = datetime.fromtimestamp(min(parking.until, LATEST_TIME), UTC) if parking.until else None
-        return cls(reason=parking.reason, on=parking.on, until=until, due=parking.until == WOKEN)
-
-    def __str__(self) -> str:
-        if self.due:
-            return "It is due, and about to be queued."
-        if self.reason == "key":
-            return f"Parked behind {', '.join(self.on)}, which holds its key."
-        until = f", until {self.until:%Y-%m-%d %H:%M:%S} UTC at the latest" if self.until else ""
-        return f"Waiting for {', '.join(self.on) or 'its time'}{until}."
 
 
 class StepInfo(Model):

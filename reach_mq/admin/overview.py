@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import Field
 
-from reach_mq.admin import journals
-from reach_mq.admin.journals import LATEST_TIME, JournalInfo, ParkedInfo
+from reach_mq.admin import journals, parked
+from reach_mq.admin.journals import JournalInfo
+from reach_mq.admin.parked import LATEST_TIME, ParkedCounts, ParkedInfo
 from reach_mq.client.signals import open_waits
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability, Instance
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.protocol.messages import ErrorInfo, Model, Status, Wait
+from reach_mq.protocol.messages import ErrorInfo, Model, Status, Usage, Wait
 from reach_mq.protocol.names import CALLBACK, callback_id, replay_id
 from reach_mq.store.base import Section
 from reach_mq.store.records import Query, Record
@@ -27,6 +29,10 @@ class QueueInfo(Model):
     ready: int
     consumers: int
     parked: int | None = Field(None, description="With a shared queue: its capability's tasks in the store.")
+    parked_for: ParkedCounts | None = Field(None, description="The same, by the reason.")
+    on_budget: dict[str, int] | None = Field(
+        None, description="With a shared queue: its capability's running tasks that wait, by the budget."
+    )
 
 
 class AgentInfo(Instance):
@@ -66,6 +72,10 @@ class _RecordInfo(Model):
     replayed: bool = False
     callback: Status | None = None
     continued_as: str | None = Field(None, description="The replay that goes on from its journal.")
+    scheduled_at: datetime | None = Field(None, description="The tick of the schedule that has made it.")
+    group: str | None = None
+    on_budget: str | None = Field(None, description="The budget for which its handler waits.")
+    usage: Usage = Field({}, description="What its own attempts have spent so far, by budget and unit.")
     parked: ParkedInfo | None = None
     waits: list[Wait] | None = Field(
         None, description="With its descendants'. Null in lists, and may be for none."
@@ -78,10 +88,14 @@ class TaskInfo(JournalInfo, _RecordInfo):
     @classmethod
     def of(cls, record: Record) -> TaskInfo:
         fields = {name: getattr(record, name) for name in cls.model_fields if hasattr(record, name)}
-        for name in ("created_at", "updated_at", "deadline", "not_before"):
+        for name in ("created_at", "updated_at", "deadline", "not_before", "scheduled_at"):
             fields[name] = fields[name] and datetime.fromtimestamp(min(fields[name], LATEST_TIME), UTC)
         fields["parked"] = ParkedInfo.of(record)
-        return cls(**fields | {name: value for name, value in record.reply or () if name in cls.model_fields})
+        fields["group"] = record.place.group if record.place else None
+        fields["on_budget"] = record.on_budget if record.status is Status.RUNNING else None
+        fields |= {name: value for name, value in record.reply or () if name in cls.model_fields}
+        # A handler that was cancelled settles its spends after the reply.
+        return cls(**fields | {"usage": record.usage or {}})
 
 
 async def capability_names(fabric: FabricConnection) -> list[str]:
@@ -119,9 +133,22 @@ async def queues(fabric: FabricConnection) -> list[QueueInfo]:
         if (depth := await fabric.transport.depth(name))
     ]
     for queue in found:
-        if queue.kind == "shared" and queue.capability and fabric.has_store:
-            queue.parked = await (await fabric.store()).parked(queue.capability)
+        if queue.kind == "shared" and queue.capability:
+            queue.on_budget = on_budget(fabric, queue.capability)
+            if fabric.has_store:
+                queue.parked_for = await parked.counts(await fabric.store(), queue.capability)
+                queue.parked = queue.parked_for.total
     return found
+
+
+def on_budget(fabric: FabricConnection, capability: str) -> dict[str, int]:
+    """How many of its running tasks wait for each budget, by the heartbeats that have been heard."""
+    providers = fabric.directory.providers.get(capability)
+    waiting: Counter[str] = Counter()
+    for pool in providers.pools.values() if providers else ():
+        for offer in pool.offers.values():
+            waiting.update(offer.on_budget or {})
+    return dict(waiting)
 
 
 async def agents(fabric: FabricConnection) -> list[AgentInfo]:
@@ -179,6 +206,7 @@ async def task(fabric: FabricConnection, task_id: str) -> TaskInfo:
     store = await fabric.store()
     info = TaskInfo.of(record).model_copy(update=dict(await journals.read(store, record)))
     info.waits = await open_waits(store, record) if record.journal else None
+    info.parked = await parked.explain(store, record)
     if record.callback_url and record.capability != CALLBACK:
         latest, info.callback = callback_id(task_id), Status.QUEUED
         while callback := (await store.records([latest])).get(latest):

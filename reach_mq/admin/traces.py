@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from reach_mq.admin import recorded
-from reach_mq.admin.journals import ParkedInfo
+from reach_mq.admin import parked, recorded
+from reach_mq.admin.parked import ParkedInfo
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import index, search, traces
 from reach_mq.history.events import FLUSH_INTERVAL
 from reach_mq.history.follower import Follower
 from reach_mq.history.story import Moment, with_resumptions
 from reach_mq.history.traces import DEFAULT_LIMIT, Step, Trace, TracedTask, duration, moment_of
+from reach_mq.history.usage import added_up
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.messages import Status
 from reach_mq.store.records import Query, Record
@@ -53,6 +54,8 @@ class History:
         if not found:
             raise self._not_found(some_id)
         await self.explain(found.tasks)
+        # What was read of a trace has only the usage of the tasks that it leaves out.
+        found.usage = added_up([found.usage, *(task.usage for task in found.tasks)])
         return found
 
     async def task(self, task_id: str) -> tuple[TracedTask, list[Moment], Record | None]:
@@ -127,8 +130,18 @@ class History:
         await self.fabric.directory.warmed()
         records = await self.records([task.task_id for task in waiting])
         parents = {task.parent_id for task in waiting}
+        reasons = await self._parked(records)
         for task in waiting:
-            task.waiting = self._why(task, records.get(task.task_id), task.task_id in parents)
+            record, reason = records.get(task.task_id), reasons.get(task.task_id)
+            task.waiting = self._why(task, record, reason, task.task_id in parents)
+
+    async def _parked(self, records: dict[str, Record]) -> dict[str, ParkedInfo]:
+        """If the store has just gone away, they say all but which tasks they are behind."""
+        if records:
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(STORE_PATIENCE):
+                    return await parked.explain_all(await self.fabric.store(), records.values())
+        return {task_id: info for task_id, record in records.items() if (info := ParkedInfo.of(record))}
 
     async def _trace(self, some_id: str, limit: int) -> tuple[Trace | None, bool]:
         """The trace, and whether no more events are likely to be on their way."""
@@ -150,8 +163,9 @@ class History:
         if not records:
             return None, True
         tasks = traces.as_tree(map(_from_record, records[:limit]))
+        usage = added_up(record.usage or {} for record in records[limit:])
         return Trace(
-            trace_id=records[0].trace_id, total=len(records), tasks=tasks, note=recorded.LIMITS
+            trace_id=records[0].trace_id, total=len(records), tasks=tasks, usage=usage, note=recorded.LIMITS
         ), True
 
     def _not_found(self, some_id: str) -> ReachError:
@@ -173,21 +187,25 @@ class History:
             _amend(task, records.get(task.task_id))
         return records
 
-    def _why(self, task: TracedTask, record: Record | None, has_children: bool) -> str:
+    def _why(
+        self, task: TracedTask, record: Record | None, reason: ParkedInfo | None, has_children: bool
+    ) -> str:
         directory, now = self.fabric.directory, time.time()
         if task.status is Status.RUNNING:
             if task.instance not in directory.heard:
                 return (
                     f"Its instance {task.instance} has gone silent. Another takes over when the lease ends."
                 )
+            if record and record.on_budget:
+                return f"Waiting for the budget `{record.on_budget}`, on {task.instance}."
             return (
                 f"Running on {task.instance}{', with children that have not ended' if has_children else ''}."
             )
         if record and record.not_before and record.not_before > now:
             verb = "Runs again" if task.status is Status.RETRYING else "Delayed: it starts"
             return f"{verb} in {duration((record.not_before - now) * 1000)}."
-        if record and (parked := ParkedInfo.of(record)):
-            return str(parked)
+        if reason:
+            return str(reason)
         if not record and task.status is Status.WAITING:
             awaited = [each.name for each in task.timeline if each.kind == "suspended" and each.name]
             return f"Waiting for {awaited[-1]}." if awaited else "Waiting."
@@ -225,6 +243,7 @@ def _amend(task: TracedTask, record: Record | None) -> TracedTask:
         task.attempts = record.attempts
         if task.status is Status.WAITING:
             task.runtime_ms = None
+    task.usage = record.usage or task.usage
     task.agent, task.instance = record.agent or task.agent, record.instance or task.instance
     return task
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 
-from reach_mq.admin import overview
+from reach_mq.admin import holdups, overview
+from reach_mq.admin.holdups import Holdups
 from reach_mq.admin.overview import QueueInfo
 from reach_mq.admin.traces import History
 from reach_mq.history import alerts, figures
@@ -18,6 +20,8 @@ class Watch:
         self._fabric, self._index = history.fabric, history.index
         self.alerts = Alerts(history.fabric.events)
         self.queues: list[QueueInfo] = []  # as of the last look
+        self.holdups = Holdups()
+        self.skipped: Counter[tuple[str, str]] = Counter()  # as `holdups.skipped`, but it never falls
         self._unread: set[str] = set()
 
     def ready(self, *kinds: str, capability: str | None = None) -> int:
@@ -33,6 +37,14 @@ class Watch:
         slow = await self._index.read(alerts.slow, list(directory.providers), time.time())
         if directory.warm:
             self.alerts.update([*self._without_consumer(), *self._open_breakers(), *slow])
+        if self._fabric.has_store:
+            self._note_holdups(await holdups.look(await self._fabric.store()))
+
+    def _note_holdups(self, found: Holdups) -> None:
+        # The store takes back a missed tick that runs after all, which Prometheus would read as a restart.
+        for key, count in found.skipped.items():
+            self.skipped[key] += max(count - self.holdups.skipped.get(key, 0), 0)
+        self.holdups = found
 
     def _without_consumer(self) -> list[Alert]:
         """Seen twice in a row, so that a worker's restart is no alert."""

@@ -16,11 +16,13 @@ from reach_mq.cli import (
     fleet,
     mcp,
     produce,
+    schedules,
     semantic,
     serve,
     store,
     tasks,
     trace,
+    usage,
     worker,
 )
 
@@ -40,6 +42,8 @@ for module in (
     durable,
     trace,
     fleet,
+    usage,
+    schedules,
     dead,
     controls,
     store,

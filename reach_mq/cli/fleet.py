@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, with_fabric
+from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, printable, with_fabric
+
+if TYPE_CHECKING:
+    from reach_mq.admin.overview import QueueInfo
+    from reach_mq.fabric.connection import FabricConnection
 
 app = typer.Typer()
 
 
 @app.command()
 def queues(url: Url = None, json: Json = False) -> None:
-    """Show each queue's depth, consumers and parked tasks."""
+    """Show each queue's depth and consumers, and what its tasks are parked or wait for."""
     from reach_mq.admin import overview
 
-    found = with_fabric(url, overview.queues)
+    async def look(fabric: FabricConnection) -> list[QueueInfo]:
+        await fabric.directory.warmed()  # only the workers know who waits for a budget
+        return await overview.queues(fabric)
+
+    found = with_fabric(url, look)
     if json:
         return print_json(found)
-    rows = [(queue.name, queue.kind, queue.ready, queue.consumers, queue.parked) for queue in found]
-    return print_table(["QUEUE", "KIND", "READY", "CONSUMERS", "PARKED"], rows, empty="No queues yet.")
+    rows = [(q.name, q.kind, q.ready, q.consumers, q.parked, _why_waiting(q)) for q in found]
+    return print_table(["QUEUE", "KIND", "READY", "CONSUMERS", "PARKED", "WHY"], rows, empty="No queues yet.")
+
+
+def _why_waiting(queue: QueueInfo) -> str:
+    running = [
+        f"{count:,} running, waiting for the budget {name}" for name, count in (queue.on_budget or {}).items()
+    ]
+    return printable("; ".join(filter(None, [str(queue.parked_for or ""), *sorted(running)])))
 
 
 @app.command()
@@ -111,7 +126,7 @@ def doctor(url: Url = None, json: Json = False) -> None:
     else:
         for finding in findings:
             style = {"ok": "green", "warning": "yellow", "error": "red"}[finding.level]
-            out.print(f"{finding.level:<8}{finding.check}: {finding.message}", style=style)
+            out.print(f"{finding.level:<8}{finding.check}: {printable(finding.message)}", style=style)
             if finding.fix:
-                out.print(f"        Fix: {finding.fix}")
+                out.print(f"        Fix: {printable(finding.fix)}")
     raise typer.Exit(int(any(finding.level == "error" for finding in findings)))

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from reach_mq.admin.journals import JournalInfo, StepInfo, answering_command
 from reach_mq.admin.overview import TaskInfo
 from reach_mq.cli.common import out, printable
+from reach_mq.history.usage import usage_in_words
 from reach_mq.protocol.messages import Wait
 
 SHOWN_CHARACTERS = 100  # of a step's value
@@ -22,10 +23,10 @@ UNDOING = {
 
 
 def print_task(info: TaskInfo) -> None:
-    apart = {"parked", "waits", *JournalInfo.model_fields}
+    apart = {"usage", "on_budget", "parked", "waits", *JournalInfo.model_fields}
     for name, value in info.model_dump(mode="json", exclude_none=True, exclude=apart).items():
         out.print(f"{name:<16}{_text(value)}")
-    for name, text in _durable_rows(info):
+    for name, text in (*_budget_rows(info), *_durable_rows(info)):
         out.print(f"{name:<16}{printable(text)}")
 
 
@@ -38,6 +39,13 @@ def wait_rows(wait: Wait) -> Iterator[tuple[str, str]]:
     if wait.until:
         yield "  until", f"{wait.until:%Y-%m-%d %H:%M:%S} UTC"
     yield "  answer", answering_command(wait)
+
+
+def _budget_rows(info: TaskInfo) -> Iterator[tuple[str, str]]:
+    if info.usage:
+        yield "usage", usage_in_words(info.usage)
+    if info.on_budget:
+        yield "on_budget", f"Waiting for the budget `{info.on_budget}`."
 
 
 def _durable_rows(info: TaskInfo) -> Iterator[tuple[str, str]]:

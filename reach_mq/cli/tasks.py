@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from reach_mq.settings import Settings
 
 app = typer.Typer()
-UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 @app.command()
@@ -144,6 +142,8 @@ def tasks(
 
 
 def _seconds(age: str) -> float:
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|d|)", age.strip())):
+    from reach_mq.protocol.schedule import seconds_in
+
+    if (seconds := seconds_in(age)) is None:
         raise ConfigError(f"--older-than takes seconds, or an age such as 10m, 2h or 1d, not `{age:.40}`.")
-    return float(found[1]) * UNITS[found[2]]
+    return seconds

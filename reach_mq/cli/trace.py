@@ -59,10 +59,14 @@ async def _look(fabric: FabricConnection, some_id: str, limit: int) -> Trace:
 
 
 def _print(trace: Trace) -> None:
+    from reach_mq.history.usage import usage_in_words
+
     start = min(task.created_at for task in trace.tasks)
     out.print(printable(f"Trace {trace.trace_id}, from {start:%Y-%m-%d %H:%M:%S} UTC"))
     rows = _rows(trace.tasks, start)
     print_table(["CAPABILITY", "STATUS", "AT", "QUEUED", "RAN", "ATTEMPTS", "AGENT", "TASK"], rows, empty="")
+    if trace.usage:
+        out.print("\n" + printable(f"Used in all: {usage_in_words(trace.usage)}"))
     for task in trace.tasks:
         error = task.error and f"{task.error.code}: {task.error.message}".removesuffix(": ")
         if notes := [note for note in (error, task.waiting) if note]:

@@ -33,7 +33,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 log = get_logger("reach_mq.history")
 
-VERSION = 3  # part of the file's name, so that two releases can share a folder
+VERSION = 4  # part of the file's name, so that two releases can share a folder
 KEEP = 7 * 86400
 MAX_TASKS = 2_000_000
 MAX_NOTICES = 1000
@@ -46,7 +46,7 @@ PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS tasks (
     task_id TEXT NOT NULL UNIQUE, trace_id TEXT, capability TEXT, parent_id TEXT, caller TEXT, step TEXT,
-    key TEXT, replay_of TEXT, meta TEXT, status TEXT, at REAL, moments BLOB);
+    key TEXT, replay_of TEXT, meta TEXT, status TEXT, at REAL, moments BLOB, usage BLOB);
 CREATE INDEX IF NOT EXISTS by_trace ON tasks (trace_id);
 CREATE INDEX IF NOT EXISTS by_key ON tasks (key) WHERE key IS NOT NULL;
 CREATE INDEX IF NOT EXISTS by_status ON tasks (status, at);
@@ -67,10 +67,11 @@ COMMIT;
 """
 EVERY_STATUS = ", ".join(f"'{status}'" for status in Status)
 _SAVE = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET
     trace_id = excluded.trace_id, capability = excluded.capability, parent_id = excluded.parent_id,
     caller = excluded.caller, step = excluded.step, key = excluded.key, replay_of = excluded.replay_of,
-    meta = excluded.meta, status = excluded.status, at = excluded.at, moments = excluded.moments
+    meta = excluded.meta, status = excluded.status, at = excluded.at, moments = excluded.moments,
+    usage = excluded.usage
 """
 
 
@@ -141,6 +142,8 @@ def decode(bodies: Iterable[bytes]) -> Iterator[Event]:
             with suppress(ValidationError):
                 event = Event.model_validate(fields)
                 sizes = abs(event.runtime_ms or 0) + abs(event.delay_ms or 0) + abs(event.fraction or 0)
+                if event.usage and any(abs(n) > 1e30 for each in event.usage.values() for n in each.values()):
+                    event.usage = None  # it could not be added up
                 if now - KEEP < event.at < now + KEEP and sizes < 1e15 and 0 <= (event.attempt or 0) < 2**32:
                     yield event
 
@@ -157,7 +160,7 @@ def add(db: sqlite3.Connection, events: Sequence[Event], reached: Position) -> b
     for event in events:
         if event.task_id:
             by_task[event.task_id].append(event)
-        else:
+        elif event.kind != "tick_skipped":  # those of a quick schedule would push out the alerts
             db.execute(
                 "INSERT OR IGNORE INTO notices VALUES (?, ?)", (event.at, to_json(event, exclude_none=True))
             )
@@ -194,9 +197,9 @@ def stories(db: sqlite3.Connection, ids: Iterable[str]) -> dict[str, Story]:
 
 def select(db: sqlite3.Connection, clauses: str, *values: Any) -> list[Story]:
     found = []
-    for *place, meta, status, at, moments in db.execute(f"SELECT * FROM tasks {clauses}", values):
+    for *place, meta, status, at, moments, usage in db.execute(f"SELECT * FROM tasks {clauses}", values):
         story = Story(*place)
-        story.meta = meta and from_json(meta)
+        story.meta, story.usage = meta and from_json(meta), usage and from_json(usage)
         story.status, story.at, story.moments = Status(status), at, [Moment(*m) for m in from_json(moments)]
         found.append(story)
     return found
@@ -212,7 +215,12 @@ def _row(story: Story) -> tuple[Any, ...]:
     return (
         *(story.task_id, story.trace_id, story.capability, story.parent_id, story.caller, story.step),
         *(story.key, story.replay_of, story.meta and to_json(story.meta).decode()),
-        *(story.status.value, story.at, to_json(story.moments)),
+        *(
+            story.status.value,
+            story.at,
+            to_json(story.moments),
+            to_json(story.usage) if story.usage else None,
+        ),
     )
 
 

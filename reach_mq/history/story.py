@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reach_mq.protocol.events import Event
-from reach_mq.protocol.messages import Status
+from reach_mq.protocol.messages import Status, Usage
 
 MAX_MOMENTS = 200
 MAX_PROGRESS = 20
@@ -46,6 +46,7 @@ class Story:
     status: Status = Status.QUEUED
     at: float = 0
     moments: list[Moment] = field(default_factory=list)
+    usage: Usage | None = None  # as its ending gives it
 
     def tell(self, events: list[Event]) -> Event | None:
         """Take in more events. Gives the one that ended the task, if it is among them."""
@@ -56,6 +57,7 @@ class Story:
                 if ended:
                     continue
                 ended, ending, self.status = True, event, ending_status(event)
+                self.usage = event.usage
             amount = event.fraction if event.kind == "progress" else event.runtime_ms or event.delay_ms
             facts = event.attempt, event.agent, event.instance, event.code, amount, event.replayed
             step_status = event.status if event.kind == "step_finished" else None

@@ -10,10 +10,12 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from pydantic import Field
+from pydantic_core import from_json
 
 from reach_mq.history.index import select, stories
 from reach_mq.history.story import ENDINGS, Moment, Story, with_resumptions
-from reach_mq.protocol.messages import ErrorInfo, Model, Status
+from reach_mq.history.usage import added_up
+from reach_mq.protocol.messages import ErrorInfo, Model, Status, Usage
 
 DEFAULT_LIMIT = 1000
 _DURABLE_KINDS = ("step_finished", "wait_opened", "signalled", "suspended", "resumed")
@@ -68,6 +70,7 @@ class TracedTask(Model):
     replayed: bool = False
     error: ErrorInfo | None = Field(None, description="Why it ended, or why its last attempt did.")
     waiting: str | None = Field(None, description="What a task that has not ended is waiting for.")
+    usage: Usage = Field({}, description="What its own attempts have spent, by budget and unit.")
     timeline: list[Milestone] = Field([], description="Of a long one, only its beginning and its end.")
 
     @classmethod
@@ -75,6 +78,7 @@ class TracedTask(Model):
         task = cls(
             **{name: getattr(story, name) for name in _SHARED},
             idempotency_key=story.key,
+            usage=story.usage or {},
             created_at=moment_of(story.at),
         )
         starts = [moment for moment in story.moments if moment.kind == "started"]
@@ -109,6 +113,7 @@ class Trace(Model):
         description="How many tasks it has. If not all are listed, successes are left out first."
     )
     tasks: list[TracedTask] = Field(description="Each task is followed by its children, oldest first.")
+    usage: Usage = Field({}, description="What all its tasks have spent, also those that are not listed.")
     note: str | None = Field(None, description="Says what may be missing, while history is off.")
 
 
@@ -133,7 +138,7 @@ def duration(ms: float | None) -> str:
 
 
 def load(db: sqlite3.Connection, some_id: str, limit: int) -> Trace | None:
-    """The trace with this id, or the one of the task with this id."""
+    """The trace with this id, or the one of the task with this id. Its `usage` lacks the listed tasks'."""
     found = stories(db, [some_id])
     trace_id = found[some_id].trace_id if found else some_id
     clauses = "WHERE trace_id = ? AND trace_id > '' ORDER BY status = 'succeeded', at LIMIT ?"
@@ -150,7 +155,13 @@ def load(db: sqlite3.Connection, some_id: str, limit: int) -> Trace | None:
     (total,) = db.execute(
         "SELECT count(*) FROM tasks WHERE trace_id = ? AND trace_id > ''", (trace_id,)
     ).fetchone()
-    return Trace(trace_id=trace_id, total=max(total, 1), tasks=as_tree(map(TracedTask.of, found.values())))
+    spenders = db.execute(
+        "SELECT task_id, usage FROM tasks WHERE trace_id = ? AND trace_id > '' AND usage IS NOT NULL",
+        (trace_id,),
+    )
+    left_out = added_up(from_json(usage) for task_id, usage in spenders if task_id not in found)
+    tasks = as_tree(map(TracedTask.of, found.values()))
+    return Trace(trace_id=trace_id, total=max(total, 1), tasks=tasks, usage=left_out)
 
 
 def as_tree(tasks: Iterable[TracedTask]) -> list[TracedTask]:

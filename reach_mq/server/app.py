@@ -14,7 +14,7 @@ from reach_mq.agents.agent import Agent
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.server import console, errors
-from reach_mq.server.api import agents, durable, files, operations, service, tasks
+from reach_mq.server.api import agents, durable, files, operations, service, sharing, tasks
 from reach_mq.server.callbacks import courier
 from reach_mq.server.config import GatewaySettings
 from reach_mq.server.guard import Guard, is_loopback
@@ -57,7 +57,7 @@ def create_app(
     app.state.allowed = AllowList(own.outbound_allow.strip() or (LOOPBACK if is_loopback(host) else ""))
     app.add_middleware(Guard, settings=own)
     errors.install(app)
-    for module in (tasks, durable, files, agents, operations, service):
+    for module in (tasks, durable, files, agents, operations, sharing, service):
         app.include_router(module.router)
     console.install(app)
     _install_mcp(app, expose, underscores)

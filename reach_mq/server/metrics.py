@@ -4,21 +4,36 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import Metric
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from reach_mq.admin.traces import History
 from reach_mq.admin.watch import Watch
-from reach_mq.history.metrics import TaskMetrics
+from reach_mq.history.metrics import OTHER, TaskMetrics
 from reach_mq.protocol.events import Event
+
+MAX_NAMES = 200  # of schedules, and of budgets
+
+
+class _Labels:
+    """Programs may make up names, so only the first so many get a label of their own."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+
+    def of(self, name: str) -> str:
+        if len(self._names) < MAX_NAMES:
+            self._names.add(name)
+        return name if name in self._names else OTHER
 
 
 class FabricMetrics:
     def __init__(self, history: History, watch: Watch) -> None:
         self._history, self._watch = history, watch
         self._began = time.time()
+        self._schedules, self._budgets = _Labels(), _Labels()
         self._tasks = TaskMetrics("reach")
         self._tasks.registry.register(self)
         history.follower.listeners.append(self._hear)
@@ -56,9 +71,61 @@ class FabricMetrics:
         yield GaugeMetricFamily(
             "reach_history_current", "Whether history follows the stream.", self._history.follower.current
         )
+        yield from self._waiting_tasks()
+        yield from self._groups()
+        yield self._skipped_ticks()
+        yield self._paused_budgets()
+
+    def _waiting_tasks(self) -> Iterator[Metric]:
+        parked: Counter[tuple[str, ...]] = Counter()
+        on_budget: Counter[tuple[str, ...]] = Counter()
+        for queue in self._watch.queues:
+            for reason, count in queue.parked_for or ():
+                parked[self._tasks.label(queue.capability), reason] += count
+            for budget, count in (queue.on_budget or {}).items():
+                on_budget[self._tasks.label(queue.capability), self._budgets.of(budget)] += count
+        yield _gauge("reach_parked_tasks_by_reason", "Parked tasks, by what they wait for.", parked, "reason")
+        yield _gauge(
+            "reach_budget_waiting_tasks", "Running tasks that wait for a budget.", on_budget, "budget"
+        )
+
+    def _groups(self) -> Iterator[Metric]:
+        stuck: Counter[tuple[str, ...]] = Counter()
+        still: dict[tuple[str, ...], float] = {}
+        for capability, held_up in self._watch.holdups.groups.items():
+            labels = (self._tasks.label(capability),)
+            stuck[labels] += len(held_up.stuck)
+            still[labels] = max(still.get(labels, 0), held_up.longest_still)
+        yield _gauge("reach_stuck_groups", "Groups with tasks in line that have not moved for long.", stuck)
+        yield _gauge(
+            "reach_group_still_seconds", "The longest that a group with a line has not moved.", still
+        )
+
+    def _skipped_ticks(self) -> Metric:
+        skipped: Counter[tuple[str, str]] = Counter()
+        for (schedule, reason), count in self._watch.skipped.items():
+            skipped[self._schedules.of(schedule), reason] += count
+        family = CounterMetricFamily(
+            "reach_skipped_ticks", "Ticks that have made no task.", labels=["schedule", "reason"]
+        )
+        for labels, count in sorted(skipped.items()):
+            family.add_metric(labels, count)
+        return family
+
+    def _paused_budgets(self) -> Metric:
+        paused: dict[str, float] = {}
+        for budget, left in self._watch.holdups.paused.items():
+            label = self._budgets.of(budget)
+            paused[label] = max(paused.get(label, 0), left)
+        family = GaugeMetricFamily(
+            "reach_budget_paused_seconds", "How much longer a budget is paused.", labels=["budget"]
+        )
+        for label, left in paused.items():
+            family.add_metric([label], left)
+        return family
 
 
-def _gauge(name: str, text: str, values: Counter[tuple[str, ...]], *names: str) -> Metric:
+def _gauge(name: str, text: str, values: Mapping[tuple[str, ...], float], *names: str) -> Metric:
     family = GaugeMetricFamily(name, text, labels=["capability", *names])
     for labels, value in sorted(values.items()):
         family.add_metric(labels, value)

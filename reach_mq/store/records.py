@@ -52,6 +52,7 @@ class Record:
     updated_at: float = 0
     deadline: float | None = None
     not_before: float | None = None
+    scheduled_at: float | None = None  # the tick of the schedule that has made it
     expires_at: float | None = None
 
     attempt: int = 1  # the one that runs, or is next
@@ -188,6 +189,7 @@ class Record:
             created_at=min(request.created_at.timestamp(), now) if request.created_at else now,
             deadline=deadline,
             not_before=request.not_before.timestamp() if request.not_before else None,
+            scheduled_at=request.scheduled_at.timestamp() if request.scheduled_at else None,
         )
 
 

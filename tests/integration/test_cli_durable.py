@@ -32,7 +32,7 @@ async def test_a_waiting_task_is_found_read_answered_and_traced(shop):
     run, params = shop.run, {"name": "-批准 it's", "question": "Refund\x1b[2J?"}
     task = await suspended(await shop.client.submit("refund", params))
     assert re.search(f"{task.id} +refund +waiting", (await run("tasks", "--status", "waiting")).stdout)
-    assert re.search(r"cap\.refund +shared +0 +1 +1 *\n", (await run("queues")).stdout)
+    assert re.search(r"cap\.refund +shared +0 +1 +1 +1 suspended *\n", (await run("queues")).stdout)
     shown = (await run("task", task.id)).stdout
     for text in (
         "Waiting for signal -批准",

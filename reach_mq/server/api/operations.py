@@ -66,7 +66,7 @@ async def list_capabilities(fabric: Fabric, prefix: str = "") -> list[overview.C
 
 @router.get("/queues")
 async def list_queues(fabric: Fabric) -> list[overview.QueueInfo]:
-    """Depths, consumers and parked tasks."""
+    """Depths, consumers, and what tasks are parked or wait for."""
     return await overview.queues(fabric)
 
 
