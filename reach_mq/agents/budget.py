@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Mapping, MutableMapping
-from numbers import Number
+from decimal import Decimal
+from numbers import Real
 from typing import Any, Protocol
 
 from reach_mq.agents.reports import retry_seconds
@@ -17,6 +17,7 @@ _LIMIT = re.compile(r"\s*(\d[\d_]*(?:\.\d+)?)\s*/\s*(\d*)\s*(s|min|h|d)\s*")
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
 _NAME = re.compile(r"[\w.:/-]{1,100}")
 MAX_UNITS = 32
+MAX_AMOUNT = 10**15  # sums of such amounts stay finite, and whole ones exact
 
 
 class Budget:
@@ -51,6 +52,16 @@ def _limit(budget: str, unit: str, text: object) -> Limit:
     return limit
 
 
+def _amount(given: object) -> float | None:
+    if isinstance(given, bool) or not isinstance(given, Real | Decimal):
+        return None
+    try:
+        number = float(given)
+    except (OverflowError, ValueError):
+        return None
+    return number if 0 <= number <= MAX_AMOUNT else None
+
+
 class Spender(Protocol):
     """The attempt's side. Only plain data crosses it."""
 
@@ -67,10 +78,14 @@ class _Amounts(MutableMapping[str, float]):
             raise ConfigError(
                 '`ctx.spend` takes a budget first, such as `Budget("openai", requests="600/min")`.'
             )
-        self._spender, self._quota = spender, budget._quota
+        self._spender, self._budget, self._quota = spender, budget, budget._quota
         self._amounts: dict[str, float] = {"requests": 1}
         self._ticket: str | None = None
         self.update(estimate)
+        self._refuse_if_too_large()
+
+    def _refuse_if_too_large(self) -> None:
+        budget = self._budget
         for unit, limit in self._quota.limits.items():
             if self.get(unit, 0) > limit.amount:
                 message = f"An estimate of {self[unit]:,} {unit} can never fit the budget `{budget.name}`"
@@ -82,8 +97,8 @@ class _Amounts(MutableMapping[str, float]):
         return self._amounts[unit]
 
     def __setitem__(self, unit: str, amount: Any) -> None:
-        if not isinstance(amount, Number) or not 0 <= (number := float(amount)) < math.inf:  # type: ignore[arg-type]
-            raise ConfigError(f"An amount of `{unit}` is a number from 0 up, not {amount!r:.60}.")
+        if (number := _amount(amount)) is None:
+            raise ConfigError(f"An amount of `{unit}` is a number from 0 up to 1e15, not {amount!r:.60}.")
         if unit not in self._amounts and len(self._amounts) >= MAX_UNITS:
             raise ConfigError(f"One `ctx.spend` has at most {MAX_UNITS} units.")
         self._amounts[_checked("A unit", unit)] = int(number) if number.is_integer() else number
@@ -101,6 +116,7 @@ class _Amounts(MutableMapping[str, float]):
         return f"Spent({self._amounts})"
 
     async def _admit(self) -> None:
+        self._refuse_if_too_large()  # the estimate may have been changed since it was made
         self._ticket = await self._spender.admit(self._quota, dict(self))
 
     async def _settle(self) -> None:

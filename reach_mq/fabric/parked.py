@@ -18,6 +18,7 @@ from typing import Any
 from reach_mq.background import Background, retry_while_unavailable, wait
 from reach_mq.directory.directory import Directory
 from reach_mq.fabric.aftermath import see_to
+from reach_mq.fabric.foreign import may_be_foreign
 from reach_mq.fabric.publisher import Publisher
 from reach_mq.fabric.renewal import renew_files_of, renewal_interval
 from reach_mq.files.storage import Storage
@@ -133,13 +134,17 @@ class ParkedRelay:
         assert record.taken_until
         again_in = renew_in = None
         is_lost = await self._is_lost(record, record.taken_until - parking.PATIENCE)
-        if is_lost or parking.is_to_send(record):
+        is_tick = parking.is_to_send(record) and record.parking and record.parking.reason == "tick"
+        is_foreign = (is_lost or is_tick) and await may_be_foreign(self.directory, store, record.capability)
+        if parking.is_to_send(record) or (is_lost and (record.instance or not is_foreign)):
             await self._send(store, record)
         if record.journal and record.journal.chores:
             again_in = await see_to(record, store, self.directory, self.may_take_over())
         if record.renew_at and record.renew_at <= record.taken_until:
             renew_in = await renew_files_of(record, store, self.storage, renewal_interval(self.settings))
         await store.change(relaying.rest, record, again_in, renew_in, is_lost)
+        if is_foreign:
+            await store.change(relaying.stop_watching, record.task_id)
 
     async def _is_lost(self, record: Record, now: float) -> bool:
         """Whether the message of a task that others depend on seems to have gone, as with a purged queue."""
@@ -155,6 +160,15 @@ class ParkedRelay:
                 return relaying.is_surely_lost(record, now)
         return True
 
+    def _pool_for(self, envelope: Envelope) -> str | None:
+        """The pool that was chosen may have gone since. Its lane would let a group through at one task a second."""
+        request, providers = envelope.request, self.directory.providers.get(envelope.request.capability)
+        if not envelope.pool or not providers:
+            return envelope.pool
+        if (pool := providers.pools.get(envelope.pool)) and pool.reads_lane:
+            return envelope.pool
+        return providers.choose(request.agent) or (envelope.pool if request.agent else None)
+
     async def _send(self, store: Store, record: Record) -> None:
         if not (stored := await store.envelope(record.task_id)):
             return  # another relay has sent it meanwhile
@@ -166,7 +180,7 @@ class ParkedRelay:
         give_up_at = time.monotonic() + parking.PATIENCE / 2
         try:
             await retry_while_unavailable(
-                partial(self.publisher.forward, message, pools=[envelope.pool]),
+                partial(self.publisher.forward, message, pools=[self._pool_for(envelope)]),
                 lambda: time.monotonic() < give_up_at,
             )
         except TooLarge as error:

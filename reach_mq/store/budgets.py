@@ -104,6 +104,8 @@ def _time_until_room(
             pause = max(pause, (bucket + BUCKETS + 0.001) * limit.period / BUCKETS - now)
             if (excess := excess - used) <= 1e-9:
                 break
+        if starved and reserved and excess > 1e-9:  # even an empty window has no room for both
+            pause = max(pause, starved.until - now)
     shortest = min((limit.period for limit in quota.limits.values()), default=math.inf)
     if pause <= 0 and starved and not must_yield:
         spending.starved = None
@@ -164,6 +166,8 @@ def accounts_between(since: float, now: float) -> Iterator[tuple[float, str]]:
 def _account(ledger: Ledger, record: Record, budget: str, amounts: Amounts, at: float) -> None:
     usage = record.usage or {}
     record.usage = {**usage, budget: _sum(usage.get(budget, {}), amounts)}
+    if record.reply:  # it was ended from outside, and its handler has only now left the block
+        record.reply.usage = record.usage
     rewrite(ledger, record)
     name = to_json([budget, record.capability, tenant_of(record.meta)]).decode()
     for size, kept in ACCOUNTS.items() if any(amounts.values()) else ():

@@ -22,9 +22,11 @@ def while_parked(ledger: Ledger, record: Record, asked: ClaimRequest) -> Again |
     assert record.parking
     if parking.is_due(record, ledger.now):
         endings.end_if_overdue(ledger, record)
-        parking.hand_over(ledger, record)
-        rewrite(ledger, record)
-        return None
+        # One that is in line can be woken too, but only its group lets it out.
+        if parking.why_parked(record) != "group":
+            parking.hand_over(ledger, record)
+            rewrite(ledger, record)
+            return None
     if asked.reply_to in (None, record.parking.reader):
         return Parked()
     # Its id was submitted again by another caller, whom only this copy can answer.
@@ -93,6 +95,7 @@ def take_journal(
             head.has_attached |= earlier.has_attached
             head.settled_children = list(earlier.settled_children)
             earlier.passed_on = True
+            groups.go_on_from(record, holder)
             keep_with(holder, record)
             rewrite(ledger, holder)
         signals.pass_on(ledger, record, record)

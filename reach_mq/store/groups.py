@@ -18,11 +18,12 @@ from reach_mq.protocol.names import digest
 from reach_mq.store import parking
 from reach_mq.store.parts import Grouping, Place, Sent, Stored
 from reach_mq.store.records import Ledger, Record, Suspend, UnreadableRecord
-from reach_mq.store.retention import rewrite
+from reach_mq.store.retention import holder_of, rewrite
 
 GROUPINGS = "groupings"
 AT_ONCE = 64  # the most that one transaction lets out, after a limit has been raised or dropped
 LONGEST_NAME = 200
+MOST_BELOW = 20  # the descendants that a record lists
 RANKS = 2**44  # for each priority
 
 
@@ -76,7 +77,7 @@ def group_of(request: Request, grouping: Grouping | None) -> str | None:
     # A handler reads 42, 42.0 and "42" alike, so they are one group.
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     name = value if isinstance(value, str) else to_json(value).decode()
-    return name if len(name) <= LONGEST_NAME and name.isprintable() else digest(name)
+    return name if 0 < len(name) <= LONGEST_NAME and name.isprintable() else digest(name)
 
 
 def assign(ledger: Ledger, record: Record, request: Request, grouping: Grouping | None) -> None:
@@ -123,15 +124,19 @@ def step_aside(ledger: Ledger, record: Record) -> None:
     _save(ledger, place, group)
 
 
-def tend(ledger: Ledger, capability: str, name: str) -> None:
-    """A rule, for a group that has not moved. Its limit may have changed, or a record may have been lost."""
+def tend(ledger: Ledger, capability: str, name: str) -> bool:
+    """A rule, for a group that has not moved. Its limit may have changed, or a record may have been lost.
+
+    Gives whether its limit has room for more than one transaction lets out.
+    """
     place = Place(capability=capability, group=name, priority=0)
     group = _load(ledger, place)
     before = group.model_copy()
     group.out = [task_id for task_id in group.out if _is(_readable(ledger, task_id), place, "out")]
-    _let_out(ledger, place, group)
+    room, grouping = _let_out(ledger, place, group), grouping_of(ledger, capability)
     if group != before or not group.in_line:
         _save(ledger, place, group)
+    return bool(grouping and grouping.by and room > 0 and 0 < group.in_line < before.in_line)
 
 
 def on_suspension(ledger: Ledger, record: Record, decision: Suspend) -> None:
@@ -143,7 +148,8 @@ def on_suspension(ledger: Ledger, record: Record, decision: Suspend) -> None:
         asking = [each.task_id for each in below if each.parking and each.parking.asks and not each.reply]
         in_line = [each.task_id for each in below if _is(each, place, "in_line")]
         place.below = [*asking, *in_line]
-        if decision.asks or asking or decision.awaits_own_group or (in_line and decision.awaits_children):
+        may_await_one = decision.awaits_children and (in_line or place.has_more_below)
+        if decision.asks or asking or decision.awaits_own_group or may_await_one:
             step_aside(ledger, record)
 
 
@@ -154,25 +160,50 @@ def on_asking(ledger: Ledger, record: Record) -> None:
     _tell_ancestors(ledger, record, asks=True)
 
 
+def go_on_from(record: Record, earlier: Record) -> None:
+    """It takes over the journal of an earlier task with its key, and so its descendants."""
+    if record.place and earlier.place:
+        record.place.below, record.place.has_more_below = earlier.place.below, earlier.place.has_more_below
+
+
 def _tell_ancestors(ledger: Ledger, record: Record, *, asks: bool) -> None:
     """Either it `asks`, or it has lined up. Then a parent in that same group knows by itself if it awaits it."""
     ancestor_id, seen = record.parent_id, {record.task_id}
     for depth in range(record.depth or 0):
-        if not ancestor_id or ancestor_id in seen or not (ancestor := _readable(ledger, ancestor_id)):
+        if not ancestor_id or not (ancestor := _in_charge(ledger, ancestor_id)) or ancestor.task_id in seen:
             return
-        seen.add(ancestor_id)
+        seen.add(ancestor.task_id)
         place, ancestor_id = ancestor.place, ancestor.parent_id
-        if not place or place.state != "out" or not ancestor.origin or ancestor.reply:
+        if not place or not ancestor.origin or ancestor.success:
             continue
         if asks or (depth and _is(record, place, "in_line")):
-            place.below = [*place.below[-19:], record.task_id]
-            # It is looked at anew when it is next suspended, which only its run can do rightly.
-            if ancestor.parking and not asks:
-                parking.tell(ledger, ancestor)
-                continue
-            if ancestor.parking and ancestor.parking.until != parking.WOKEN:
-                step_aside(ledger, ancestor)
-            rewrite(ledger, ancestor)
+            _note_below(ledger, ancestor, record.task_id, asks=asks)
+
+
+def _in_charge(ledger: Ledger, task_id: str) -> Record | None:
+    """The task, or the later one that has gone on from its journal."""
+    with suppress(UnreadableRecord):
+        record = ledger.record(task_id)
+        if record and record.has_passed_on:
+            return holder_of(ledger, (record.capability, record.key)) or record
+        return record
+    return None
+
+
+def _note_below(ledger: Ledger, ancestor: Record, task_id: str, *, asks: bool) -> None:
+    """It is noted even while the ancestor has no place, since that one or its replay may get one again."""
+    place = ancestor.place
+    assert place
+    if task_id not in place.below:
+        place.has_more_below |= len(place.below) >= MOST_BELOW
+        place.below = [*place.below, task_id][-MOST_BELOW:]
+    if place.state == "out" and ancestor.parking and not ancestor.reply:
+        if not asks:
+            parking.tell(ledger, ancestor)  # only its run knows whether it awaits a child
+            return
+        if ancestor.parking.until != parking.WOKEN:
+            step_aside(ledger, ancestor)
+    rewrite(ledger, ancestor)
 
 
 def _let_out(ledger: Ledger, place: Place, group: Group) -> int:

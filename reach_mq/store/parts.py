@@ -114,6 +114,7 @@ class Place(Stored):
     state: Literal["aside", "in_line", "out"] = "aside"
     # Descendants that wait for a person, or for a place in this same group.
     below: list[str] = Field(default_factory=list)
+    has_more_below: bool = False  # than could be listed, so it gives way whenever it awaits a child
 
 
 class Sent(Stored):

@@ -111,6 +111,17 @@ def rest(
     rewrite(ledger, record)
 
 
+def stop_watching(ledger: Ledger, task_id: str) -> None:
+    """An agent without the store may have taken its message. Then no end is recorded, so nothing may wait for one."""
+    record = ledger.record(task_id)
+    if record and record.sent and not (record.parking or record.unconfirmed or record.instance):
+        groups.step_aside(ledger, record)
+        record.place = record.sent = None
+        ledger.keep_envelope(task_id, None)
+        parking.remark(ledger, record)
+        rewrite(ledger, record)
+
+
 def wake_behind(ledger: Ledger, task_id: str, holder_id: str) -> None:
     """The holder of its key has ended."""
     ledger.put_entry(holder_id, "ties", BEHIND + task_id, None)

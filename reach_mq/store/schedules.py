@@ -27,6 +27,7 @@ class Standing(Stored):
     declared_by: list[str] = Field(default_factory=list)  # leases
     # From when each timing counts, by its digest. There are several while versions run side by side.
     since: dict[str, float] = Field(default_factory=dict)
+    timings: dict[str, list[str]] = Field(default_factory=dict)  # those that each lease declares
     paused: bool = False
     last_tick: float | None = None  # whether it was run or skipped
     recent: list[float] = Field(default_factory=list)  # the ticks that could still be asked for again
@@ -46,19 +47,25 @@ def standing_of(ledger: Ledger, name: str) -> Standing | None:
     )
 
 
-def declare(ledger: Ledger, schedule: Schedule, owner: str) -> float:
-    """Gives the store's time. A new schedule, or a new timing of one, has missed no tick."""
+def declare(ledger: Ledger, schedule: Schedule, owner: str) -> None:
+    """A new schedule, or a new timing of one, has missed no tick."""
     standing = standing_of(ledger, schedule.name) or Standing(schedule=schedule, declared_at=0)
     before, timing = standing.model_copy(), _timing(schedule)
     others = [each for each in standing.declared_by if each != owner and ledger.alive(each)]
     if owner not in standing.declared_by or not others:  # of versions side by side, the later one is shown
         standing.schedule = schedule
     standing.declared_by = sorted([*others, owner])
-    standing.since = {**(standing.since if others else {}), timing: standing.since.get(timing, ledger.now)}
+    standing.timings = {each: standing.timings.get(each, []) for each in standing.declared_by}
+    standing.timings[owner] = sorted({*standing.timings[owner], timing})
+    # A time that is yet to come means that the store's clock has been set back.
+    standing.since = {
+        each: min(standing.since.get(each, ledger.now), ledger.now)
+        for timings in standing.timings.values()
+        for each in timings
+    }
     if standing != before or standing.declared_at < ledger.now - 600:
         standing.declared_at = ledger.now
         _save(ledger, standing)
-    return ledger.now
 
 
 def fire(
@@ -77,9 +84,9 @@ def fire(
     if tick <= last and (not seen or tick in standing.recent):
         return {}
     skipped = {"missed": schedule.timing.count(max(last, standing.since[_timing(schedule)]), tick)}
-    if tick < last and standing.skipped.get("missed"):
+    if tick <= last and standing.skipped.get("missed"):
         standing.skipped["missed"] -= 1  # a worker that had just started has passed it over
-    if not seen and now - tick >= schedule.catch_up:
+    if is_missed := not seen and now - tick >= schedule.catch_up:
         skipped["missed"] += 1
     elif not is_offered:
         skipped["capability_not_found"] = 1
@@ -88,7 +95,8 @@ def fire(
     else:
         _start(ledger, standing, schedule, tick, schedule.task_id(tick))
     standing.last_tick, standing.declared_at = max(last, tick), now
-    standing.recent = [each for each in (*standing.recent, tick) if each > now - 2 * LATE]
+    if not is_missed:  # a worker that saw it come may still ask
+        standing.recent = [each for each in (*standing.recent, tick) if each > now - 2 * LATE]
     for why, count in (skipped := {why: count for why, count in skipped.items() if count}).items():
         standing.skipped[why] = standing.skipped.get(why, 0) + count
         standing.last_skipped, standing.last_skipped_for = tick, why
@@ -125,7 +133,10 @@ def look(ledger: Ledger, name: str) -> Standing | None:
 def has_not_ended(ledger: Ledger, task_id: str | None) -> bool:
     with suppress(UnreadableRecord):
         record = ledger.record(task_id) if task_id else None
-        return bool(record and (not record.reply or (record.owner and ledger.alive(record.owner))))
+        if record and not record.reply:
+            # Otherwise an agent without the store has it, and its end will never be known.
+            return bool(record.has_envelope or record.instance)
+        return bool(record and record.owner and ledger.alive(record.owner))
     return False
 
 

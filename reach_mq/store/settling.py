@@ -185,8 +185,9 @@ def _replay(ledger: Ledger, record: Record) -> str | None:
         return None
     request = replay_of(Envelope.model_validate_json(stored).request, record.task_id, ledger.now)
     if not ledger.record(request.task_id):
-        tie = family.tie_for_replay(record)
-        endings.save(ledger, family.create(ledger, Envelope(request=request), "replay", tie=tie))
+        replay = family.create(ledger, Envelope(request=request), "replay", tie=family.tie_for_replay(record))
+        replay.renew_at = record.renew_at  # it may be parked in its group for longer than its files are kept
+        endings.save(ledger, replay)
     return request.task_id
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from reach_mq.background import retry_while_unavailable
 from reach_mq.client.broker import BrokerBackend
+from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Request, TaskError
 from reach_mq.protocol.schedule import Schedule
@@ -35,7 +38,8 @@ class Scheduler:
     def __init__(self, declared: Sequence[Schedule], backend: BrokerBackend, store: Store) -> None:
         self._all = [_Ticking(schedule) for schedule in declared]
         self._routing, self._fabric, self._store = backend.routing, backend.fabric, store
-        self._behind = 0.0  # how far our clock is behind the store's, which is the one that all workers share
+        # The store's clock, which all workers share, is this far ahead of the monotonic one, which nobody sets.
+        self._store_ahead = self._wall_ahead = self._fabric.now() - time.monotonic()
 
     @property
     def next_due(self) -> float | None:
@@ -48,13 +52,29 @@ class Scheduler:
     async def declare(self) -> None:
         """It is repeated, so that the store knows who is live, and learns them again if it has lost them."""
         for each in self._all:
-            now = await self._store.change(schedules.declare, each.schedule, self._fabric.id)
-            self._behind = now - self._fabric.now() if self._fabric.time_passes else 0
+            await self._store.change(schedules.declare, each.schedule, self._fabric.id)
+        await self._read_the_store_s_clock()
+
+    async def _read_the_store_s_clock(self) -> None:
+        if not self._all or not self._fabric.time_passes:
+            return
+        asked_at, wall_ahead = time.monotonic(), self._fabric.now() - time.monotonic()
+        now, before = await self._store.now(), self._store_ahead
+        # It was read at some time between question and answer. So a slow answer is no reason to change ours.
+        self._store_ahead = min(max(before, now - time.monotonic()), now - asked_at)
+        self._wall_ahead = wall_ahead
+        for each in self._all if self._store_ahead < before - AWAKE else ():
+            each.due = deque(due for due in each.due if due[0] <= now)
+            each.next = min(each.next, each.schedule.timing.after(now) or math.inf)
 
     async def keep(self) -> None:
         while self._all:
+            # The time of day is read each second, because the monotonic clock stands still while a machine sleeps.
+            if abs(self._fabric.now() - time.monotonic() - self._wall_ahead) > AWAKE:
+                with suppress(ReachError, TimeoutError):
+                    async with asyncio.timeout(AWAKE / 4):
+                        await self._read_the_store_s_clock()
             self.look()
-            # The time of day is read each second, because asyncio's clock stands still while a machine sleeps.
             await asyncio.sleep(min(max((self.next_due or math.inf) - self._now(), 0.001), 1))
 
     def close(self) -> None:
@@ -80,7 +100,7 @@ class Scheduler:
                 each.firing = self._fabric.background.spawn(self._fire_all(each))
 
     def _now(self) -> float:
-        return self._fabric.now() + self._behind
+        return time.monotonic() + self._store_ahead if self._fabric.time_passes else self._fabric.now()
 
     async def _fire_all(self, ticking: _Ticking) -> None:
         while ticking.due:
@@ -89,6 +109,8 @@ class Scheduler:
 
     async def _fire_first(self, ticking: _Ticking) -> bool:
         """False if the store's clock has not reached it."""
+        if not ticking.due:
+            return True  # the clock was set back while the store was away
         first, request = ticking.due[0], Request(capability=ticking.schedule.capability)
         try:
             await self._routing.resolve(request)

@@ -42,7 +42,9 @@ async def _tend(store: Store, capability: str, *, everything: bool) -> None:
         await store.now(),
     )
     names = [name for name, moved_at in held_up if everything or moved_at < now - STILL]
-    await asyncio.gather(*(store.change(groups.tend, capability, name) for name in names))
+    while names:
+        have_room = await asyncio.gather(*(store.change(groups.tend, capability, name) for name in names))
+        names = [name for name, has_room in zip(names, have_room, strict=True) if has_room]
 
 
 async def forget_old_schedules(store: Store) -> None:

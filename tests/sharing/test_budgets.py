@@ -1,12 +1,15 @@
 """Budgets: who is admitted when, and what is accounted."""
 
 import asyncio
+import math
+import threading
 from contextlib import asynccontextmanager
+from decimal import Decimal
 
 import pytest
 from pydantic_core import from_json
 
-from reach_mq import Agent, Budget, ConfigError, Context, Retry, Status, SyncContext
+from reach_mq import Agent, Budget, ConfigError, Context, Fail, Retry, Status, SyncContext
 from reach_mq.store import budgets
 from reach_mq.testing import Fabric, fake_context
 from tests.support import eventually
@@ -139,6 +142,67 @@ async def test_a_waiter_ends_at_its_deadline_or_a_cancel_and_frees_its_slot(site
     await eventually(lambda: not site.workers[0].attempts and not site.workers[0].budgets.rooms)
 
 
+async def test_the_reply_of_a_cancelled_task_says_what_its_handler_spent_in_the_end(site):
+    began, may_end = threading.Event(), threading.Event()
+
+    @site.agent.capability("job")
+    def job(ctx: SyncContext):
+        with ctx.spend(MODEL, tokens=900) as spent:
+            began.set()
+            may_end.wait(30)
+            spent["tokens"] = 7
+
+    task = await site.submit()
+    await eventually(began.is_set)
+    await task.cancel()
+    may_end.set()
+    await eventually(lambda: not site.workers[0].attempts)
+    assert (await site.store.record(task.id)).reply.usage == {"model": {"requests": 1, "tokens": 7}}
+
+
+async def test_a_step_waits_for_its_budget_and_spends_once_over_suspensions():
+    agent = Agent("a")
+
+    @agent.capability("job", durable=True)
+    async def job(ctx: Context):
+        async def ask():
+            async with ctx.spend(MODEL, tokens=600):
+                pass
+
+        for n in range(3):
+            await ctx.step(f"ask {n}", ask)
+            await ctx.sleep(f"nap {n}", 5)
+
+    async with Fabric(agent, clock="manual") as fabric:
+        task = await fabric.client.submit("job")
+        await fabric.advance(120)
+        assert not (await task.status()).ended
+        await fabric.advance(10)
+        assert (await task.result(30)).usage == {"model": {"requests": 3, "tokens": 1800}}
+
+
+async def test_a_waiter_that_a_shutdown_hands_back_has_spent_nothing(site):
+    site.agent.capability("job")(awaiting)
+    await site.start()
+    await site.store.change(budgets.pause, "slow", 600)
+    task = await site.submit()
+    await eventually(lambda: site.workers[0].budgets.waiting("job"))
+    await site.stop()
+    record = await site.store.record(task.id)
+    assert (record.status, record.retries, record.usage, record.on_budget) == (Status.RETRYING, 0, None, None)
+
+
+async def test_a_lower_limit_counts_what_was_spent_under_the_higher(site):
+    await site.start(_anyone())
+
+    async def admitted(limit, tokens):
+        quota, ask = Budget("model", tokens=limit)._quota, budgets.Ask("", "", {"tokens": tokens})
+        return (await site.store.change(budgets.admit, quota, [ask]))[0]
+
+    asks = [("1000/min", 400), ("500/min", 200), ("500/60s", 100), ("1000/min", 501)]
+    assert [await admitted(*ask) for ask in asks] == [1, 0, 1, 0]
+
+
 async def test_usage_adds_up_over_attempts_and_by_tenant(site):
     counted = Budget("counted")
 
@@ -191,6 +255,20 @@ async def test_small_asks_of_other_workers_do_not_starve_a_large_one(site):
     assert [await admitted("large", 900, waited=300), await admitted("c", 10)] == [0, 0]
 
 
+async def test_room_is_kept_for_a_starved_ask_even_when_the_window_has_just_emptied():
+    async with spenders() as fabric:
+
+        async def admitted(ticket, tokens, waited=0):
+            ask = budgets.Ask("", ticket, {"tokens": tokens}, waited)
+            return (await fabric._workers[0].store.change(budgets.admit, MODEL._quota, [ask]))[0]
+
+        assert await admitted("small", 10)
+        await fabric.advance(62.5)
+        assert not await admitted("all", 1000, waited=300)
+        await fabric.advance(1)
+        assert [await admitted("next", 10), await admitted("all", 1000, waited=301)] == [0, 1]
+
+
 def _anyone():
     agent = Agent("anyone")
     agent.capability("job")(awaiting)
@@ -211,13 +289,30 @@ async def test_a_fake_context_counts():
         (lambda: Budget("a", tokens="0/min"), '"600/min"'),
         (lambda: Budget("open ai"), "letters, digits"),
         (lambda: fake_context().spend("model"), "takes a budget first"),
-        (lambda: fake_context().spend(MODEL, tokens=-1), "from 0 up"),
-        (lambda: fake_context().spend(MODEL, tokens=None), "from 0 up"),
     ],
 )
 def test_a_mistake_names_the_fix(mistake, fix):
     with pytest.raises(ConfigError, match=fix):
         mistake()
+
+
+@pytest.mark.parametrize(
+    "amount",
+    [-1, None, "5", True, math.nan, math.inf, 1e308, 10**400, 1j, Decimal("sNaN")],
+    ids=lambda amount: f"{amount!r:.12}",
+)
+def test_what_is_no_amount_is_refused(amount):
+    with pytest.raises(ConfigError, match="from 0 up"):
+        fake_context().spend(MODEL, cost=amount)
+    with pytest.raises(ConfigError, match="from 0 up"):
+        fake_context().spend(MODEL)["cost"] = amount
+
+
+async def test_an_estimate_that_grows_too_large_before_its_block_is_refused():
+    spent = fake_context().spend(MODEL, cost=Decimal("0.25"))
+    spent["tokens"] = 1001
+    with pytest.raises(Fail, match="can never fit"):
+        await spent.__aenter__()
 
 
 async def test_a_worker_with_a_budget_refuses_a_store_that_0_1_0_may_share(site):

@@ -307,6 +307,36 @@ async def test_a_deploy_changes_the_grouping_of_a_backlog(site, options, at_once
     await nothing_is_left(site)
 
 
+async def test_a_raised_limit_is_filled_even_if_that_takes_several_transactions(site, monkeypatch):
+    monkeypatch.setattr(groups, "AT_ONCE", 2)
+    Chat(site)
+    tasks = await without_a_worker(site, 8)
+    chat = Chat(site, Agent("site", "2"), per_group=7)
+    chat.hold(*range(8))
+    await site.start(chat.agent)
+    assert await site.store.parked_for("chat", "group") == 1
+    for event in chat.held.values():
+        event.set()
+    await ended(tasks)
+
+
+async def test_a_deploy_is_undone_when_its_workers_have_gone(site):
+    Chat(site)
+    await site.start()
+    await site.start(Chat(site, Agent("site", "2"), group_by=None).agent)
+    old = site.workers[0]
+
+    async def grouped_by():
+        await old._share(starting=False)
+        return (await site.store.change(groups.grouping_of, "chat")).by
+
+    await old.fabric.directory.warmed()
+    await eventually(lambda: "site@2" in old.fabric.directory.providers["chat"].pools)
+    assert await grouped_by() is None
+    await site.workers.pop().__aexit__()
+    assert await eventually(grouped_by) == "room"
+
+
 def converses(site, first):
     @site.durable("ask")
     async def ask(ctx: Context):

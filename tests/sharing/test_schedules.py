@@ -104,6 +104,14 @@ async def test_both_changes_of_daylight_saving(start, cron, local_times):
     assert {tick.utcoffset() for tick in agent.ticks} == {timedelta()}
 
 
+@pytest.mark.parametrize("start", ["2031-03-29T23:10", "2031-10-25T23:10", "2031-10-26T01:10"])
+async def test_an_hourly_schedule_keeps_to_real_time_through_both_changes(start):
+    agent, began = reporter(cron="30 * * * *", timezone="Europe/Oslo"), datetime.fromisoformat(f"{start}Z")
+    async with Fabric(agent, clock="manual", start=began) as fabric:
+        await fabric.advance(4 * HOUR)
+    assert agent.ticks == [began + timedelta(hours=n, minutes=20) for n in range(4)]
+
+
 @pytest.mark.parametrize("cron", ["30 2 * * *", "*/20 * * * *", "0,30 1-3 * * *", "10,40 30 2 * * *"])
 @pytest.mark.parametrize("day", ["2031-03-29", "2031-10-25"])
 def test_the_latest_tick_and_the_next_agree_with_the_whole_sequence(cron, day):
@@ -214,6 +222,47 @@ async def test_a_purged_queue_does_not_stop_a_schedule():
             async with fabric.running(agent):
                 await fabric.advance(HOUR)
     assert hours(agent) == [1, 2]
+
+
+async def test_a_restart_at_the_tick_neither_loses_nor_doubles_it():
+    agent = reporter(cron="@hourly")
+    async with from_noon() as fabric:
+        async with fabric.running(agent):
+            await fabric.advance(HOUR - 0.5)
+        await fabric.advance(1)
+        async with fabric.running(agent):  # it was away at the tick
+            assert hours(agent) == [1]
+            await fabric.advance(HOUR - 0.5)
+        async with fabric.running(agent):  # it went just after the tick
+            await fabric.advance(1)
+    assert hours(agent) == [1, 2]
+
+
+async def test_a_worker_that_dies_between_a_tick_and_its_message_loses_nothing(monkeypatch):
+    agent = reporter(cron="@hourly")
+    async with from_noon() as fabric:
+        async with fabric.running(agent) as dying:
+            monkeypatch.setattr(dying.store, "on_alert", lambda _: None)
+            await fabric.advance(HOUR)
+        assert hours(agent) == []
+        async with fabric.running(agent):
+            await fabric.advance(10)
+    assert hours(agent) == [1]
+
+
+@pytest.mark.parametrize("late_by", [0, 5, 8 * DAY])
+async def test_a_stale_worker_doubles_no_tick_even_once_its_record_is_gone(late_by):
+    agent = reporter(cron="@hourly", overlap=True, catch_up=20 * DAY)
+    async with from_noon() as fabric:
+        async with fabric.running(agent) as worker:
+            schedule, tick = worker.scheduler._all[0].schedule, NOON.timestamp() + HOUR
+            await fabric.advance(HOUR)
+        await fabric.advance(late_by)
+        await (store := fabric._workers[0].store).prune()
+        record = await store.record(schedule.task_id(tick))
+        assert (record is None) == (late_by > DAY)
+        assert await store.change(schedules.fire, schedule, tick, True, True) == {}
+        assert await store.record(schedule.task_id(tick)) == record
 
 
 async def test_a_tick_for_a_capability_that_nobody_knows_is_skipped_visibly():

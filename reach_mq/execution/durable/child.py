@@ -10,10 +10,10 @@ from typing import Literal
 
 from reach_mq.background import TICK, retry_while_unavailable
 from reach_mq.client.inbox import Mailbox
-from reach_mq.directory.directory import Directory
 from reach_mq.execution.children import Children
 from reach_mq.execution.durable.gate import Gate
 from reach_mq.execution.durable.idling import LINGER, Blocker, Idling
+from reach_mq.fabric.foreign import may_be_foreign
 from reach_mq.history import spans
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import Reply, Request, Status, TaskError, rejection
@@ -197,10 +197,7 @@ class Child:
 
     async def _may_be_foreign(self) -> bool:
         """An agent in another language has no store. It only answers the worker that has started the child."""
-        directory, capability = self._fabric.directory, self.entry.capability
-        if directory.instances(capability):
-            return has_foreign_agent(directory, capability)
-        return capability not in await retry_while_unavailable(partial(self._book.store.entries, "names"))
+        return await may_be_foreign(self._fabric.directory, self._book.store, self.entry.capability)
 
     async def _stop_unless_settled(self) -> None:
         writing, task_id = Writing(request=encode(self._book.envelope)), self.entry.task_id
@@ -208,7 +205,3 @@ class Child:
             message = f"Its child {task_id} has ended as `outcome_unknown`, so a `--result` is the value of {unknown}."
             self.gate.halt("outcome_unknown", message)
         await self.gate.check()
-
-
-def has_foreign_agent(directory: Directory, capability: str) -> bool:
-    return any(directory.heard[each.id].heartbeat.store is None for each in directory.instances(capability))

@@ -14,9 +14,10 @@ from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability
 from reach_mq.execution.child_keys import ChildKeys
 from reach_mq.execution.children import Children
-from reach_mq.execution.durable.child import Child, has_foreign_agent
+from reach_mq.execution.durable.child import Child
 from reach_mq.execution.durable.gate import Flight, Gate, used_twice
 from reach_mq.execution.durable.idling import Idling
+from reach_mq.fabric.foreign import has_foreign_agent
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Reply, Request, TaskError, with_storage

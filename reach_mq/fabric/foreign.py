@@ -1,0 +1,20 @@
+"""Agents in other languages. They have no store, so nothing records that a task of theirs has ended."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from reach_mq.background import retry_while_unavailable
+from reach_mq.directory.directory import Directory
+from reach_mq.store.base import Store
+
+
+def has_foreign_agent(directory: Directory, capability: str) -> bool:
+    return any(directory.heard[each.id].heartbeat.store is None for each in directory.instances(capability))
+
+
+async def may_be_foreign(directory: Directory, store: Store, capability: str) -> bool:
+    """Such an agent need send no heartbeat. Then it shows in that no worker has ever offered the capability."""
+    if directory.instances(capability):
+        return has_foreign_agent(directory, capability)
+    return capability not in await retry_while_unavailable(partial(store.entries, "names"))
