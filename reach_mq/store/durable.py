@@ -39,8 +39,11 @@ def park_behind(
     """A durable task keeps its key until it ends."""
     assert holder.journal
     ledger.put_entry(holder.task_id, "ties", BEHIND + record.task_id, b"{}")
-    if not holder.journal.has_behind:
+    if not holder.journal.has_behind or request.path:
         holder.journal.has_behind = True
+        if request.path:
+            children = [*(holder.journal.children_behind or ()), record.task_id]
+            holder.journal.children_behind = children[-groups.MOST_BELOW :]
         rewrite(ledger, holder)
     signals.pass_on(ledger, record, holder)
     _plan_renewal(ledger, record, asked)

@@ -154,10 +154,15 @@ def on_suspension(ledger: Ledger, record: Record, decision: Suspend) -> None:
 
 
 def on_asking(ledger: Ledger, record: Record) -> None:
-    """The parked task waits for a person, and so do its ancestors."""
+    """The parked task waits for a person, and so do its ancestors and the children behind its key."""
     assert record.parking
     record.parking.asks = True
     _tell_ancestors(ledger, record, asks=True)
+    for task_id in (record.journal and record.journal.children_behind) or ():
+        behind = _readable(ledger, task_id)
+        if behind and behind.parking and behind.parking.reason == "key" and not behind.parking.asks:
+            on_asking(ledger, behind)
+            rewrite(ledger, behind)
 
 
 def go_on_from(record: Record, earlier: Record) -> None:

@@ -66,6 +66,9 @@ class Head(Stored):
     above: list[str] | None = None  # the journals that list this task as a descendant
     has_attached: bool = False  # children that a cancel must reach
     has_behind: bool = False  # tasks that are parked behind its key
+    children_behind: list[str] | None = (
+        None  # the latest of those that have a parent, which may be in a group
+    )
     # Children whose outcomes were settled, and whose own undos wait for what becomes of this task.
     settled_children: list[str] = Field(default_factory=list)
 

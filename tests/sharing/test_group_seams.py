@@ -295,3 +295,16 @@ async def test_a_head_that_an_agent_without_a_store_has_taken_is_not_sent_for_ev
                 taken.append(delivery.message.correlation_id)
                 delivery.ack()
     assert taken == [task.id for task in tasks]
+
+
+@pytest.mark.parametrize("asks_after", [0, 30])
+async def test_a_child_behind_the_key_of_a_task_that_waits_for_a_person_counts_as_waiting(asks_after):
+    params, key = {"after": asks_after}, {"idempotency_key": "k"}
+
+    async with Fabric(agent := family(lambda ctx: ctx.call("ask", params, **key)), clock="manual") as fabric:
+        await fabric.client.submit("ask", params, **key)
+        await fabric.advance(0)
+        await say(fabric, 0)
+        await say(fabric, 2)
+        await fabric.advance(60)
+        assert agent.done == [2]
