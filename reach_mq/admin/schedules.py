@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterable
 from datetime import datetime
 
 from pydantic import Field
@@ -78,6 +79,7 @@ async def listed(fabric: FabricConnection) -> list[ScheduleInfo]:
 async def set_paused(fabric: FabricConnection, name: str, paused: bool) -> ScheduleInfo:
     """Raises code `schedule_not_found`."""
     store = await _store(fabric)
+    await _standing(store, name)
     await store.change(schedules.set_paused, name, paused, durable=True)
     (info,) = await _infos(store, [await _standing(store, name)])
     return info
@@ -92,7 +94,7 @@ async def run(fabric: FabricConnection, name: str) -> Started:
     await Routing(fabric).require_queue(request)
     standing = await store.change(schedules.run_now, name, request.task_id, durable=True)
     if standing is None:
-        raise await _not_found(store, name)
+        raise _not_found(name)
     if (last := standing.last_task) != request.task_id:
         raise ReachError(
             "overlap",
@@ -132,13 +134,14 @@ async def _standings(store: Store) -> list[Standing]:
 
 
 async def _standing(store: Store, name: str) -> Standing:
-    if standing := await store.change(schedules.look, name):
-        return standing
-    raise await _not_found(store, name)
+    """It is sought among all, because a name that was typed may be one that the store cannot even look up."""
+    known = {standing.schedule.name: standing for standing in await _standings(store)}
+    if name not in known:
+        raise _not_found(name, known)
+    return known[name]
 
 
-async def _not_found(store: Store, name: str) -> ReachError:
-    known = [standing.schedule.name for standing in await _standings(store)]
+def _not_found(name: str, known: Iterable[str] = ()) -> ReachError:
     hint = did_you_mean(name, known) or " `reach schedules` lists those that workers have declared."
     return ReachError("schedule_not_found", f"No schedule `{name:.200}`.{hint}")
 

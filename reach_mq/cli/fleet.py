@@ -17,7 +17,7 @@ app = typer.Typer()
 
 @app.command()
 def queues(url: Url = None, json: Json = False) -> None:
-    """Show each queue's depth and consumers, and what its tasks are parked or wait for."""
+    """Show each queue's depth, consumers and held-up tasks."""
     from reach_mq.admin import overview
 
     async def look(fabric: FabricConnection) -> list[QueueInfo]:

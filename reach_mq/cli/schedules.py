@@ -22,7 +22,7 @@ COLUMNS = ["NAME", "CAPABILITY", "TIMING", "STATE", "LAST RUN", "NEXT RUN", "LAS
 
 @group.callback(invoke_without_command=True)
 def list_schedules(context: typer.Context, url: Url = None, json: Json = False) -> None:
-    """List schedules with their last and next runs, or run, pause or resume one."""
+    """List schedules, or run, pause or resume one."""
     from reach_mq.admin import schedules
 
     if context.invoked_subcommand:

@@ -92,6 +92,7 @@ async def test_a_schedule_is_listed_paused_run_and_resumed(fleet, agent):
     assert (row["STATE"], row["NEXT RUN"], row["LAST TASK"]) == ("paused", "-", task_id)
     assert "Its next run is at" in (await fleet.reach("schedules", "resume", "report")).stderr
     assert "Did you mean `report`?" in (await fleet.reach("schedules", "run", "reprot", exit_code=1)).stderr
+    assert "No schedule" in (await fleet.reach("schedules", "pause", "\udcff", exit_code=1)).stderr
 
 
 async def test_a_run_waits_in_its_queue_while_no_worker_is_live(fleet, agent):
