@@ -121,8 +121,9 @@ class World:
 
         async def unluckily(store, changes, *, durable):
             for _, arguments in changes:
+                requests = [each.request if isinstance(each, Envelope) else each for each in arguments]
                 self.witness.name_of |= {
-                    each.task_id: each.params["name"] for each in arguments if isinstance(each, Request)
+                    each.task_id: each.params["name"] for each in requests if isinstance(each, Request)
                 }
             what = await self._before([rule.__name__ for rule, _ in changes])
             results = await commit(store, changes, durable=durable)
