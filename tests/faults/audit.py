@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 
-from tests.faults import durable_audit, durable_tasks
+from tests.faults import durable_audit, durable_tasks, freezes, sharing_audit, sharing_tasks
 from tests.faults.journal import of
 
 RESTART_LIMIT = 15
 # The caller may fall back on the store, so only the topic shows that a reply was published.
 WITNESSES = {"caller", "topic", "store"}
+# A charge never starts again. The message of a tick or a grouped task may go to a worker that is frozen.
+UNTIMED = {"charge", "tick", *sharing_tasks.KINDS}
 
 
 def none_lost(entries):
@@ -68,7 +70,8 @@ def right_outcomes(entries):
     durable = durable_audit.allowed_outcomes(entries, durable_tasks.KINDS)
     for reply in of(entries, "reply"):
         task = tasks[reply["task"]]
-        allowed = durable.get(task["task"]) or {"DECLINED" if task["kind"] == "decline" else "succeeded"}
+        is_declined = task["kind"] in ("decline", "message_declined")
+        allowed = durable.get(task["task"]) or {"DECLINED" if is_declined else "succeeded"}
         if task["kind"] == "charge" and killed and task["key"] not in survivors:
             allowed.add("outcome_unknown")
         if reply["outcome"] not in allowed:
@@ -95,7 +98,7 @@ def restart_times(entries):
     in_doubt = durable_audit.killed_in_unrepeatable_steps(entries)
     cancelled_at = {cancel["task"]: cancel["at"] for cancel in of(entries, "cancelling")}
     for entry in entries:
-        if entry["event"] == "start" and entry["kind"] != "charge":
+        if entry["event"] == "start" and entry["kind"] not in UNTIMED:
             running[entry["key"]] = entry
             if entry["key"] in waiting:
                 times.append((entry["key"], entry["at"] - waiting.pop(entry["key"])))
@@ -118,8 +121,10 @@ CHECKS = [
     right_outcomes,
     restarts_in_time,
     *durable_audit.CHECKS,
+    *sharing_audit.CHECKS,
 ]
 
 
 def violations(entries):
+    entries = freezes.excused(entries)
     return {check.__name__: found for check in CHECKS if (found := list(check(entries)))}

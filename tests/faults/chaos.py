@@ -1,4 +1,4 @@
-"""Runs tasks on three workers while workers, connections, the broker and Redis fail, then audits them all.
+"""Runs tasks on four workers while workers, connections, the broker and Redis fail, then audits them all.
 
 The seed fixes the tasks, the order of the faults and their targets. Timing is the machine's.
 """
@@ -9,10 +9,11 @@ import json
 import os
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -22,17 +23,18 @@ from reach_mq.store import store_for
 from reach_mq.topology import Binding, Queue, Topology
 from reach_mq.transport import transport_for
 from reach_mq.transport.base import Consumer
-from tests.faults import audit, durable_audit, durable_tasks
+from tests.faults import audit, durable_audit, durable_tasks, freezes, sharing_audit, sharing_tasks
 from tests.faults.journal import Journal
 from tests.support import Broker, Cluster, ForkedReach, Proxy, Redis, eventually
 
 NAMESPACE = "chaos"
-WORKERS = 3
+WORKERS = 3  # that are killed. One more has only the groups and the schedule, and is frozen instead.
+TASKS = 20_000
 WINDOW = 1000  # tasks under way at most
 # Seconds without progress, after which what is left counts as lost. A rung may take 180 to try again.
 PATIENCE = 200
 # Each kind of task: its share in percent, its capability, and the least and most seconds that it takes.
-KINDS = {
+UNGROUPED = {
     "quick": (48, "chaos.work", 0, 0.05),
     "slow": (5, "chaos.work", 1, 3),
     "flaky": (8, "chaos.work", 0, 0.05),
@@ -41,8 +43,17 @@ KINDS = {
     "charge": (13, "chaos.charge", 0, 0.4),
     **durable_tasks.KINDS,
 }
-CAPABILITIES = ["chaos.work", "chaos.thread", "chaos.charge", *durable_tasks.CAPABILITIES]
-AGENTS = ["tests.faults.chaos_agent", "tests.faults.durable_agent"]
+KINDS = UNGROUPED | sharing_tasks.KINDS
+CAPABILITIES = [
+    "chaos.work",
+    "chaos.thread",
+    "chaos.charge",
+    *durable_tasks.CAPABILITIES,
+    *sharing_tasks.CAPABILITIES,
+]
+SHARING_AGENT = "tests.faults.sharing_agent"
+AGENTS = ["tests.faults.chaos_agent", "tests.faults.durable_agent", SHARING_AGENT]
+LONGEST_FREEZE, BETWEEN_FREEZES = 30, 20  # seconds
 TWINS = 0.1  # the share of tasks that repeat the key of a recent one
 # One round. Each fault has this many seconds' worth of tasks submitted around it.
 FAULTS = {
@@ -59,15 +70,15 @@ HEADINGS = {"classic": "One node, classic queues", "quorum": "Three nodes, quoru
 
 
 def plan_tasks(rng, count):
-    tasks = []
-    for number in range(count):
+    tasks, bursts = [], sharing_tasks.plan_bursts(rng, count)
+    for number in range(count - sum(map(len, bursts))):
         if tasks and rng.random() < TWINS:
             twin = rng.choice(tasks[-20:])
         else:
-            (kind,) = rng.choices(list(KINDS), [share for share, *_ in KINDS.values()])
+            (kind,) = rng.choices(list(UNGROUPED), [share for share, *_ in UNGROUPED.values()])
             twin = {"key": f"key-{number}", "kind": kind, "seconds": round(rng.uniform(*KINDS[kind][2:]), 3)}
         tasks.append({**twin, "task": f"task-{number}"})
-    return tasks
+    return sharing_tasks.mix(rng, tasks, bursts)
 
 
 class Fleet:
@@ -88,7 +99,10 @@ class Fleet:
         self.reach = ForkedReach(folder, {"REACH_STORE_URL": self.redis.url, "REACH_NAMESPACE": NAMESPACE})
         stack.callback(self.reach.close)
         self.workers = [self.spawn(number) for number in range(WORKERS)]
-        for worker in self.workers:
+        self.freezable = self.reach.spawn(
+            "worker", SHARING_AGENT, "--url", ",".join(node.url for node in self.nodes)
+        )
+        for worker in [*self.workers, self.freezable]:
             worker.wait_for("worker ready")
 
     def url(self, party):
@@ -117,6 +131,22 @@ class Fleet:
                 break
             await asyncio.sleep(1)
 
+    async def freeze_worker(self, times):
+        """This goes on beside the other faults. It lasts until one of its runs has been taken over."""
+        for number in range(times):
+            await asyncio.sleep(BETWEEN_FREEZES if number else 0)
+            with suppress(AssertionError):  # in the middle of a grouped task, if one comes
+                await eventually(lambda: self._runs_grouped_task(self.freezable.pid), 10)
+            before = len(freezes.taken_over(self.journal.read()))
+            self.freezable.send_signal(signal.SIGSTOP)
+            self.journal.write("frozen", victim=self.freezable.pid)
+            for _ in range(LONGEST_FREEZE):
+                await asyncio.sleep(1)
+                if len(freezes.taken_over(self.journal.read())) > before:
+                    break
+            self.journal.write("thawed", victim=self.freezable.pid)
+            self.freezable.send_signal(signal.SIGCONT)
+
     async def cut_worker(self):
         for proxy in self.proxies[self.rng.randrange(WORKERS)]:
             proxy.cut()
@@ -140,9 +170,15 @@ class Fleet:
         await asyncio.to_thread(self.rng.choice(self.nodes).kill)
 
     async def kill_redis(self):
+        since = time.time()
         await asyncio.to_thread(self.redis.kill)
         await asyncio.sleep(self.rng.uniform(0, 3))
         await asyncio.to_thread(self.redis.start)
+        self.journal.write("store_was_down", since=since)
+
+    def _runs_grouped_task(self, pid):
+        events = Counter(entry["event"] for entry in self.journal.read(pid=pid) if "tick" not in entry)
+        return events["start"] > events["end"] + events["abort"]
 
     def _started_slow_task(self, pid, since):
         starts = self.journal.read("start", pid=pid, kind="slow")
@@ -156,6 +192,7 @@ class Caller:
         self.client, self.journal = client, journal
         self.waiting, self.unheard = set(), set()
         self._window = asyncio.Semaphore(WINDOW)
+        self._turns = defaultdict(asyncio.Lock)
 
     async def feed(self, tasks, seconds):
         began = time.monotonic()
@@ -184,21 +221,27 @@ class Caller:
     async def _follow(self, task):
         self.journal.write("submitted", **task)
         self.unheard.add(task["task"])
-        params = {"kind": task["kind"], "seconds": task["seconds"]}
-        options = {"task_id": task["task"], "idempotency_key": task["key"], "topic": "done"}
-        while True:
-            try:
-                handle = await self.client.submit(KINDS[task["kind"]][1], params, **options)
-                break
-            except ReachError as error:  # the task is not accepted yet, so the caller tries again
-                self.journal.write("refused", task=task["task"], code=error.code)
-                await asyncio.sleep(0.5)
+        # The tasks of a group are sent one after another, which gives them the order of their notes.
+        async with self._turns[task.get("group", task["task"])]:
+            handle = await self._submit(task)
         reply, _ = await asyncio.gather(handle.result(), durable_tasks.attend(handle, task, self.journal))
         self.note("caller", reply)
         self._window.release()
 
+    async def _submit(self, task):
+        params, options = sharing_tasks.grouping(task)
+        params |= {"kind": task["kind"], "seconds": task["seconds"]}
+        options |= {"task_id": task["task"], "idempotency_key": task["key"], "topic": "done"}
+        while True:
+            try:
+                return await self.client.submit(KINDS[task["kind"]][1], params, **options)
+            except ReachError as error:  # the task is not accepted yet, so the caller tries again
+                self.journal.write("refused", task=task["task"], code=error.code)
+                await asyncio.sleep(0.5)
 
-async def drive(fleet, topology, tasks, faults):
+
+async def drive(fleet, topology, tasks, faults, rounds):
+    ready_at = time.time()
     transport = transport_for([node.url for node in fleet.nodes], "chaos tap")
     await transport.open()
     async with Client(fleet.url(WORKERS), store=fleet.redis.url, namespace=NAMESPACE) as client:
@@ -209,6 +252,7 @@ async def drive(fleet, topology, tasks, faults):
         await transport.declare([part for capability in CAPABILITIES for part in topology.due(capability)])
         spans = [FAULTS.get(fault, 6) for fault in faults]
         edges = [len(tasks) * sum(spans[:n]) // sum(spans) for n in range(len(spans) + 1)]
+        freezing = asyncio.create_task(fleet.freeze_worker(rounds))
         try:
             for fault, seconds, first, last in zip(faults, spans, edges, edges[1:], strict=False):
                 feeding = asyncio.create_task(caller.feed(tasks[first:last], seconds))
@@ -217,11 +261,16 @@ async def drive(fleet, topology, tasks, faults):
                 await getattr(fleet, fault)()
                 fleet.journal.write("fault", name=fault)
                 await feeding
+            await freezing
             await eventually(lambda: not caller.waiting and not caller.unheard, PATIENCE)
             await eventually(lambda: not durable_audit.undos_owed(fleet.journal.read()), PATIENCE)
+            fleet.journal.write("ticks_watched", since=ready_at)
+            await eventually(
+                lambda: not any(sharing_audit.no_tick_lost(freezes.excused(fleet.journal.read()))), PATIENCE
+            )
         except (TimeoutError, AssertionError) as error:  # the audit names what is missing
             print(f"The run came to a halt. {error}", file=sys.stderr)
-        for following in caller.waiting:
+        for following in [*caller.waiting, freezing]:
             following.cancel()
     await transport.close()
     store = store_for(fleet.redis.url, NAMESPACE, 3600)
@@ -247,13 +296,17 @@ def run(folder, *, tasks, rounds, seed, cluster):
     with patch.dict(os.environ, env, clear=True, REACH_QUEUE_TYPE=queue_type), ExitStack() as stack:
         fleet = Fleet(stack, Path(folder), rng, cluster)
         began = time.monotonic()
-        asyncio.run(drive(fleet, Topology(NAMESPACE, queue_type), planned, faults))
+        asyncio.run(drive(fleet, Topology(NAMESPACE, queue_type), planned, faults, rounds))
         seconds = time.monotonic() - began
-        ended = [worker.pid for worker in fleet.workers if worker.returncode is not None]
+        ended = [worker.pid for worker in [*fleet.workers, fleet.freezable] if worker.returncode is not None]
     report = summarise(fleet.journal)
     if ended:
         report["violations"]["workers_live"] = [f"{pid} ended by itself" for pid in ended]
-    if report["tasks"] < tasks or sum(report["faults"].values()) < len(faults):
+    if (
+        report["tasks"] < tasks
+        or sum(report["faults"].values()) < len(faults)
+        or not report["sharing"]["ticks"]
+    ):
         report["violations"]["ran_to_the_end"] = ["the run came to a halt"]
     return {"seed": seed, "queues": queue_type, "seconds": round(seconds), **report}
 
@@ -275,6 +328,7 @@ def summarise(journal):
         "restarts_timed": len(restarts),
         "slowest_restart": round(max(restarts, default=0), 1),
         "durable": durable_audit.figures(journal.read(), durable_tasks.KINDS),
+        "sharing": sharing_audit.figures(journal.read()),
         "violations": {
             check: [f"{len(found)} in all", *found[:5]]
             for check, found in audit.violations(journal.read()).items()
@@ -299,6 +353,7 @@ def column(report):
         "`outcome_unknown`": [outcomes["outcome_unknown"]],
         "Replies that came again on the topic": [report["replies_repeated"]],
         **durable_audit.rows(report["durable"]),
+        **sharing_audit.rows(report["sharing"]),
         "Restarts after a timed kill": [report["restarts_timed"]],
     }
     return {
@@ -318,7 +373,7 @@ def table(reports):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=20_000)
+    parser.add_argument("--tasks", type=int, default=TASKS)
     parser.add_argument("--rounds", type=int, default=4, help=f"of {len(FAULTS)} faults each")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", choices=["node", "cluster"], help="one of the two runs")

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.faults import audit, chaos
+from tests.faults import audit, chaos, sharing_audit
 
 
 @pytest.mark.timeout(600)
@@ -18,6 +18,9 @@ def test_every_promise_holds_in_a_short_chaos_run(tmp_path, cluster):
     durable = report["durable"]
     assert durable["suspensions"] and durable["steps_replayed"] and durable["undos"]
     assert durable["unrepeatable_steps_begun_again"] and durable["signals"]["accepted"]
+    sharing = report["sharing"]
+    assert (sharing["messages"], sharing["documents"], sharing["freezes"]) == (200, 50, 1)
+    assert sharing["runs_repeated"] and sharing["ticks"]
     assert "| Tasks | 1,000 |" in chaos.table([report])
 
 
@@ -234,4 +237,6 @@ def test_a_doctored_journal_fails_its_check(check, entries):
 
 
 def test_every_check_has_a_journal_that_fails_it():
-    assert {check for check, _ in DOCTORED} == {check.__name__ for check in audit.CHECKS}
+    """`test_sharing_audit.py` has those for groups and ticks."""
+    checks = set(audit.CHECKS) - set(sharing_audit.CHECKS)
+    assert {check for check, _ in DOCTORED} == {check.__name__ for check in checks}
