@@ -167,6 +167,14 @@ def one_store(name, broker, folder, options):
         return asyncio.run(measure(where, broker, options))
 
 
+def print_table(columns):
+    """`columns` has the rows of each store, by its name."""
+    print(f"| | Goal | {' | '.join(columns)} |\n{'|---' * (2 + len(columns))}|")
+    for row in zip(*columns.values(), strict=True):
+        label, goal, _ = row[0]
+        print(f"| {label} |{f' {goal}' if goal else ''} | {' | '.join(cell for *_, cell in row)} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tasks", type=int, default=100_000, help="how many wait (100,000)")
@@ -189,10 +197,7 @@ def main():
             start = time.monotonic()
             columns[name] = one_store(name, broker, Path(scratch, name.lower()), options)
             print(f"{name} took {time.monotonic() - start:.0f} s.", file=sys.stderr)
-    print(f"| | Goal | {' | '.join(columns)} |\n{'|---' * (2 + len(columns))}|")
-    for row in zip(*columns.values(), strict=True):
-        label, goal, _ = row[0]
-        print(f"| {label} |{f' {goal}' if goal else ''} | {' | '.join(cell for *_, cell in row)} |")
+    print_table(columns)
 
 
 if __name__ == "__main__":

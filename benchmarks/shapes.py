@@ -89,26 +89,34 @@ async def latencies_ms(count, call):
     return times
 
 
-async def build_backlog(client, capability, tasks):
-    """Queues them while the capability is paused, then resumes it."""
+@asynccontextmanager
+async def paused(client, capability):
     from reach_mq.admin.controls import set_paused  # not at the top, where the worker would load it too
 
-    fabric, numbers, ids = client._backend.fabric, iter(range(tasks)), []
+    fabric = client._backend.fabric
 
-    async def fill():
-        for _ in numbers:
-            ids.append((await client.submit(capability, reply=False)).id)
-
-    async def pause(paused):
-        await set_paused(fabric, capability, paused)
-        state = "paused" if paused else "serving"
+    async def pause(is_paused):
+        await set_paused(fabric, capability, is_paused)
+        state = "paused" if is_paused else "serving"
         await fabric.directory.until(
             lambda: [each.state for each in fabric.directory.instances(capability)] == [state], 30
         )
 
     await pause(True)
-    await asyncio.gather(*(fill() for _ in range(WINDOW)))
+    yield
     await pause(False)
+
+
+async def build_backlog(client, capability, tasks):
+    """Queues them while the capability is paused, then resumes it."""
+    numbers, ids = iter(range(tasks)), []
+
+    async def fill():
+        for _ in numbers:
+            ids.append((await client.submit(capability, reply=False)).id)
+
+    async with paused(client, capability):
+        await asyncio.gather(*(fill() for _ in range(WINDOW)))
     return ids
 
 
