@@ -1,21 +1,18 @@
-"""The store for several machines.
-
-The rules run here, on what was read. One script then writes, provided that nothing read has changed.
-"""
+"""A store for several machines, on Redis."""
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import json
 import os
-import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import redis
 import redis.asyncio
+from pydantic_core import to_json
 from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import NoBackoff
 from redis.exceptions import (
@@ -29,19 +26,20 @@ from redis.retry import Retry
 
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import MAX_DELAY, Status, Update
-from reach_mq.store.base import Change, Section, Store
+from reach_mq.store.base import Change, Section
+from reach_mq.store.optimistic import Cell, OptimisticStore, Snapshot
 from reach_mq.store.records import Part, Query, Record, UnreadableRecord
-from reach_mq.store.redis_ledger import Field, Lines, RedisLedger, Seen, journal_key
+from reach_mq.store.redis_ledger import RedisLedger, journal_key
 from reach_mq.store.redis_sockets import Connection, TlsConnection
 
 T = TypeVar("T")
 
 # ARGV: the SHA-1 that each of KEYS must still have, then commands, each as its length and its words.
-# If only one field of a key was read, its name follows the 40 characters of the SHA-1.
+# If only one field of a key was read, a colon and its name follow the 40 characters of the SHA-1.
 COMMIT = """
 for i, key in ipairs(KEYS) do
   local value
-  if #ARGV[i] > 40 then value = redis.call('HGET', key, ARGV[i]:sub(41)) else value = redis.call('GET', key) end
+  if #ARGV[i] > 40 then value = redis.call('HGET', key, ARGV[i]:sub(42)) else value = redis.call('GET', key) end
   if redis.sha1hex(value or '') ~= ARGV[i]:sub(1, 40) then return 0 end
 end
 local i = #KEYS + 1
@@ -81,7 +79,7 @@ class _Replica(Unavailable):
     """This connection leads to a replica, which has written nothing."""
 
 
-class RedisStore(Store):
+class RedisStore(OptimisticStore[RedisLedger]):
     def __init__(self, url: str, namespace: str, ttl: float) -> None:
         super().__init__(url, namespace, ttl)
         self._prefix = f"{namespace}:"
@@ -154,57 +152,35 @@ class RedisStore(Store):
             raise self._explain(error, trying_out=False) from None
 
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
-        return await self._write(lambda: self._run_and_write(changes))
+        return await self._write(partial(super()._commit, changes, durable=durable))
 
-    async def _run_and_write(self, changes: Sequence[Change]) -> list[Any]:
-        while True:
-            ledger, seen, results = await self._rehearse(changes)
-            if not ledger.commands:
-                return results
-            keys = [read if isinstance(read, str) else read[0] for read in seen]
-            hashes = [
-                _sha1(value) + ("" if isinstance(read, str) else read[1]) for read, value in seen.items()
-            ]
-            if await self._script(keys, [*hashes, *_words(ledger.commands)]):
-                return results
-            if len(changes) > 1:  # so that one contested key cannot hold up all the others
-                half = len(changes) // 2
-                first = await self._run_and_write(changes[:half])
-                return first + await self._run_and_write(changes[half:])
-            await asyncio.sleep(random.uniform(0, 0.002))
+    def _ledger(self, snapshot: Snapshot) -> RedisLedger:
+        return RedisLedger(self._prefix, snapshot, self.ttl)
 
-    async def _rehearse(self, changes: Sequence[Change]) -> tuple[RedisLedger, Seen, list[Any]]:
-        """Run the rules until they have all that they read. The last fetch is one snapshot of it."""
-        seen: Seen = {}
-        lines: Lines = {}
-        now = 0.0
-        while True:
-            ledger = RedisLedger(self._prefix, seen, lines, now, self.ttl)
-            results = self._apply(ledger, changes)
-            if not ledger.missed and not ledger.missed_lines:
-                return ledger, seen, results
-            counts = {key: count for key, (count, _) in lines.items()} | ledger.missed_lines
-            seen, lines, now = await self._fetch([*seen, *ledger.missed], counts)
+    async def _write_unless_changed(self, ledger: RedisLedger) -> bool:
+        seen = ledger.snapshot.values
+        hashes = [_sha1(value) + ("" if name is None else f":{name}") for (_, name), value in seen.items()]
+        return bool(
+            await self._script([self._prefix + key for key, _ in seen], [*hashes, *_words(ledger.commands)])
+        )
 
-    async def _fetch(self, wanted: list[str | Field], counts: dict[str, int]) -> tuple[Seen, Lines, float]:
-        keys = [each for each in wanted if isinstance(each, str)]
-        fields = [each for each in wanted if not isinstance(each, str)]
-        if not fields and not counts:
-            (seconds, micros), values = (
-                await self._redis.pipeline(transaction=False).time().mget(keys).execute()
-            )
-            return dict(zip(keys, values, strict=True)), {}, seconds + micros / 1e6
-        # One command for all, since the library spends more time on each than Redis does on all.
-        asked = [*((key, None) for key in keys), *fields, *counts.items()]
-        (seconds, micros), *values = await self._snapshot([], [json.dumps(asked)])
-        lines = {
-            key: (
-                count,
-                {member.decode(): float(rank) for member, rank in zip(flat[::2], flat[1::2], strict=True)},
-            )
-            for (key, count), flat in zip(counts.items(), values[len(wanted) :], strict=True)
-        }
-        return dict(zip([*keys, *fields], values, strict=False)), lines, int(seconds) + int(micros) / 1e6
+    async def _fetch(self, cells: list[Cell], lines: dict[str, int]) -> Snapshot:
+        # It is one command, since the library spends more time on each than Redis does on all.
+        prefix = self._prefix
+        asked = [
+            *((prefix + key, name) for key, name in cells),
+            *((f"{prefix}line:{k}", n) for k, n in lines.items()),
+        ]
+        (seconds, micros), *values = await self._snapshot([], [to_json(asked)])
+        ranks = (
+            dict(zip(map(bytes.decode, each[::2]), map(float, each[1::2]), strict=True))
+            for each in values[len(cells) :]
+        )
+        return Snapshot(
+            now=int(seconds) + int(micros) / 1e6,
+            values=dict(zip(cells, values, strict=False)),
+            lines={line: (count, next(ranks)) for line, count in lines.items()},
+        )
 
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
         async with self._reaching():

@@ -6,44 +6,26 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from reach_mq.protocol.messages import Status
-from reach_mq.store.records import Alert, Part, Record
-
-Field = tuple[str, str]  # the key of a hash, and a field of it
-Seen = dict[str | Field, bytes | None]
-Lines = dict[str, tuple[int, dict[str, float]]]  # by key: how many were asked for, and the ranks of those
+from reach_mq.store.optimistic import Rehearsal, Snapshot
+from reach_mq.store.records import Part, Record
 
 
-class RedisLedger:
-    """Serves reads from `seen`, and notes in `missed` what must be fetched before the rules run again."""
-
-    def __init__(self, prefix: str, seen: Seen, lines: Lines, now: float, ttl: float) -> None:
-        self.now, self.ttl = now, ttl
-        self.alerts: list[Alert] = []
-        self.missed: set[str | Field] = set()
-        self.missed_lines: dict[str, int] = {}
-        self.commands: list[tuple[Any, ...]] = []
-        self._prefix, self._seen, self._lines = prefix, seen, lines
-        self._reranked: dict[str, dict[str, float | None]] = {}
-        self._written: dict[str, bytes] = {}
-        self._written_entries: dict[Field, bytes | None] = {}
+class RedisLedger(Rehearsal):
+    def __init__(self, prefix: str, snapshot: Snapshot, ttl: float) -> None:
+        super().__init__(snapshot, ttl)
+        self._prefix = prefix
         self._statuses: dict[str, Status] = {}
         self._lasting: set[str] = set()
 
-    def _get(self, key: str) -> bytes | None:
-        key = self._prefix + key
-        if key not in self._seen:
-            self.missed.add(key)
-        return self._written.get(key) or self._seen.get(key)
-
     def _set(self, key: str, value: bytes, expires_at: float | None = None) -> None:
-        self._written[self._prefix + key] = value
+        self.written[key, None] = value
         self._do("SET", key, value, *(("PXAT", _milliseconds(expires_at)) if expires_at else ()))
 
     def _do(self, command: str, key: str, *arguments: Any) -> None:
         self.commands.append((command, self._prefix + key, *arguments))
 
     def record(self, task_id: str) -> Record | None:
-        if not (data := self._get(f"task:{task_id}")):
+        if not (data := self.read(f"task:{task_id}")):
             return None
         record = Record.decode(data)
         self._statuses[task_id] = record.status
@@ -83,7 +65,7 @@ class RedisLedger:
             self._do("ZREM", "lasting", task_id)
 
     def holder(self, capability: str, key: str) -> str | None:
-        task_id = self._get(f"claim:{capability}:{key}")
+        task_id = self.read(f"claim:{capability}:{key}")
         return task_id.decode() if task_id else None
 
     def hold(self, record: Record) -> None:
@@ -100,10 +82,10 @@ class RedisLedger:
             self._do("ZADD", "reminders", at, task_id)
 
     def alive(self, owner: str) -> bool:
-        return self._get(f"lease:{owner}") is not None
+        return self.read(f"lease:{owner}") is not None
 
     def next_turn(self, name: str) -> float:
-        return float(self._get(f"turn:{name}") or 0)
+        return float(self.read(f"turn:{name}") or 0)
 
     def set_next_turn(self, name: str, at: float) -> None:
         self._set(f"turn:{name}", repr(at).encode(), max(at, self.now) + 60)
@@ -127,51 +109,32 @@ class RedisLedger:
             self._do("ZADD", "marks", at, task_id)
 
     def entry(self, task_id: str, part: Part, name: str) -> bytes | None:
-        return self._field(journal_key(task_id, part), name)
+        return self.read(journal_key(task_id, part), name)
 
     def put_entry(self, task_id: str, part: Part, name: str, data: bytes | None) -> None:
         self._set_field(journal_key(task_id, part), name, data)
 
     def row(self, table: str, name: str) -> bytes | None:
-        return self._field(f"rows:{table}", name)
+        return self.read(f"rows:{table}", name)
 
     def put_row(self, table: str, name: str, data: bytes | None, expires_at: float | None = None) -> None:
         self._set_field(f"rows:{table}", name, data)
         if expires_at:
             self._do("PEXPIREAT", f"rows:{table}", _milliseconds(expires_at))
 
-    def _field(self, key: str, name: str) -> bytes | None:
-        field = self._prefix + key, name
-        if field in self._written_entries:
-            return self._written_entries[field]
-        if field not in self._seen:
-            self.missed.add(field)
-        return self._seen.get(field)
-
     def _set_field(self, key: str, name: str, data: bytes | None) -> None:
-        self._written_entries[self._prefix + key, name] = data
+        self.written[key, name] = data
         if data is None:
             self._do("HDEL", key, name)
         else:
             self._do("HSET", key, name, data)
 
     def line_up(self, line: str, member: str, rank: float | None) -> None:
-        self._reranked.setdefault(line, {})[member] = rank
+        self.reranked.setdefault(line, {})[member] = rank
         if rank is None:
             self._do("ZREM", f"line:{line}", member)
         else:
             self._do("ZADD", f"line:{line}", rank, member)
-
-    def first_in_line(self, line: str, count: int) -> list[str]:
-        if count <= 0:
-            return []
-        key, changed = f"{self._prefix}line:{line}", self._reranked.get(line, {})
-        asked, first = self._lines.get(key, (0, {}))
-        ranks = {member: rank for member, rank in (first | changed).items() if rank is not None}
-        if len(first) == asked and sum(member not in changed for member in first) < count:
-            self.missed_lines[key] = max(self.missed_lines.get(key, 0), 2 * (asked + count))
-            return []
-        return sorted(ranks, key=ranks.__getitem__)[:count]
 
     def begin_journal(self, task_id: str) -> None:
         """That of an earlier task with this id has expired with its record."""

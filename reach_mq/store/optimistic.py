@@ -1,0 +1,102 @@
+"""Transactions on a store that is a server. The rules run here, on a snapshot of what they read.
+
+One command then writes, provided that nothing read has changed. So no lock is held while a process thinks or dies.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, cast
+
+from reach_mq.store.base import Change, Store
+from reach_mq.store.records import Alert, Ledger
+
+Cell = tuple[str, str | None]  # a key, and a field of it if it has fields
+
+
+@dataclass(slots=True)
+class Snapshot:
+    now: float = 0
+    values: dict[Cell, bytes | None] = field(default_factory=dict)
+    lines: dict[str, tuple[int, dict[str, float]]] = field(
+        default_factory=dict
+    )  # how many were asked for; ranks
+    versions: dict[Cell, Any] = field(default_factory=dict)  # if the store has them
+
+
+class Rehearsal:
+    """A ledger that serves reads from a snapshot, and notes what must be fetched before the rules run again."""
+
+    def __init__(self, snapshot: Snapshot, ttl: float) -> None:
+        self.snapshot, self.now, self.ttl = snapshot, snapshot.now, ttl
+        self.alerts: list[Alert] = []
+        self.missed: set[Cell] = set()
+        self.missed_lines: dict[str, int] = {}
+        self.commands: list[tuple[Any, ...]] = []
+        self.written: dict[Cell, bytes | None] = {}
+        self.reranked: dict[str, dict[str, float | None]] = {}
+
+    def read(self, key: str, name: str | None = None) -> bytes | None:
+        if (cell := (key, name)) in self.written:
+            return self.written[cell]
+        if cell not in self.snapshot.values:
+            self.missed.add(cell)
+        return self.snapshot.values.get(cell)
+
+    def first_in_line(self, line: str, count: int) -> list[str]:
+        if count <= 0:
+            return []
+        changed, (asked, first) = self.reranked.get(line, {}), self.snapshot.lines.get(line, (0, {}))
+        if len(first) == asked and sum(member not in changed for member in first) < count:
+            self.missed_lines[line] = max(self.missed_lines.get(line, 0), 2 * (asked + count))
+            return []
+        ranks = {member: rank for member, rank in (first | changed).items() if rank is not None}
+        return sorted(ranks, key=ranks.__getitem__)[:count]
+
+
+L = TypeVar("L", bound=Rehearsal)
+
+
+class OptimisticStore(Store, Generic[L]):
+    async def sync(self) -> None:
+        """Every write is as durable as the server is set up to make it."""
+
+    async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
+        while True:
+            ledger, results = await self._rehearse(changes)
+            if not ledger.commands or await self._write_unless_changed(ledger):
+                return results
+            if len(changes) > 1:  # so that one contested key cannot hold up all the others
+                half = len(changes) // 2
+                first = await self._commit_part(changes[:half])
+                return first + await self._commit_part(changes[half:])
+            await asyncio.sleep(random.uniform(0, 0.002))
+
+    async def _commit_part(self, changes: Sequence[Change]) -> list[Any]:
+        return await OptimisticStore._commit(self, changes, durable=True)
+
+    async def _rehearse(self, changes: Sequence[Change]) -> tuple[L, list[Any]]:
+        """Run the rules until they have all that they read. The last fetch is one snapshot of it."""
+        snapshot = Snapshot()
+        while True:
+            ledger = self._ledger(snapshot)
+            results = self._apply(cast(Ledger, ledger), changes)
+            if not ledger.missed and not ledger.missed_lines:
+                return ledger, results
+            counts = {line: count for line, (count, _) in snapshot.lines.items()} | ledger.missed_lines
+            snapshot = await self._fetch([*snapshot.values, *ledger.missed], counts)
+
+    @abstractmethod
+    def _ledger(self, snapshot: Snapshot) -> L: ...
+
+    @abstractmethod
+    async def _fetch(self, cells: list[Cell], lines: dict[str, int]) -> Snapshot:
+        """`lines` has how many of each are wanted."""
+
+    @abstractmethod
+    async def _write_unless_changed(self, ledger: L) -> bool:
+        """Run its commands as one transaction. False, and nothing is written, if its snapshot no longer holds."""
