@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from reach_mq.agents.context import Scope
+from reach_mq.agents.context import Context, Scope
 from reach_mq.agents.function import Function
 from reach_mq.agents.group_by import check_group_by
 from reach_mq.agents.hooks import Hook
@@ -23,6 +24,9 @@ from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
 from reach_mq.protocol.files import mentions_files
 from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.names import digest
+
+#: Runs a handler within a budget. It gets the context, and a function that starts the run.
+Meter = Callable[[Context, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 
 class Handler:
@@ -43,6 +47,8 @@ class Handler:
         """`hooks` is the agent's own list, which may still grow."""
         self.name, self.function, self.policy, self.aliases = name, function, policy, list(aliases)
         self.hooks = [] if hooks is None else hooks
+        #: Set for a file's `spend`, since that needs the result, which no hook gets.
+        self.meter: Meter | None = None
         self.callable = Function(function, gets_every_param=input_schema is None)
         #: Whether it runs on the event loop, and so can be cancelled. Otherwise it runs in a thread.
         self.is_async = self.callable.starts_on_loop
@@ -121,11 +127,16 @@ class Handler:
     ) -> Awaitable[Any]:
         """Run the function within its hooks, and give its result as plain JSON data of up to `limit` bytes."""
         invocation = Invocation(self, arguments, scope, limit)
-        if not self.is_async:
-            run = in_thread(invocation.in_thread)
+        if self.meter:
+            run = self.meter(Context(scope), partial(self._start, invocation, in_thread))
         else:
-            run = invocation.on_loop_within_hooks(in_thread) if self.hooks else invocation.on_loop(in_thread)
+            run = self._start(invocation, in_thread)
         return scope.steps.around(run) if scope.steps else run
+
+    def _start(self, invocation: Invocation, in_thread: InThread) -> Awaitable[Any]:
+        if not self.is_async:
+            return in_thread(invocation.in_thread)
+        return invocation.on_loop_within_hooks(in_thread) if self.hooks else invocation.on_loop(in_thread)
 
 
 def _text_param(capability: str, chosen: str | None, schema: dict[str, Any]) -> str | None:

@@ -13,6 +13,7 @@ import httpx
 
 from reach_mq.agents.agent import Agent
 from reach_mq.agents.context import Context
+from reach_mq.manifest.declare import add_budgets, add_schedules, check_grouping
 from reach_mq.manifest.document import Document, Finding
 from reach_mq.manifest.endpoint import Endpoint, check_headers, check_url
 from reach_mq.manifest.function import Function, filling_defaults, import_function
@@ -94,7 +95,11 @@ def _assemble(
         )
     for at, entry in entries.items():
         with document.blame(*at):
-            agent.capability(entry.route_key[0], **entry.options())(handler(at, entry))
+            name, function = entry.route_key[0], handler(at, entry)
+            check_grouping(document, at, name, entry, function)
+            agent.capability(name, **entry.options())(function)
+    add_budgets(agent, document, manifest.budgets, entries)
+    add_schedules(agent, document, manifest.schedules)
     return agent
 
 

@@ -85,9 +85,12 @@ class Document:
             raise self.refusal(Finding(error["loc"], _explain(error, model)) for error in errors) from None
 
     def place(self, finding: Finding) -> Problem:
-        at = finding.at
-        while at and at not in self.positions:
-            at = at[:-1]
+        at: Location = ()
+        for part in finding.at:
+            if (*at, part) in self.positions:
+                at = (*at, part)
+            elif part != 0:  # a lone item may be written without its list
+                break
         line, column = self.positions.get(at, (None, None))
         parts = at if self.positions else finding.at
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)

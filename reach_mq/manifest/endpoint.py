@@ -26,6 +26,10 @@ class BadResponse(Exception):
     """Not a `Fail`, because the service may have acted: the task is dead-lettered for someone to look at."""
 
 
+class TooManyRequests(Retry):
+    """The service answered 429, so a budget that stands for its quota must pause."""
+
+
 @dataclass(frozen=True, repr=False)
 class Endpoint:
     """No message here quotes the URL or a header, since either may hold a secret.
@@ -85,7 +89,9 @@ class Endpoint:
             return
         failure = ConnectionError(f"The endpoint answered {status} {response.reason_phrase}.")
         after = retry_after(response.headers.get("Retry-After", ""))
-        if status == 429 or (self.repeatable and after is not None):
+        if status == 429:
+            raise TooManyRequests(after) from failure
+        if self.repeatable and after is not None:
             raise Retry(after) from failure
         raise failure
 

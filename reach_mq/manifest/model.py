@@ -14,8 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from reach_mq.manifest.fields import MAX_MILLISECONDS, Callee, CapabilityName, Offer, OneOrMany, Text, Version
+from reach_mq.manifest.fields import MAX_MILLISECONDS, Callee, CapabilityName, OneOrMany, Text, Version
+from reach_mq.manifest.offer import Offer
 from reach_mq.manifest.reader import Location
+from reach_mq.manifest.sharing import Budgets, Timetables
 from reach_mq.protocol.names import check_pool_part
 
 MAX_CAPABILITIES = 100
@@ -54,6 +56,14 @@ class Entry(Offer):
     standby: bool | None = None
     calls: Annotated[list[Callee], OneOrMany] = Field(default_factory=list)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_key_of_the_file(cls, written: Any) -> Any:
+        for key in ("budgets", "schedules"):
+            if key not in cls.model_fields and isinstance(written, dict) and key in written:
+                raise ValueError(f"`{key}` holds for the whole agent. Write it once, beside `name`.")
+        return written
+
     @model_validator(mode="after")
     def _runs_one_way(self) -> Self:
         if self.handler and self.endpoint:
@@ -77,6 +87,8 @@ class Manifest(Entry):
     name: Annotated[Text, AfterValidator(lambda text: check_pool_part("name", text))]
     version: Version = "0"
     capabilities: list[Entry] = Field(default_factory=list, max_length=MAX_CAPABILITIES)
+    budgets: Budgets = Field(default_factory=dict)
+    schedules: Timetables = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _is_one_agent(self) -> Self:
@@ -99,4 +111,6 @@ class Manifest(Entry):
         inherited = set(Entry.model_fields) - entry.model_fields_set
         if entry.handler or entry.endpoint:
             inherited -= {"handler", "endpoint"}
+        if "group_by" not in inherited and not entry.group_by:
+            inherited -= {"per_group"}
         return entry.model_copy(update={key: getattr(self, key) for key in inherited})

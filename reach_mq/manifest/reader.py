@@ -31,6 +31,7 @@ _CONSTANTS = {
 }
 _BACKSLASH_OR_SURROGATES = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _SLIPS = {
+    r"\b(cron|every): +(@|\*(?!\w))": 'Quote the expression, as in `cron: "*/5 * * * *"` or `cron: "@daily"`.',
     r"^```": "Remove the Markdown fence.",
     r"^\s*//": "`//` starts no comment here.",
     r",\s*[]}]": "Remove the comma before the closing bracket.",

@@ -43,7 +43,7 @@ def _new_features(agents: Sequence[Agent]) -> Iterator[tuple[str, str]]:
                 yield f"`{name}` is durable.", "durable handlers"
             if handler.policy.group_by:
                 yield f"`{name}` has a `group_by`.", "groups"
-            if _names_a_budget(handler):
+            if handler.meter or _names_a_budget(handler):
                 yield f"`{name}` has a budget.", "budgets"
 
 

@@ -20,7 +20,7 @@ def load_agent(path: Path) -> Agent:
     if isinstance(definition, Manifest):
         return file_agent(definition, document)
     with document.blame():
-        return workflow_agent(definition)
+        return workflow_agent(definition, document)
 
 
 def read_definition(document: Document) -> Manifest | Workflow:

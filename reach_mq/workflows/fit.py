@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from reach_mq.manifest.document import Finding, Severity
+from reach_mq.manifest.paths import Steps, show
 from reach_mq.manifest.reader import Location, spelling
 from reach_mq.manifest.schemas import JsonSchema
 from reach_mq.protocol.errors import did_you_mean
 from reach_mq.workflows import plan
 from reach_mq.workflows.model import WHOLE, Condition, Node, Source, Workflow
-from reach_mq.workflows.paths import Steps, show
 from reach_mq.workflows.shapes import ANYTHING, NoSuchField, Shape
 from reach_mq.workflows.values import ORDERINGS, translate
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from reach_mq.manifest.paths import show
 from reach_mq.workflows.model import Node, Workflow
-from reach_mq.workflows.paths import show
 
 
 def flowchart(workflow: Workflow) -> str:

@@ -7,22 +7,30 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    field_validator,
+    model_validator,
+)
 
 from reach_mq.client.requests import MAX_TIMEOUT
 from reach_mq.manifest.fields import (
     Callee,
     CapabilityName,
-    Offer,
     OneOrMany,
     Part,
     Text,
     Version,
 )
+from reach_mq.manifest.offer import Offer
+from reach_mq.manifest.paths import FieldPath, Reference, Steps
 from reach_mq.manifest.reader import Location
 from reach_mq.manifest.schemas import AnySchema
+from reach_mq.manifest.sharing import Budgets, Timetables
 from reach_mq.workflows import waits
-from reach_mq.workflows.paths import FieldPath, Reference, Steps
 
 MAX_NODES = 500
 ERRORS = "_errors"
@@ -252,6 +260,20 @@ class Workflow(Offer):
     nodes: list[Node] = Field(min_length=1)
     output: Sources | None = None
     durable: bool | None = None
+    budgets: Budgets = Field(default_factory=dict)
+    schedules: Timetables = Field(default_factory=list)
+
+    @field_validator("group_by")
+    @classmethod
+    def _within_payload(cls, path: str | None) -> str | None:
+        """Every other path in a workflow starts at `payload`, so this one may too."""
+        if path == "payload":
+            raise ValueError("Name one value in it, as in `payload.conversation_id`.")
+        if path and path.startswith("payload.meta."):
+            raise ValueError(
+                "A param named `meta` cannot group. For the caller's meta, leave out `payload.`."
+            )
+        return path and path.removeprefix("payload.")
 
     @model_validator(mode="before")
     @classmethod

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from reach_mq.manifest.paths import MISSING, follow, keep, mask, show
 from reach_mq.manifest.reader import spelling
 from reach_mq.protocol.errors import Fail
 from reach_mq.protocol.names import digest
 from reach_mq.workflows.model import ERRORS, WHOLE, Node, Wait, Workflow
-from reach_mq.workflows.paths import MISSING, follow, keep, mask, show
 from reach_mq.workflows.values import Scope, gather, holds, kind, resolve, translate
 
 MAX_ITEMS = 50_000

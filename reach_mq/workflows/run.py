@@ -14,6 +14,8 @@ from typing import Any
 
 from reach_mq.agents.agent import Agent, handlers
 from reach_mq.agents.context import Context, request_of
+from reach_mq.manifest.declare import add_budgets, add_schedules, check_grouping
+from reach_mq.manifest.document import Document
 from reach_mq.manifest.schemas import misfit, with_defaults
 from reach_mq.protocol.errors import ConfigError, Fail, ReachError
 from reach_mq.protocol.messages import TaskError
@@ -29,7 +31,7 @@ FOR_EACH_WINDOW = 64
 GRACE = 1.0
 
 
-def workflow_agent(workflow: Workflow) -> Agent:
+def workflow_agent(workflow: Workflow, document: Document) -> Agent:
     name = workflow.workflow
     agent = Agent(
         name if len(name) <= 50 else f"{name[:41]}-{digest(name)[:8]}",
@@ -41,10 +43,13 @@ def workflow_agent(workflow: Workflow) -> Agent:
     async def handler(ctx: Context, /, **payload: Any) -> dict[str, Any]:
         return await new_run(workflow, with_defaults(workflow.input_schema, payload), ctx).finish()
 
+    check_grouping(document, (), name, workflow, handler)
     # Retries and the breaker belong to the nodes' own capabilities, and `timeout_ms` limits the whole run.
     options: dict[str, Any] = {"timeout": None, "concurrency": CONCURRENCY, **workflow.options()}
     agent.capability(name, retries=0, breaker=None, durable=workflow.is_durable, **options)(handler)
     handlers(agent)[name].description.graph = {"nodes": [_described(node) for node in workflow.nodes]}
+    add_budgets(agent, document, workflow.budgets, {(): workflow})
+    add_schedules(agent, document, workflow.schedules)
     return agent
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from reach_mq.manifest.paths import MISSING, Steps, follow, is_index
 from reach_mq.manifest.schemas import JsonSchema, misfit
 from reach_mq.protocol.errors import did_you_mean
-from reach_mq.workflows.paths import MISSING, Steps, follow, is_index
 
 MAX_REFERENCE_HOPS = 20
 

@@ -7,11 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
 from reach_mq.manifest.document import MAX_PROBLEMS, Finding
+from reach_mq.manifest.paths import Steps, is_index, show
 from reach_mq.manifest.reader import Location
 from reach_mq.protocol.errors import did_you_mean
 from reach_mq.workflows import kinds
 from reach_mq.workflows.model import WHOLE, Node, Use, Workflow
-from reach_mq.workflows.paths import Steps, is_index, show
 
 
 def errors(workflow: Workflow) -> list[Finding]:
@@ -38,6 +38,10 @@ def _errors(workflow: Workflow) -> Iterator[Finding]:
     for owner, use in workflow.uses():
         if message := _dangling(workflow, owner, use):
             yield Finding(use.at, message)
+    first, *rest = (workflow.group_by or "").split(".")
+    if first in workflow.by_id and rest[:1] == ["output"]:
+        message = "A run is grouped before any node runs. Name a value in the payload, or `meta.tenant`."
+        yield Finding(("group_by",), message)
     if cycle := find_cycle({node.node_id: node.waits_for for node in workflow.nodes}):
         message = (
             f"A cycle, in which each node waits for the next: {' → '.join(cycle)}. Remove one reference."

@@ -6,10 +6,10 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+from reach_mq.manifest.paths import MISSING, Steps, follow, show
 from reach_mq.manifest.reader import spelling
 from reach_mq.protocol.errors import Fail
 from reach_mq.workflows.model import WHOLE, Condition, Source
-from reach_mq.workflows.paths import MISSING, Steps, follow, show
 
 Scope = Mapping[str, Any]
 

@@ -1,11 +1,12 @@
 """Manifests and workflows written for a release load, and mean what they meant."""
 
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
 from reach_mq import Fail
-from reach_mq.agents.agent import handlers
+from reach_mq.agents.agent import handlers, schedules
 from reach_mq.manifest.document import Document
 from reach_mq.manifest.model import Manifest
 from reach_mq.manifest.schemas import KEYWORDS
@@ -125,6 +126,47 @@ async def test_the_durable_keys_keep_their_meaning():
         error = (await task.result(30)).error
         pins.assert_whole({"code": "wait_timeout", "details": {"node": "supplier"}}, error.model_dump())
         assert fabric.calls("stock.release") == [{"article": "tea"}]
+
+
+def sharing_agents():
+    return [load_agent(FILES / f"{kind}-sharing-0.2.yaml") for kind in ("manifest", "workflow")]
+
+
+async def test_the_keys_of_groups_and_budgets_keep_their_meaning():
+    agents = sharing_agents()
+    policies = [handler.policy for agent in agents for handler in handlers(agent).values()]
+    assert [(each.group_by, each.per_group) for each in policies] == [("sku", 2), (None, 1), ("sku", 3)]
+    async with Fabric(*agents, clock="manual", start=datetime(2031, 5, 5, 6, tzinfo=UTC)) as fabric:
+        report = await fabric.client.call("stock.report", {"sku": "tea"})
+        assert report.usage == {"reports": {"requests": 1, "items": 5}}
+        tasks = [await fabric.client.submit("stock.count", {"sku": sku, "shelf": 7}) for sku in "abc"]
+        await fabric.advance(59)
+        assert sorted([await task.status() for task in tasks]) == ["running", "succeeded", "succeeded"]
+        await fabric.advance(2)
+        for task in tasks:
+            assert (await task.result(30)).usage == {"scanner": {"requests": 1, "items": 7}}
+
+
+async def test_the_keys_of_schedules_keep_their_meaning():
+    agents = sharing_agents()
+    assert [(each.name, each.overlap, each.catch_up) for agent in agents for each in schedules(agent)] == [
+        ("nightly", True, 600),
+        ("stock.recount", False, 3600),
+        ("stock.report", True, 7200),
+        ("spot-check", False, 3600),
+    ]
+    async with Fabric(*agents, clock="manual", start=datetime(2031, 5, 5, 11, tzinfo=UTC)) as fabric:
+
+        async def skus_after(hours):
+            before = len(fabric.calls("stock.recount"))
+            await fabric.advance(hours * 3600)
+            return sorted(params["sku"] for params in fabric.calls("stock.recount")[before:])
+
+        assert await skus_after(1) == ["cup"]
+        assert await skus_after(4) == ["tea", "tea"]  # it is midnight in Shanghai
+        assert await skus_after(8) == ["cup", "pot"]
+        assert await skus_after(0.5) == ["tea"]
+        assert fabric.calls("stock.recount")[-1] == {"sku": "tea", "country": "no"}
 
 
 async def fulfil(fraud):

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reach_mq.manifest.paths import keep, mask, split
 from reach_mq.manifest.reader import parse
 from reach_mq.protocol.errors import Fail
 from reach_mq.workflows import plan
 from reach_mq.workflows.model import Condition, Node, Workflow
-from reach_mq.workflows.paths import keep, mask, split
 from reach_mq.workflows.values import holds
 
 
