@@ -6,13 +6,14 @@ call from its journal, and so builds the same messages without paying for them a
 Set LLM_BASE_URL (ending in /v1) and LLM_MODEL, and LLM_API_KEY if the endpoint wants one.
 """
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from reach_mq import Agent, Context, Fail, Reply, WaitTimeout
+from reach_mq import Agent, Budget, Context, Fail, Reply, WaitTimeout
 from workers.chat_api import Json, ToolCall, Turn, next_turn
-from workers.translator import connect, is_transient
+from workers.translator import RateLimited, connect, is_transient
 
 # The name of a tool may hold no dot.
 TOOLS = {"order_lookup": "order.lookup", "product_prices": "product.prices", "order_refund": "order.refund"}
@@ -25,6 +26,9 @@ INSTRUCTIONS = (
     "Take every fact from the tools. Amounts are in fen, and 100 fen are ¥1. "
     "Look an order up before you refund it, and refund only within 30 days of its delivery."
 )
+# All workers share it. Set it a little below what your provider allows.
+MODEL = Budget("model", requests="500/min", tokens="200000/min")
+TOKENS_OF_AN_ANSWER = 1000
 
 agent = Agent("assistant", version="1.0.0", lifespan=connect, calls=list(TOOLS.values()))
 
@@ -49,11 +53,21 @@ class Verdict(BaseModel):
     reason: str = ""
 
 
-@agent.capability("assistant.chat", durable=True, timeout=600, retry_on=is_transient, text_param=False)
+@agent.capability(
+    "assistant.chat",
+    durable=True,
+    group_by="conversation_id",
+    timeout=600,
+    retry_on=is_transient,
+    text_param=False,
+)
 async def chat(
     message: Annotated[str, Field(min_length=1, max_length=10_000)],
     ctx: Context,
     history: Annotated[tuple[Said, ...], Field(max_length=100)] = (),
+    conversation_id: Annotated[
+        str | int | None, Field(description="Its messages are answered in order.")
+    ] = None,
 ) -> Answer:
     """Answer a customer, streaming the text. It can look up orders and prices, and pay refunds."""
     tools = await ctx.step("tools", find_tools, ctx)
@@ -94,7 +108,16 @@ async def find_tools(ctx: Context) -> list[Json]:
 async def ask_model(ctx: Context, messages: list[Json], tools: list[Json]) -> Turn:
     """If this step does not finish, the tokens that it has emitted are taken back from the reader."""
     http, model = ctx.state
-    return await next_turn(http, {"model": model, "messages": messages, "tools": tools}, on_text=ctx.emit)
+    request = {"model": model, "messages": messages, "tools": tools}
+    # Three bytes to a token is about right for Chinese, and a little much for English.
+    estimate = len(json.dumps(request, ensure_ascii=False).encode()) // 3 + TOKENS_OF_AN_ANSWER
+    async with ctx.spend(MODEL, tokens=estimate) as spent:
+        try:
+            return await next_turn(http, request, ctx.emit, lambda tokens: spent.update(tokens=tokens))
+        except RateLimited as refusal:
+            spent["tokens"] = 0
+            await spent.pause(refusal.after or 0)
+            raise
 
 
 async def use_tool(ctx: Context, call: ToolCall, place: str) -> Any:

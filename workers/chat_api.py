@@ -13,6 +13,7 @@ from reach_mq import Fail
 from workers.translator import check_status, event_data
 
 Json = dict[str, Any]
+BROKEN_OFF = "The stream broke off before the model had finished."
 
 
 class ToolCall(BaseModel):
@@ -65,12 +66,16 @@ class Turn(BaseModel):
 
 
 async def next_turn(
-    http: httpx.AsyncClient, request: Json, on_text: Callable[[str], Awaitable[None]]
+    http: httpx.AsyncClient,
+    request: Json,
+    on_text: Callable[[str], Awaitable[None]],
+    on_tokens: Callable[[int], None],
 ) -> Turn:
-    turn = Turn()
-    async with http.stream("POST", "chat/completions", json={**request, "stream": True}) as response:
+    """`on_tokens` gets the endpoint's count, if it gives one, even for a turn that then fails."""
+    turn, streamed = Turn(), {**request, "stream": True, "stream_options": {"include_usage": True}}
+    async with http.stream("POST", "chat/completions", json=streamed) as response:
         check_status(response)
-        async for delta in deltas(response):
+        async for delta in deltas(response, on_tokens):
             if text := delta.get("content") or delta.get("refusal"):
                 turn.text += text
                 await on_text(text)
@@ -81,22 +86,36 @@ async def next_turn(
     return turn
 
 
-async def deltas(response: httpx.Response) -> AsyncIterator[Json]:
+async def deltas(response: httpx.Response, on_tokens: Callable[[int], None]) -> AsyncIterator[Json]:
     """Raises unless the model finishes properly, so that half of a tool call is never acted on."""
-    async for data in event_data(response):
-        if data.strip() == "[DONE]":
-            return
-        try:
-            chunk = json.loads(data)
-        except ValueError:
-            break
-        if chunk.get("error"):
-            raise ConnectionError("The model reported an error in mid-stream.")
-        for choice in chunk.get("choices") or ():
-            yield choice.get("delta") or {}
-            # Some endpoints say `stop` after tool calls too, so the two count alike.
-            if (reason := choice.get("finish_reason")) in ("stop", "tool_calls"):
-                return
-            if reason:
-                raise Fail("ANSWER_CUT_SHORT", f"The model stopped early: {reason}.")
-    raise ConnectionError("The stream broke off before the model had finished.")
+    reason = None
+    try:
+        async for data in event_data(response):
+            if data.strip() == "[DONE]":
+                reason = reason or "stop"
+                break
+            chunk = parsed(data)
+            # The count comes after the reason, in a chunk of its own.
+            if isinstance(tokens := (chunk.get("usage") or {}).get("total_tokens"), int) and tokens > 0:
+                on_tokens(tokens)
+            for choice in () if reason else chunk.get("choices") or ():
+                yield choice.get("delta") or {}
+                reason = choice.get("finish_reason")
+    except (ConnectionError, httpx.TransportError):
+        if not reason:  # after the reason, only the count is lost
+            raise
+    if not reason:
+        raise ConnectionError(BROKEN_OFF)
+    # Some endpoints say `stop` after tool calls too, so the two count alike.
+    if reason not in ("stop", "tool_calls"):
+        raise Fail("ANSWER_CUT_SHORT", f"The model stopped early: {reason}.")
+
+
+def parsed(data: str) -> Json:
+    try:
+        chunk: Json = json.loads(data)
+    except ValueError:
+        raise ConnectionError(BROKEN_OFF) from None
+    if chunk.get("error"):
+        raise ConnectionError("The model reported an error in mid-stream.")
+    return chunk

@@ -66,9 +66,15 @@ def seconds_to_wait(response: httpx.Response) -> float | None:
     return None
 
 
+class RateLimited(Retry):
+    """The endpoint answered 429."""
+
+
 def check_status(response: httpx.Response) -> None:
     wait = seconds_to_wait(response)
-    if response.status_code == 429 or (response.is_server_error and wait is not None):
+    if response.status_code == 429:
+        raise RateLimited(after=wait)
+    if response.is_server_error and wait is not None:
         raise Retry(after=wait)
     response.raise_for_status()
 

@@ -9,20 +9,22 @@ from reach_mq import TaskError
 from reach_mq.testing import Fabric
 from tests.support import eventually
 from tests.support.chat_model import ending, event, tool_call
-from tests.support.stand_in import Answer, StandIn
+from tests.support.stand_in import Answer
 from workers import assistant, shop
 
 HEADPHONES = {"order_id": "A1002", "amount_fen": 39_900}
 KETTLE = {"order_id": "A1001", "amount_fen": 12_900}
 
 
-def says(*tokens, end="stop"):
-    return Answer(body=b"".join(event(content=token) for token in tokens) + (ending(end) if end else b""))
+def says(*tokens, end="stop", used=None):
+    return Answer(
+        body=b"".join(event(content=token) for token in tokens) + (ending(end, used) if end else b"")
+    )
 
 
-def calls(*wanted, end="tool_calls"):
+def calls(*wanted, end="tool_calls", used=None):
     events = [piece for index, call in enumerate(wanted) for piece in tool_call(index, f"c{index}", *call)]
-    return Answer(body=b"".join(events) + (ending(end) if end else b""))
+    return Answer(body=b"".join(events) + (ending(end, used) if end else b""))
 
 
 def told(model):
@@ -33,21 +35,6 @@ def told(model):
 def refunds():
     with shop.database() as db:
         return [dict(row) for row in db.execute("SELECT order_id, amount_fen FROM refunds")]
-
-
-@pytest.fixture
-def model(monkeypatch):
-    with StandIn() as model:
-        monkeypatch.setenv("LLM_BASE_URL", f"{model.url}/v1")
-        monkeypatch.setenv("LLM_MODEL", "tiny")
-        monkeypatch.setenv("LLM_API_KEY", "k3y")
-        yield model
-
-
-@pytest.fixture
-async def client(model):
-    async with Fabric(assistant.agent, shop.agent) as fabric:
-        yield fabric.client
 
 
 async def read(client, **params):
@@ -163,7 +150,7 @@ async def test_a_refund_that_nobody_answers_is_not_paid(model):
 
 async def test_only_the_turn_that_met_a_passing_fault_is_asked_again(model, client):
     faults = [
-        Answer(429, headers={"Retry-After": "7"}),
+        Answer(429, headers={"Retry-After": "0.05"}),
         Answer(408),
         Answer(500),
         Answer(None),

@@ -20,8 +20,9 @@ def tool_call(index, call_id, name, arguments):
     return [event(tool_calls=[piece]) for piece in (head, *rest)]
 
 
-def ending(reason):
-    return event(reason) + b"data: [DONE]\n\n"
+def ending(reason, tokens=None):
+    usage = f"data: {json.dumps({'choices': [], 'usage': {'total_tokens': tokens}})}\n\n" if tokens else ""
+    return event(reason) + usage.encode() + b"data: [DONE]\n\n"
 
 
 @dataclass
@@ -75,7 +76,7 @@ class RefundingModel(StandIn):
                 self.after_token(said, token)
             if tool:
                 yield b"".join(tool_call(0, f"call_{take}", tool, params))
-            yield ending("tool_calls" if tool else "stop")
+            yield ending("tool_calls" if tool else "stop", tokens=100)
 
         return Answer(body=stream)
 
