@@ -66,7 +66,10 @@ def _spend_errors(
 ) -> Iterator[Finding]:
     name = spend.budget
     if name not in budgets:
-        hint = did_you_mean(name, budgets) or f" Declare it: `budgets: {{{name}: {{requests: 600/min}}}}`."
+        hint = (
+            did_you_mean(name.lower(), budgets)
+            or f" Declare it: `budgets: {{{name}: {{requests: 600/min}}}}`."
+        )
         yield Finding((*at, "budget"), f"This file has no budget `{name}`.{hint}")
         return
     units = {"requests", *written[name]}

@@ -42,6 +42,7 @@ MISTAKES = [
     ("schedule: {every: 5}", 5, "schedule", "`schedules`"),
     ("spend: model", 5, "spend", "Declare it"),
     ("budgets: {model: {}}\nspend: modle", 6, "spend", "Did you mean `model`?"),
+    ("budgets: {model: {}}\nspend: MODEL", 6, "spend", "Did you mean `model`?"),
     ("budgets: {model: {}}\nspend: [model]", 6, "spend", "one budget"),
     ("budgets: {model: {requests: 1/s}}", 5, "budgets.model", "`spend: model`"),
     ("budgets: {model: {request: 1/s}}\nspend: model", 5, "budgets.model.request", "`requests`?"),
