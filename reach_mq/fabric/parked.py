@@ -54,6 +54,7 @@ class ParkedRelay:
     #: Whether a lapsed lease shows that its worker is dead. Only a worker can tell.
     may_take_over: Callable[[], bool] = lambda: False
     _under_way: set[asyncio.Task[None]] = field(default_factory=set)
+    _taken: list[Record] = field(default_factory=list)  # by this process's latest commit
     _finished: bool = False
     _next_sweep: float = -math.inf
     _sweep_sooner: asyncio.Event = field(default_factory=asyncio.Event)
@@ -73,7 +74,9 @@ class ParkedRelay:
         if alert.runs_at:
             self._start(self._nudge(alert.task_id, alert.runs_at))
         elif alert.taken:
-            self._start(self._relay(alert.task_id, alert.taken))
+            if not self._taken:
+                self._start(self._relay_taken())
+            self._taken.append(alert.taken)
         elif alert.due_in <= 0:
             self._start(self._relay(alert.task_id))
         elif time.monotonic() + alert.due_in < self._next_sweep:
@@ -123,21 +126,30 @@ class ParkedRelay:
             await self.connect()
             await self.directory.announce(Nudge(task_id=task_id), f"to.{worker}")
 
-    async def _relay(self, task_id: str, taken: Record | None = None) -> None:
+    async def _relay(self, task_id: str) -> None:
         await self.connect()  # first, so that a process without a broker keeps no task from the others
         store, lately = await self.store(), time.monotonic() - SWEEP_INTERVAL
         backlogged = [capability for capability, at in self._backlogged_at.items() if at > lately]
-        if not (
-            record := taken or await store.change(relaying.take, task_id, self.may_take_over(), backlogged)
-        ):
-            return
+        if record := await store.change(relaying.take, task_id, self.may_take_over(), backlogged):
+            await self._attend_to(store, record)
+
+    async def _relay_taken(self) -> None:
+        """One commit lets out the next of many groups, and their envelopes are read together."""
+        records, self._taken = self._taken, []
+        await self.connect()
+        store = await self.store()
+        envelopes = await store.envelopes([record.task_id for record in records])
+        for record, envelope in zip(records, envelopes, strict=True):
+            self._start(self._attend_to(store, record, envelope))
+
+    async def _attend_to(self, store: Store, record: Record, envelope: bytes | None = None) -> None:
         assert record.taken_until
         again_in = renew_in = None
         is_lost = await self._is_lost(record, record.taken_until - parking.PATIENCE)
         is_tick = parking.is_to_send(record) and record.parking and record.parking.reason == "tick"
         is_foreign = (is_lost or is_tick) and await may_be_foreign(self.directory, store, record.capability)
         if parking.is_to_send(record) or (is_lost and (record.instance or not is_foreign)):
-            await self._send(store, record)
+            await self._send(store, record, envelope or await store.envelope(record.task_id))
         if record.journal and record.journal.chores:
             again_in = await see_to(record, store, self.directory, self.may_take_over())
         if record.renew_at and record.renew_at <= record.taken_until:
@@ -169,8 +181,8 @@ class ParkedRelay:
             return envelope.pool
         return providers.choose(request.agent) or (envelope.pool if request.agent else None)
 
-    async def _send(self, store: Store, record: Record) -> None:
-        if not (stored := await store.envelope(record.task_id)):
+    async def _send(self, store: Store, record: Record, stored: bytes | None) -> None:
+        if not stored:
             return  # another relay has sent it meanwhile
         envelope = Envelope.model_validate_json(stored)
         message = self.publisher.message_for(envelope.request, envelope.reply_to)

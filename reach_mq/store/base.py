@@ -167,6 +167,9 @@ class Store(ABC):
         for start in range(0, len(task_ids), size):
             yield list((await self.records(task_ids[start : start + size])).values())
 
+    async def envelope(self, task_id: str) -> bytes | None:
+        return (await self.envelopes([task_id]))[0]
+
     async def parked(self, capability: str) -> int:
         return sum([await self.parked_for(capability, why) for why in REASONS])
 
@@ -254,8 +257,8 @@ class Store(ABC):
         """The entries of one part, by name. See `journal.py`."""
 
     @abstractmethod
-    async def envelope(self, task_id: str) -> bytes | None:
-        """That of a task that is parked, or whose message others depend on."""
+    async def envelopes(self, task_ids: Sequence[str]) -> list[bytes | None]:
+        """In order. A task has one while it is parked, or while others depend on its message."""
 
     @abstractmethod
     async def parked_for(self, capability: str, why: str) -> int:

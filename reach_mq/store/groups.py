@@ -7,6 +7,7 @@ record that it passes in. Any other that is changed here is saved here.
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from pydantic import Field
@@ -51,7 +52,12 @@ def held_up(capability: str) -> str:
 
 def grouping_of(ledger: Ledger, capability: str) -> Grouping | None:
     data = ledger.row(GROUPINGS, capability)
-    return Grouping.model_validate_json(data) if data else None
+    return _read_grouping(data) if data else None
+
+
+@lru_cache(maxsize=1024)
+def _read_grouping(data: bytes) -> Grouping:
+    return Grouping.model_validate_json(data)
 
 
 def declare(ledger: Ledger, capability: str, grouping: Grouping, live: list[Grouping]) -> bool:

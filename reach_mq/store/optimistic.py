@@ -39,16 +39,19 @@ class Rehearsal:
         self.commands: list[tuple[Any, ...]] = []
         self.written: dict[Cell, bytes | None] = {}
         self.reranked: dict[str, dict[str, float | None]] = {}
+        self._has_just_missed = False
 
     def read(self, key: str, name: str | None = None) -> bytes | None:
         if (cell := (key, name)) in self.written:
             return self.written[cell]
-        if cell not in self.snapshot.values:
+        self._has_just_missed = cell not in self.snapshot.values
+        if self._has_just_missed:
             self.missed.add(cell)
         return self.snapshot.values.get(cell)
 
     def first_in_line(self, line: str, count: int) -> list[str]:
-        if count <= 0:
+        # A rule that has just missed a member's record takes that for lost, and would go down the whole line.
+        if count <= 0 or (self._has_just_missed and line in self.snapshot.lines):
             return []
         changed, (asked, first) = self.reranked.get(line, {}), self.snapshot.lines.get(line, (0, {}))
         if len(first) == asked and sum(member not in changed for member in first) < count:

@@ -34,30 +34,37 @@ from reach_mq.store.redis_sockets import Connection, TlsConnection
 
 T = TypeVar("T")
 
-# ARGV: the SHA-1 that each of KEYS must still have, then commands, each as its length and its words.
-# If only one field of a key was read, a colon and its name follow the 40 characters of the SHA-1.
+# ARGV: two JSON lists, because the library is slow to send many words. The first has each key that was read, with
+# null or a field's name, and the SHA-1 that it must still have. The second has the commands. Each null in those
+# stands for the next of the further ARGV, so that data need not be escaped.
 COMMIT = """
-for i, key in ipairs(KEYS) do
-  local value
-  if #ARGV[i] > 40 then value = redis.call('HGET', key, ARGV[i]:sub(42)) else value = redis.call('GET', key) end
-  if redis.sha1hex(value or '') ~= ARGV[i]:sub(1, 40) then return 0 end
+for _, read in ipairs(cjson.decode(ARGV[1])) do
+  local key, name, value = read[1], read[2]
+  if type(name) == 'string' then value = redis.call('HGET', key, name) else value = redis.call('GET', key) end
+  if redis.sha1hex(value or '') ~= read[3] then return 0 end
 end
-local i = #KEYS + 1
-while i <= #ARGV do
-  local last = i + tonumber(ARGV[i])
-  redis.call(unpack(ARGV, i + 1, last))
-  i = last + 1
+local used = 2
+for _, command in ipairs(cjson.decode(ARGV[2])) do
+  for i, word in ipairs(command) do
+    if word == cjson.null then
+      used = used + 1
+      command[i] = ARGV[used]
+    end
+  end
+  redis.call(unpack(command))
 end
 return 1
 """
 # ARGV: a JSON list of keys, each with null, with a field's name, or with how many of a sorted set are wanted.
+# Then the records' prefix. The record of a set's first member follows its members, which saves the next fetch.
 SNAPSHOT = """
 local found = {redis.call('TIME')}
 for i, read in ipairs(cjson.decode(ARGV[1])) do
   local key, what = read[1], read[2]
   if type(what) == 'string' then found[i + 1] = redis.call('HGET', key, what)
   elseif type(what) == 'number' then
-    found[i + 1] = redis.call('ZRANGEBYSCORE', key, '-inf', '+inf', 'WITHSCORES', 'LIMIT', 0, what)
+    local ranked = redis.call('ZRANGEBYSCORE', key, '-inf', '+inf', 'WITHSCORES', 'LIMIT', 0, what)
+    found[i + 1] = {ranked, ranked[1] and redis.call('GET', ARGV[2] .. ranked[1]) or false}
   else found[i + 1] = redis.call('GET', key) end
 end
 return found
@@ -159,10 +166,8 @@ class RedisStore(OptimisticStore[RedisLedger]):
 
     async def _write_unless_changed(self, ledger: RedisLedger) -> bool:
         seen = ledger.snapshot.values
-        hashes = [_sha1(value) + ("" if name is None else f":{name}") for (_, name), value in seen.items()]
-        return bool(
-            await self._script([self._prefix + key for key, _ in seen], [*hashes, *_words(ledger.commands)])
-        )
+        reads = [(self._prefix + key, name, _sha1(value)) for (key, name), value in seen.items()]
+        return bool(await self._script([], _commit_arguments(reads, ledger.commands)))
 
     async def _fetch(self, cells: list[Cell], lines: dict[str, int]) -> Snapshot:
         # It is one command, since the library spends more time on each than Redis does on all.
@@ -171,16 +176,14 @@ class RedisStore(OptimisticStore[RedisLedger]):
             *((prefix + key, name) for key, name in cells),
             *((f"{prefix}line:{k}", n) for k, n in lines.items()),
         ]
-        (seconds, micros), *values = await self._snapshot([], [to_json(asked)])
-        ranks = (
-            dict(zip(map(bytes.decode, each[::2]), map(float, each[1::2]), strict=True))
-            for each in values[len(cells) :]
-        )
-        return Snapshot(
-            now=int(seconds) + int(micros) / 1e6,
-            values=dict(zip(cells, values, strict=False)),
-            lines={line: (count, next(ranks)) for line, count in lines.items()},
-        )
+        (seconds, micros), *values = await self._snapshot([], [to_json(asked), f"{prefix}task:"])
+        snapshot = Snapshot(int(seconds) + int(micros) / 1e6, dict(zip(cells, values, strict=False)))
+        for (line, count), (ranked, first_record) in zip(lines.items(), values[len(cells) :], strict=True):
+            members = [member.decode() for member in ranked[::2]]
+            snapshot.lines[line] = count, dict(zip(members, map(float, ranked[1::2]), strict=True))
+            if members:
+                snapshot.values[f"task:{members[0]}", None] = first_record
+        return snapshot
 
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
         async with self._reaching():
@@ -235,10 +238,9 @@ class RedisStore(OptimisticStore[RedisLedger]):
             found = await self._redis.hgetall(self._prefix + journal_key(task_id, part))
         return {name.decode(): data for name, data in found.items()}
 
-    async def envelope(self, task_id: str) -> bytes | None:
+    async def envelopes(self, task_ids: Sequence[str]) -> list[bytes | None]:
         async with self._reaching():
-            data: bytes | None = await self._redis.hget(f"{self._prefix}envelopes", task_id)
-        return data
+            return list(await self._redis.hmget(f"{self._prefix}envelopes", task_ids))
 
     async def parked_for(self, capability: str, why: str) -> int:
         async with self._reaching():
@@ -310,7 +312,7 @@ class RedisStore(OptimisticStore[RedisLedger]):
         """Uses each command that tasks need, on keys that are gone within seconds."""
         key = f"{self._prefix}check:{os.urandom(4).hex()}"
         async with self._reaching(trying_out=True):
-            soon = (int((await self._redis.time())[0]) + 2) * 1000
+            soon = str((int((await self._redis.time())[0]) + 2) * 1000)
             members, ranks, fields = f"{key}:set", f"{key}:zset", f"{key}:hash"
             commands = [
                 ("SET", key, "", "PXAT", soon),
@@ -331,7 +333,7 @@ class RedisStore(OptimisticStore[RedisLedger]):
                 ("HGETALL", fields),
                 ("HDEL", fields, 1),
             ]
-            await self._script([key], [_sha1(None), *_words(commands)])
+            await self._script([], _commit_arguments([(key, None, _sha1(None))], commands))
 
     async def risks(self) -> list[tuple[str, str]]:
         fsync = None
@@ -373,5 +375,7 @@ def _sha1(value: bytes | None) -> str:
     return hashlib.sha1(value or b"", usedforsecurity=False).hexdigest()
 
 
-def _words(commands: Sequence[tuple[Any, ...]]) -> list[Any]:
-    return [word for command in commands for word in (len(command), *command)]
+def _commit_arguments(reads: Sequence[tuple[Any, ...]], commands: Sequence[tuple[Any, ...]]) -> list[bytes]:
+    words = [[None if type(word) is bytes else word for word in command] for command in commands]
+    data = (word for command in commands for word in command if type(word) is bytes)
+    return [to_json(reads), to_json(words), *data]

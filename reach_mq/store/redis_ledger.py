@@ -148,5 +148,6 @@ def _lasts(record: Record) -> bool:
     return record.reply is not None and record.expires_at is None
 
 
-def _milliseconds(seconds: float) -> int:
-    return int(seconds * 1000)
+def _milliseconds(seconds: float) -> str:
+    """As text, since a script may write a large number with an exponent."""
+    return str(int(seconds * 1000))

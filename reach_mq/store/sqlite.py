@@ -213,10 +213,9 @@ class SqliteStore(Store):
         sql = 'SELECT name, data FROM "$.journal" WHERE task_id = ? AND part = ?'
         return await self._use(lambda tables: dict(tables.run(sql, task_id, part).fetchall()))
 
-    async def envelope(self, task_id: str) -> bytes | None:
+    async def envelopes(self, task_ids: Sequence[str]) -> list[bytes | None]:
         sql = 'SELECT envelope FROM "$.envelopes" WHERE task_id = ?'
-        data: bytes | None = await self._use(lambda tables: tables.value(sql, task_id))
-        return data
+        return await self._use(lambda tables: [tables.value(sql, task_id) for task_id in task_ids])
 
     async def parked_for(self, capability: str, why: str) -> int:
         sql = 'SELECT count(*) FROM "$.parked" WHERE capability = ? AND why = ?'
