@@ -11,6 +11,7 @@ from reach_mq.admin.parked import ParkedInfo, read_group
 from reach_mq.admin.schedules import ScheduleInfo
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history.traces import duration
+from reach_mq.protocol.errors import did_you_mean
 from reach_mq.protocol.messages import Status
 from reach_mq.store.records import Record
 
@@ -29,9 +30,25 @@ async def examine(fabric: FabricConnection) -> AsyncIterator[Finding]:
             at_least = "At least " if len(held_up.stuck) == holdups.COUNTED else ""
             message = f"{at_least}{more:,} more group(s) of `{capability}` are stuck."
             yield warning("groups", message, "See to those above, which have stood longest, and ask again.")
+    offered = {*await store.entries("names"), *fabric.directory.providers}
     for schedule in await schedules.listed(fabric):
         if _has_skipped_lately(schedule, now):
             yield _skipped_ticks(schedule)
+        elif schedule.next_run and schedule.capability not in offered:
+            message = (
+                f"No worker has ever offered `{schedule.capability}`, which `{schedule.name}` is to run."
+            )
+            fix = (
+                did_you_mean(schedule.capability, offered).strip() or "Start its worker, or correct the name."
+            )
+            yield warning("schedules", message, fix)
+        if schedule.disputed:
+            yield warning(
+                "schedules",
+                f"The schedule `{schedule.name}` is declared with different capabilities or params, "
+                "and each tick runs only one of them.",
+                "Unless a deploy is under way, give each its own `name`.",
+            )
     for budget, left in found.paused.items():
         waiting = sum(overview.on_budget(fabric, name).get(budget, 0) for name in fabric.directory.providers)
         yield warning(
@@ -96,7 +113,8 @@ def _skipped_ticks(schedule: ScheduleInfo) -> Finding:
     fixes = {
         "overlap": (f"Its task {schedule.last_task} has not ended. " if is_in_the_way else "")
         + "Make its tasks shorter or its ticks rarer, or set `overlap=True`.",
-        "missed": f"Keep a worker that declares it running, or raise its `catch_up`. `{run}` runs it now.",
+        "missed": f"Keep a worker that declares it running: of the ticks that it misses, only the latest "
+        f"is caught up, within `catch_up`. `{run}` runs it now.",
         "capability_not_found": f"Start a worker for `{schedule.capability}`, or correct that name.",
     }
     counts = ", ".join(f"{count:,} {why}" for why, count in sorted(schedule.skipped.items()))

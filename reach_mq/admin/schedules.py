@@ -32,6 +32,7 @@ class ScheduleInfo(Model):
     overlap: bool
     paused: bool
     live: bool = Field(description="A live worker declares it. Otherwise it does not fire.")
+    disputed: bool = Field(description="Live workers declare it with different capabilities or params.")
     last_run: datetime | None
     next_run: datetime | None = Field(description="Null while it is paused or not live.")
     last_task: str | None
@@ -55,6 +56,7 @@ class ScheduleInfo(Model):
             overlap=schedule.overlap,
             paused=standing.paused,
             live=live,
+            disputed=standing.is_disputed,
             last_task=standing.last_task,
             last_status=last.status if last else None,
             skipped={why: count for why, count in standing.skipped.items() if count},

@@ -5,18 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, MutableMapping
 from decimal import Decimal
+from difflib import get_close_matches
+from functools import lru_cache
 from numbers import Real
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from reach_mq.agents.reports import retry_seconds
+from reach_mq.agents.reports import retry_seconds, seconds_until
 from reach_mq.client.sync import Bridge
 from reach_mq.protocol.errors import ConfigError, Fail
+from reach_mq.protocol.log import get_logger
 from reach_mq.store.budgets import Limit, Quota
 
-_LIMIT = re.compile(r"\s*(\d[\d_]*(?:\.\d+)?)\s*/\s*(\d*)\s*(s|min|h|d)\s*")
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
+log = get_logger("reach_mq.worker")
+
+_LIMIT = re.compile(r"\s*(\d[\d_]*(?:\.\d+)?)\s*/\s*(\d*)\s*(s|m|min|h|d)\s*")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _NAME = re.compile(r"[\w.:/-]{1,100}")
 MAX_UNITS = 32
+USUAL_PAUSE = 1.0  # seconds, for a provider that names none
 MAX_AMOUNT = 10**15  # sums of such amounts stay finite, and whole ones exact
 
 
@@ -27,7 +33,7 @@ class Budget:
         self.name = _checked("A budget's name", name)
         self.limits = {unit: text for unit, text in limits.items() if text is not None}
         parsed = {_checked("A unit", unit): _limit(name, unit, text) for unit, text in self.limits.items()}
-        self._quota = Quota(name, parsed)
+        self._quota, self._units = Quota(name, parsed), frozenset(["requests", *limits])
 
     def __repr__(self) -> str:
         return f"Budget({', '.join([repr(self.name), *(f'{unit}={text!r}' for unit, text in self.limits.items())])})"
@@ -50,6 +56,15 @@ def _limit(budget: str, unit: str, text: object) -> Limit:
             'Write it as "10/s", "600/min", "1000/h", "50000/d" or "100/10s".'
         )
     return limit
+
+
+@lru_cache(maxsize=256)
+def _warn_once_if_misspelt(unit: str, limited: tuple[str, ...]) -> None:
+    """Units are free names, so it cannot be refused. But it would escape the limit that was meant."""
+    if meant := get_close_matches(unit.lower(), limited, n=1, cutoff=0.82):
+        log.warning(
+            f"the unit `{unit}` has no limit. Did you mean `{meant[0]}`? If not, give the budget `{unit}=None`."
+        )
 
 
 def _amount(given: object) -> float | None:
@@ -94,7 +109,14 @@ class _Amounts(MutableMapping[str, float]):
                 )
 
     def __getitem__(self, unit: str) -> float:
+        if unit not in self._amounts:
+            raise KeyError(f"Nothing of `{unit}` is spent yet. Give `ctx.spend` an estimate, which may be 0.")
         return self._amounts[unit]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f'An amount is set as in `spent["{name}"] = ...`.')
+        super().__setattr__(name, value)
 
     def __setitem__(self, unit: str, amount: Any) -> None:
         if (number := _amount(amount)) is None:
@@ -102,6 +124,8 @@ class _Amounts(MutableMapping[str, float]):
         if unit not in self._amounts and len(self._amounts) >= MAX_UNITS:
             raise ConfigError(f"One `ctx.spend` has at most {MAX_UNITS} units.")
         self._amounts[_checked("A unit", unit)] = int(number) if number.is_integer() else number
+        if unit not in self._budget._units:
+            _warn_once_if_misspelt(unit, tuple(self._budget.limits))
 
     def __delitem__(self, unit: str) -> None:
         del self._amounts[unit]
@@ -124,8 +148,9 @@ class _Amounts(MutableMapping[str, float]):
         await self._spender.settle(self._ticket, dict(self))
 
     async def _pause(self, seconds: Any) -> None:
-        if (number := retry_seconds(seconds)) is None:
-            raise ConfigError(f"`pause` takes seconds, as a number or as text, not {seconds!r:.60}.")
+        number = USUAL_PAUSE if seconds is None else retry_seconds(seconds)
+        if number is None and (number := retry_seconds(seconds_until(str(seconds)))) is None:
+            raise ConfigError(f"`pause` takes seconds, or a Retry-After header's value, not {seconds!r:.60}.")
         await self._spender.pause(self._quota.name, number)
 
 
@@ -139,9 +164,16 @@ class Spent(_Amounts):
     async def __aexit__(self, *_: object) -> None:
         await self._settle()
 
-    async def pause(self, seconds: float | str) -> None:
+    async def pause(self, seconds: float | str | None) -> None:
         """Hold the budget for the whole fleet, as after a 429."""
         await self._pause(seconds)
+
+    if not TYPE_CHECKING:  # so that a type checker still finds these mistakes
+
+        def _misused(self, *_):
+            raise TypeError("In an `async def`, write `async with ctx.spend(...) as spent:`.")
+
+        __enter__ = __exit__ = __await__ = _misused
 
 
 class SyncSpent(_Amounts):
@@ -158,5 +190,5 @@ class SyncSpent(_Amounts):
     def __exit__(self, *_: object) -> None:
         self._bridge.run(self._settle())
 
-    def pause(self, seconds: float | str) -> None:
+    def pause(self, seconds: float | str | None) -> None:
         self._bridge.run(self._pause(seconds))

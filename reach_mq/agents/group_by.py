@@ -28,7 +28,8 @@ def check_group_by(capability: str, group_by: str, schema: Schema) -> None:
         known = [key for choice in choices for key in choice.get("properties", {})]
         if name not in known:
             hint = did_you_mean(name, known) or f" There is: {', '.join(known) or 'nothing'}."
-            meta = f' For the caller\'s meta, write "meta.{name}".' if len(names) == 1 else ""
+            key = "tenant" if name == "meta" else name
+            meta = f' For the caller\'s meta, write "meta.{key}".' if len(names) == 1 else ""
             raise ConfigError(f"{wrong}: its params have no `{name}` there.{hint}{meta}")
         choices = [choice["properties"][name] for choice in choices if name in choice.get("properties", {})]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from reach_mq.agents.policy import Policy
@@ -51,6 +53,14 @@ def printable(value: object, length: int) -> str:
         return redact(str(value)[: length * 2])[:length].encode(errors="replace").decode()
     except BaseException:  # `__str__` is the handler's code too
         return "(unprintable)"
+
+
+def seconds_until(http_date: str) -> float | None:
+    try:
+        moment = parsedate_to_datetime(http_date)
+    except (ValueError, OverflowError):
+        return None
+    return max((moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0)
 
 
 def retry_seconds(after: Any) -> float | None:

@@ -54,6 +54,7 @@ def check(files: Files, url: LiveUrl = None, mermaid: Mermaid = False, as_json: 
 
 def _gather(files: list[str], url: str | None) -> Check:
     from reach_mq.cli.targets import DOCUMENTS, load_agents
+    from reach_mq.worker.checks import check_schedules
     from reach_mq.workflows.check import Check
 
     found = Check()
@@ -63,7 +64,8 @@ def _gather(files: list[str], url: str | None) -> Check:
         if name.lower().endswith(DOCUMENTS):
             found.add_file(Path(name))
         else:
-            for agent in load_agents([name]):
+            check_schedules(agents := load_agents([name]))
+            for agent in agents:
                 found.add_agent(agent)
     return found
 

@@ -111,6 +111,7 @@ def tasks(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="Only tasks with this meta. May be repeated."),
     ] = None,
+    group: Annotated[str | None, typer.Option(help="Only tasks of this group.")] = None,
     url: Url = None,
     json: Json = False,
 ) -> None:
@@ -119,7 +120,7 @@ def tasks(
     from reach_mq.store.records import Query
 
     before = None if older_than is None else time.time() - _seconds(older_than)
-    query = Query(status, capability, key, before, limit, meta_from(meta))
+    query = Query(status, capability, key, before, limit, meta_from(meta), group)
     found = with_fabric(url, lambda fabric: overview.tasks(fabric, query), broker=False)
     if json:
         return print_json(found)

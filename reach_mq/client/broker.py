@@ -273,6 +273,8 @@ class BrokerBackend:
             where = f"{record.reply.error.message} Use `submit` for a task that may wait long."
         elif record and record.parking and record.reply and record.reply.error:
             where = record.reply.error.message  # it says behind what the task was parked
+        elif record and record.on_budget:
+            where = f"It was waiting for the budget `{record.on_budget}` on {record.instance}."
         elif record and record.instance:
             where = (
                 f"It was running on {record.instance}."

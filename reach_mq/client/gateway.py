@@ -274,11 +274,12 @@ class GatewayBackend:
                 info = await self.track(request.task_id).info()
                 if Status(info["status"]).ended and info["status"] != Status.TIMEOUT:
                     return await self.track(request.task_id).result()
-                where = (
-                    f"It was running on {info['instance']}."
-                    if info["instance"]
-                    else "It never started: it waited in the queue."
-                )
+                if info.get("on_budget"):
+                    where = f"It was waiting for the budget `{info['on_budget']}` on {info['instance']}."
+                elif info["instance"]:
+                    where = f"It was running on {info['instance']}."
+                else:
+                    where = "It never started: it waited in the queue."
         message = f"No reply by the deadline. {where}"
         return error_reply(request, Status.TIMEOUT, "timeout", message, {"final": False})
 

@@ -212,6 +212,7 @@ class Attempt:
     def _measure(self, outcome: Outcome) -> Outcome:
         outcome.runtime_ms = round((time.monotonic() - self.began) * 1000, 3)
         outcome.chunks, outcome.reported = self._chunks, self._reporter is not None
+        outcome.on_budget = self.started_spender.stopped_on if self.started_spender else None
         return outcome
 
     async def _let_it_stop(self, outcome: Outcome) -> None:

@@ -35,6 +35,7 @@ class Outcome:
     never_began: bool = False  # it was still waiting for a process, so it has had no effect
     suspension: Suspend | None = None
     problem: ErrorInfo | None = None  # why it was halted
+    on_budget: str | None = None  # for which it was waiting when it was stopped
 
 
 def decide(
@@ -112,7 +113,8 @@ def reply_for(outcome: Outcome, record: Record, status: Status, error: ErrorInfo
 
 
 def _interruption(outcome: Outcome, policy: Policy, record: Record) -> ErrorInfo:
-    where = f"running on {record.instance}"
+    doing = f"waiting for the budget `{outcome.on_budget}`" if outcome.on_budget else "running"
+    where = f"{doing} on {record.instance}"
     code, message = {
         "timeout": ("timeout", f"Attempt {record.attempt} passed its limit of {policy.timeout} s, {where}."),
         "deadline": ("timeout", f"The deadline passed while the task was {where}."),

@@ -139,12 +139,13 @@ class AttemptSpender:
     ) -> None:
         self._rooms, self._request, self._token, self._clock_stopped = rooms, request, token, clock_stopped
         self._open: dict[str, tuple[Quota, Ask]] = {}
-        self.waiting: set[asyncio.Future[None]] = set()
+        self.waiting: dict[asyncio.Future[None], str] = {}  # each with its budget
+        self.stopped_on: str | None = None  # the budget for which it was waiting then
         self._stopped = False
 
     def stop(self) -> None:
         """A thread cannot be cancelled, so its wait is."""
-        self._stopped = True
+        self._stopped, self.stopped_on = True, next(iter(self.waiting.values()), None)
         for admitted in self.waiting:
             admitted.cancel()
 
@@ -154,7 +155,8 @@ class AttemptSpender:
         if self._stopped:
             raise asyncio.CancelledError
         ask = Ask(self._request.task_id, f"{self._token}.{next(_numbers)}", estimate)
-        self.waiting.add(admitted := self._rooms.enter(self._request, quota, ask))
+        admitted = self._rooms.enter(self._request, quota, ask)
+        self.waiting[admitted] = quota.name
         try:
             with self._clock_stopped():
                 await admitted
@@ -163,7 +165,7 @@ class AttemptSpender:
                 self._rooms.settle(quota, ask, {})
             raise
         finally:
-            self.waiting.discard(admitted)
+            del self.waiting[admitted]
         self._open[ask.ticket] = quota, ask
         return ask.ticket
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -14,6 +12,7 @@ import httpx
 from pydantic_core import from_json, to_json
 
 from reach_mq.agents.context import Context
+from reach_mq.agents.reports import seconds_until
 from reach_mq.history import spans
 from reach_mq.history.trace_context import TraceContext
 from reach_mq.protocol.errors import ConfigError, Fail, Retry
@@ -131,14 +130,8 @@ def check_headers(headers: dict[str, str]) -> dict[str, str]:
 
 def retry_after(header: str) -> float | None:
     """The seconds that a Retry-After header asks for, whether it is a number or a date."""
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
-        return min(float(header), MAX_RETRY_AFTER)
-    try:
-        moment = parsedate_to_datetime(header)
-    except (ValueError, OverflowError):
-        return None
-    wait = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
-    return min(max(wait.total_seconds(), 0), MAX_RETRY_AFTER)
+    seconds = float(header) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header) else seconds_until(header)
+    return None if seconds is None else min(seconds, MAX_RETRY_AFTER)
 
 
 def _header_text(text: str) -> str:

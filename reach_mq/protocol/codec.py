@@ -179,7 +179,10 @@ def _is_meant_as_meta(data: dict[str, Any]) -> bool:
 def explain(error: ValidationError) -> str:
     """The first few problems, without the values, which may be secret."""
     problems = error.errors(include_input=False, include_url=False, include_context=False)
-    lines = [f"{_place(p['loc']) or 'value':.200}: {p['msg']:.300}" for p in problems[:5]]
+    lines = [
+        f"{_place(p['loc']) or 'value':.200}: {p['msg'].removeprefix('Value error, '):.300}"
+        for p in problems[:5]
+    ]
     return "; ".join(lines) + (f"; and {len(problems) - 5} more" if len(problems) > 5 else "")
 
 

@@ -52,9 +52,11 @@ class Timing(Model):
 
     @classmethod
     def of(cls, cron: object, every: object, timezone: object) -> Timing:
-        if (cron is None) == (every is None):
+        if cron is not None and every is not None:
+            raise ConfigError("A schedule has either `cron` or `every`, and this has both. Remove one.")
+        if cron is None and every is None:
             raise ConfigError(
-                'A schedule needs either `cron`, such as "0 9 * * mon-fri", or `every`, in seconds.'
+                'A schedule needs either `cron` or `every`, by that name: cron="0 9 * * mon-fri", or every=60.'
             )
         zone = _zone(str(timezone))
         if every is None:
@@ -75,8 +77,9 @@ class Timing(Model):
                 raise CronSimError("It never comes")
         except CronSimError as error:
             raise ConfigError(
-                f"The cron expression `{self.cron:.100}` is wrong: {str(error).lower()}. It has a minute, hour, day, "
-                f'month and weekday, as in "30 9 * * mon-fri", or is one of {", ".join(MACROS)}.'
+                f"The cron expression `{self.cron:.100}` is wrong: {str(error).lower()}. It has a minute (0-59), "
+                "hour (0-23), day (1-31), month (1-12 or jan-dec) and weekday (0-7 or sun-sat), with ranges that "
+                f'rise, as in "30 9 * * mon-fri", or is one of {", ".join(MACROS)}.'
             ) from None
         return self
 
@@ -137,7 +140,8 @@ def _zone(name: str) -> str:
     except (KeyError, ValueError, OSError):
         zones = sorted(available_timezones())
         alike = [zone for zone in zones if zone.lower().endswith(name.lower().replace(" ", "_"))]
-        hint = f" Did you mean `{min(alike, key=len)}`?" if name and alike else did_you_mean(name, zones)
+        places = [zone for zone in zones if "/" in zone]  # `PST` is near to `MST`, and an hour from it
+        hint = f" Did you mean `{min(alike, key=len)}`?" if name and alike else did_you_mean(name, places)
         raise ConfigError(
             f"There is no time zone `{name:.60}`.{hint or ' Name one as in `Europe/Oslo`.'}"
         ) from None

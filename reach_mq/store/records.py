@@ -294,6 +294,7 @@ class Query:
     created_before: float | None = None
     limit: int = 100
     meta: dict[str, str] = field(default_factory=dict)
+    group: str | None = None
 
     def __post_init__(self) -> None:
         if private(self.meta):
@@ -301,11 +302,18 @@ class Query:
                 "Keys of meta that start with `_` are not kept, so no task can be found by one."
             )
 
+    @property
+    def texts(self) -> list[bytes]:
+        """What a stored record must hold. The same text may stand in a result, so `takes` has the last word."""
+        pairs = [*self.meta.items(), *([] if self.group is None else [("group", self.group)])]
+        return [to_json({key: value})[1:-1] for key, value in pairs]
+
     def takes(self, record: Record) -> bool:
         return (
             self.status in (None, record.status)
             and self.capability in (None, record.capability)
             and self.key in (None, record.key)
+            and self.group in (None, record.place and record.place.group)
             and self.meta.items() <= (record.meta or {}).items()
             and (self.created_before is None or record.created_at < self.created_before)
         )

@@ -28,6 +28,7 @@ class Standing(Stored):
     # From when each timing counts, by its digest. There are several while versions run side by side.
     since: dict[str, float] = Field(default_factory=dict)
     timings: dict[str, list[str]] = Field(default_factory=dict)  # those that each lease declares
+    tasks: dict[str, list[str]] = Field(default_factory=dict)  # the same, for capability and params
     paused: bool = False
     last_tick: float | None = None  # whether it was run or skipped
     recent: list[float] = Field(default_factory=list)  # the ticks that could still be asked for again
@@ -36,6 +37,11 @@ class Standing(Stored):
     skipped: dict[str, int] = Field(default_factory=dict)  # by the reason
     last_skipped: float | None = None
     last_skipped_for: str | None = None
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether those who declare it mean different tasks, of which a race picks one at each tick."""
+        return len({task for each in self.declared_by for task in self.tasks.get(each, ())}) > 1
 
 
 def standing_of(ledger: Ledger, name: str) -> Standing | None:
@@ -47,8 +53,8 @@ def standing_of(ledger: Ledger, name: str) -> Standing | None:
     )
 
 
-def declare(ledger: Ledger, schedule: Schedule, owner: str) -> None:
-    """A new schedule, or a new timing of one, has missed no tick."""
+def declare(ledger: Ledger, schedule: Schedule, owner: str) -> bool:
+    """A new schedule, or a new timing of one, has missed no tick. Gives whether it has become disputed."""
     standing = standing_of(ledger, schedule.name) or Standing(schedule=schedule, declared_at=0)
     before, timing = standing.model_copy(), _timing(schedule)
     others = [each for each in standing.declared_by if each != owner and ledger.alive(each)]
@@ -57,6 +63,8 @@ def declare(ledger: Ledger, schedule: Schedule, owner: str) -> None:
     standing.declared_by = sorted([*others, owner])
     standing.timings = {each: standing.timings.get(each, []) for each in standing.declared_by}
     standing.timings[owner] = sorted({*standing.timings[owner], timing})
+    standing.tasks = {each: standing.tasks.get(each, []) for each in standing.declared_by}
+    standing.tasks[owner] = sorted({*standing.tasks[owner], digest(schedule.capability, schedule.params)})
     # A time that is yet to come means that the store's clock has been set back.
     standing.since = {
         each: min(standing.since.get(each, ledger.now), ledger.now)
@@ -66,6 +74,7 @@ def declare(ledger: Ledger, schedule: Schedule, owner: str) -> None:
     if standing != before or standing.declared_at < ledger.now - 600:
         standing.declared_at = ledger.now
         _save(ledger, standing)
+    return standing.is_disputed and standing.tasks[owner] != before.tasks.get(owner)
 
 
 def fire(

@@ -20,8 +20,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic_core import to_json
-
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import Update
 from reach_mq.store.base import Change, Section, Store
@@ -186,9 +184,8 @@ class SqliteStore(Store):
         where: dict[str, list[Any]] = {test: [value] for test, value in tests.items() if value is not None}
         if query.key is not None:
             where["(key = ? OR (task_id = ? AND key IS NULL))"] = [query.key, query.key]
-        if query.meta:  # The same text may stand in a result, so `takes` has the last word.
-            pairs = [to_json({key: value})[1:-1] for key, value in query.meta.items()]
-            where[" AND ".join(["instr(record, ?)"] * len(pairs))] = pairs
+        if texts := query.texts:
+            where[" AND ".join(["instr(record, ?)"] * len(texts))] = texts
         where["coalesce(expires_at, 1e18) > ?"] = [await self.now()]
         sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC'
         values = [value for group in where.values() for value in group]

@@ -16,10 +16,15 @@ from reach_mq.store.base import Store
 def check_agents(agents: Sequence[Agent]) -> None:
     if not agents or not all(isinstance(agent, Agent) for agent in agents):
         raise ConfigError("A worker needs one or more agents, as in `Worker(agent)` or `Worker(*agents)`.")
-    offered = {name: handler for agent in agents for name, handler in handlers(agent).items()}
     for agent in agents:
         if not handlers(agent) and not schedules(agent):
             raise ConfigError(f"The agent `{agent.name}` offers nothing. Add an `@agent.capability(...)`.")
+    check_schedules(agents)
+
+
+def check_schedules(agents: Sequence[Agent]) -> None:
+    offered = {name: handler for agent in agents for name, handler in handlers(agent).items()}
+    for agent in agents:
         for schedule in (each for each in schedules(agent) if each.capability in offered):
             try:
                 handlers(agent).get(schedule.capability, offered[schedule.capability]).bind(schedule.params)

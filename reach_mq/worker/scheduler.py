@@ -52,7 +52,12 @@ class Scheduler:
     async def declare(self) -> None:
         """It is repeated, so that the store knows who is live, and learns them again if it has lost them."""
         for each in self._all:
-            await self._store.change(schedules.declare, each.schedule, self._fabric.id)
+            if await self._store.change(schedules.declare, each.schedule, self._fabric.id):
+                log.warning(
+                    "this schedule is also declared with another capability or other params, and each tick "
+                    "runs only one of them. Unless a deploy is under way, give each its own `name`.",
+                    schedule=each.schedule.name,
+                )
         await self._read_the_store_s_clock()
 
     async def _read_the_store_s_clock(self) -> None:

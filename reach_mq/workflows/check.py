@@ -17,6 +17,7 @@ from reach_mq.manifest.offer import Offer
 from reach_mq.manifest.paths import show
 from reach_mq.manifest.reader import Location
 from reach_mq.manifest.schemas import misfit
+from reach_mq.manifest.sharing import Budgets
 from reach_mq.protocol.errors import did_you_mean
 from reach_mq.protocol.names import is_pattern, matches
 from reach_mq.protocol.schedule import Schedule
@@ -59,7 +60,8 @@ class Check:
             self.add_agent(agent)
             offers = {(): definition} if isinstance(definition, Workflow) else definition.entries()
             for at, offer in offers.items():
-                self.refused += map(document.place, _of_settle(written_at(document, at, "spend"), offer))
+                findings = _of_settle(written_at(document, at, "spend"), offer, definition.budgets)
+                self.refused += map(document.place, findings)
             for index, schedule in enumerate(schedules(agent)):
                 self.scheduled.append((document, ("schedules", index), schedule))
         except InvalidFile as error:
@@ -117,9 +119,16 @@ class Check:
                 yield Finding(("nodes", index, "route_key"), message)
 
 
-def _of_settle(at: Location, offer: Offer) -> Iterator[Finding]:
+def _of_settle(at: Location, offer: Offer, budgets: Budgets) -> Iterator[Finding]:
+    if not (spend := offer.spend):
+        return
     result = Shape.of(offer.output_schema)
-    for unit, paths in offer.spend.settle.items() if offer.spend else ():
+    for unit, paths in spend.settle.items():
+        if budgets.get(spend.budget, {}).get(unit) and unit not in ("requests", *spend.estimate):
+            message = (
+                f"`{unit}` has no `estimate`, so calls that start together can exceed its limit. Add one."
+            )
+            yield Finding((*at, "settle", unit), message, "warning")
         for path in paths:
             try:
                 result.at(path)

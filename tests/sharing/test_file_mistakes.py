@@ -139,8 +139,15 @@ def test_check_holds_a_schedule_against_other_files(tmp_path):
 
 
 def test_check_holds_settle_against_the_output_schema(tmp_path):
-    text = MANIFEST + "output_schema: {tokens: {type: integer}}\n" + BUDGET + "  settle: {tokens: %s}"
+    text = MANIFEST + "output_schema: {tokens: {type: integer}}\n" + BUDGET
+    text += "  estimate: {tokens: 5}\n  settle: {tokens: %s}"
     assert checked(written(tmp_path, text % "tokens")) == []
     (problem,) = checked(written(tmp_path, text % "tokns"))
     assert (problem.place, problem.severity) == ("spend.settle.tokens", "error")
     assert "Did you mean `tokens`?" in problem.message
+
+
+def test_check_warns_of_a_limit_that_is_only_settled(tmp_path):
+    (problem,) = checked(written(tmp_path, MANIFEST + BUDGET + "  settle: {tokens: used}"))
+    assert (problem.severity, problem.line) == ("warning", 8)
+    assert "has no `estimate`" in problem.message

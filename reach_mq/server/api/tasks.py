@@ -87,11 +87,12 @@ async def list_tasks(
     older_than: Annotated[float | None, Query(ge=0, le=1e10, description="Seconds.")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     meta: Annotated[list[Pair] | None, Query(max_length=16, description="Each as `KEY=VALUE`.")] = None,
+    group: str | None = None,
 ) -> list[overview.TaskInfo]:
     """Newest first."""
     before = None if older_than is None else time.time() - older_than
     pairs = dict(pair.split("=", 1) for pair in meta or ())
-    return await overview.tasks(fabric, records.Query(status, capability, key, before, limit, pairs))
+    return await overview.tasks(fabric, records.Query(status, capability, key, before, limit, pairs, group))
 
 
 # An id may hold a slash, so the longer paths come first.

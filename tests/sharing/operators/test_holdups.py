@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from reach_mq import Context
+from reach_mq import Agent, Context
 from reach_mq.admin import controls, doctor_sharing, holdups
 from reach_mq.server import metrics
 from reach_mq.store import budgets
@@ -169,3 +169,30 @@ async def test_only_so_many_budgets_get_a_label(desk, monkeypatch):
     for name in "abcd":
         await desk.store.change(budgets.pause, name, 3600)
     assert set(await samples(desk, "reach_budget_paused_seconds")) == {("a",), ("b",), ("(other)",)}
+
+
+async def test_the_doctor_names_a_schedule_of_an_unknown_capability_before_its_tick(desk):
+    desk.agent.schedule("reprot", cron=NEW_YEAR)
+    await desk.start()
+    await says(desk, "Did you mean `report`?")
+
+
+async def test_schedules_that_share_a_name_but_not_their_task_are_warned_of(desk, caplog):
+    def scheduling(name, **params):
+        (agent := Agent(name)).schedule("report", params, cron=NEW_YEAR)
+        return agent
+
+    await desk.start(desk.agent, scheduling("one"))
+    await desk.start(scheduling("alike"))
+    assert await findings(desk) == []
+    await desk.start(scheduling("other", hold=True))
+    await says(desk, "declared with different capabilities or params")
+    assert caplog.text.count("its own `name`") == 1
+    await desk.workers.pop().__aexit__()
+    assert await findings(desk) == []
+
+
+async def test_the_tasks_of_a_group_are_listed(desk):
+    first, _, second = [await desk.submit("chat", {"room": room}) for room in ("ä 1", "b", "ä 1")]
+    await desk.submit("report", meta={"group": "ä 1"})
+    assert {task["task_id"] for task in await desk.get("/v1/tasks", group="ä 1")} == {first.id, second.id}
