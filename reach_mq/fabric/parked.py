@@ -18,6 +18,7 @@ from typing import Any
 from reach_mq.background import Background, retry_while_unavailable, wait
 from reach_mq.directory.directory import Directory
 from reach_mq.fabric.aftermath import see_to
+from reach_mq.fabric.backlogs import Backlogs
 from reach_mq.fabric.foreign import may_be_foreign
 from reach_mq.fabric.publisher import Publisher
 from reach_mq.fabric.renewal import renew_files_of, renewal_interval
@@ -58,7 +59,9 @@ class ParkedRelay:
     _finished: bool = False
     _next_sweep: float = -math.inf
     _sweep_sooner: asyncio.Event = field(default_factory=asyncio.Event)
-    _backlogged_at: dict[str, float] = field(default_factory=dict)  # by capability
+
+    def __post_init__(self) -> None:
+        self._backlogs = Backlogs(self.transport, self.topology, self.directory)
 
     @property
     def busy(self) -> bool:
@@ -128,8 +131,7 @@ class ParkedRelay:
 
     async def _relay(self, task_id: str) -> None:
         await self.connect()  # first, so that a process without a broker keeps no task from the others
-        store, lately = await self.store(), time.monotonic() - SWEEP_INTERVAL
-        backlogged = [capability for capability, at in self._backlogged_at.items() if at > lately]
+        store, backlogged = await self.store(), self._backlogs.not_empty()
         if record := await store.change(relaying.take, task_id, self.may_take_over(), backlogged):
             await self._attend_to(store, record)
 
@@ -154,7 +156,8 @@ class ParkedRelay:
             again_in = await see_to(record, store, self.directory, self.may_take_over())
         if record.renew_at and record.renew_at <= record.taken_until:
             renew_in = await renew_files_of(record, store, self.storage, renewal_interval(self.settings))
-        await store.change(relaying.rest, record, again_in, renew_in, is_lost)
+        queued_for = await self._backlogs.wait_after_sending(record.capability) if record.place else 0
+        await store.change(relaying.rest, record, again_in, renew_in, is_lost, queued_for)
         if is_foreign:
             await store.change(relaying.stop_watching, record.task_id)
 
@@ -162,15 +165,7 @@ class ParkedRelay:
         """Whether the message of a task that others depend on seems to have gone, as with a purged queue."""
         if not relaying.may_be_lost(record, now):
             return False
-        capability, providers = record.capability, self.directory.providers.get(record.capability)
-        lanes = [
-            self.topology.lane_queue(capability, pool) for pool in (providers.pools if providers else ())
-        ]
-        for queue in (self.topology.shared_queue(capability), *lanes):
-            if (depth := await self.transport.depth(queue)) and depth.ready:
-                self._backlogged_at[capability] = time.monotonic()
-                return relaying.is_surely_lost(record, now)
-        return True
+        return not await self._backlogs.look(record.capability) or relaying.is_surely_lost(record, now)
 
     def _pool_for(self, envelope: Envelope) -> str | None:
         """The pool that was chosen may have gone since. Its lane would let a group through at one task a second."""

@@ -80,9 +80,17 @@ def _deadline_if_idle(record: Record) -> float:
 
 
 def rest(
-    ledger: Ledger, taken: Record, again_in: float | None, renew_in: float | None, sent_again: bool = False
+    ledger: Ledger,
+    taken: Record,
+    again_in: float | None,
+    renew_in: float | None,
+    sent_again: bool = False,
+    queued_for: float = 0,
 ) -> None:
-    """All that `taken` called for is done. With `again_in`, its chores need another look in that many seconds."""
+    """All that `taken` called for is done. With `again_in`, its chores need another look in that many seconds.
+
+    A message that is `queued_for` long is first looked for later, or many groups would each cost several looks.
+    """
     record = ledger.record(taken.task_id)
     was_sent = parking.is_to_send(taken)
     if not record or record.news != taken.news or not record.taken_until:
@@ -98,6 +106,8 @@ def rest(
         return
     if was_sent:
         parking.unpark(ledger, record)
+        if record.sent:
+            record.sent.check_at = max(record.sent.check_at, ledger.now + min(queued_for, LONGEST_CHECK))
     elif record.sent and not record.parking:
         if sent_again:
             record.sent.at, record.sent.copies = ledger.now, record.sent.copies + 1

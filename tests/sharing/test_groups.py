@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from reach_mq import Agent, ConfigError, Context, Retry, Status
+from reach_mq.fabric import backlogs
 from reach_mq.fabric.parked import ParkedRelay
 from reach_mq.protocol.messages import Request
 from reach_mq.store import groups, parking
@@ -409,3 +410,25 @@ async def test_a_task_behind_a_key_holds_no_place(site):
     await ended(tasks)
     assert site.did == [0, 1, "end of 0"]
     await nothing_is_left(site)
+
+
+async def test_the_heads_in_a_long_queue_are_looked_for_later_but_still_found(monkeypatch):
+    monkeypatch.setattr(backlogs, "SENT_BETWEEN_LOOKS", 1)
+    monkeypatch.setattr(backlogs, "SLOW_RATE", 0.05)
+    agent = Agent("a")
+    agent.capability("chat", group_by="room")(handle)
+    async with Fabric(agent, clock="manual") as fabric:
+        (worker,) = fabric._workers
+        await worker.store.put("paused", "chat", True)
+        await worker._operator.read(worker.store)
+        await worker.intakes[0].adjust()
+        for room in range(8):
+            await fabric.client.submit("chat", {"order": None, "room": str(room)})
+            await fabric.advance(0)
+        looks = [round(due_in) for _, due_in in await worker.store.marks(9)]
+        assert looks == [20, 40, 60, 80, 100, 120, 120, 120]
+        queue = worker.fabric.topology.shared_queue("chat")
+        for _ in range(8):
+            await purge(fabric)
+        await fabric.advance(21)
+        assert (await worker.fabric.transport.depth(queue)).ready == 1
