@@ -113,6 +113,7 @@ async def submit_and_drain(new_fleet, tasks, groups):
             all_params = ({"conversation": number % (groups or tasks)} for number in range(tasks))
             start = time.monotonic()
             await submit_all(client, capability, all_params)
+            await eventually(lambda: not client._backend.fabric.parked.busy)  # the last heads are being sent
             submitting = time.monotonic() - start
             if (parked := await count_parked(client, capability)) != tasks - (groups or tasks):
                 raise SystemExit(f"Of {tasks:,} tasks in {groups:,} groups, {parked:,} are parked.")

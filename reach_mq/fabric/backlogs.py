@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
@@ -21,14 +22,22 @@ class Backlogs:
         self._transport, self._topology, self._directory = transport, topology, directory
         self._seen: dict[str, tuple[float, int]] = {}  # by capability: when, and how many messages were ready
         self._sent: Counter[str] = Counter()
+        self._looking = asyncio.Lock()
 
     async def look(self, capability: str) -> int:
+        """Those who ask together share one look. Hundreds would hold up the declarations that share its channel."""
+        asked_at = time.monotonic()
+        async with self._looking:
+            if capability not in self._seen or self._seen[capability][0] <= asked_at:
+                ready = await self._count(capability)
+                self._seen[capability] = time.monotonic(), ready
+        return self._seen[capability][1]
+
+    async def _count(self, capability: str) -> int:
         providers, topology = self._directory.providers.get(capability), self._topology
         lanes = [topology.lane_queue(capability, pool) for pool in (providers.pools if providers else ())]
         depths = [await self._transport.depth(queue) for queue in (topology.shared_queue(capability), *lanes)]
-        ready = sum(depth.ready for depth in depths if depth)
-        self._seen[capability] = time.monotonic(), ready
-        return ready
+        return sum(depth.ready for depth in depths if depth)
 
     def not_empty(self) -> list[str]:
         lately = time.monotonic() - FRESH

@@ -5,6 +5,7 @@ The seed fixes the tasks, the order of the faults and their targets. Timing is t
 
 import argparse
 import asyncio
+import itertools
 import json
 import os
 import random
@@ -181,8 +182,8 @@ class Fleet:
         return events["start"] > events["end"] + events["abort"]
 
     def _started_slow_task(self, pid, since):
-        starts = self.journal.read("start", pid=pid, kind="slow")
-        return starts and starts[-1]["at"] > since
+        recent = itertools.takewhile(lambda entry: entry["at"] > since, reversed(self.journal.read()))
+        return any((e["event"], e["pid"], e.get("kind")) == ("start", pid, "slow") for e in recent)
 
 
 class Caller:

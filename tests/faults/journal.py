@@ -43,6 +43,8 @@ class Journal:
             *lines, _unfinished = file.read().split(b"\n")
         self._offset += sum(len(line) + 1 for line in lines)
         self._entries += map(json.loads, lines)
+        if event is None and not facts:
+            return self._entries.copy()
         return [e for e in self._entries if event in (None, e["event"]) and facts.items() <= e.items()]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from reach_mq.protocol.messages import Request
 from reach_mq.store import groups, parking
 from reach_mq.store.parts import Grouping
 from reach_mq.testing import Fabric
+from reach_mq.topology import Topology
 from tests.support import eventually
 
 
@@ -432,3 +434,18 @@ async def test_the_heads_in_a_long_queue_are_looked_for_later_but_still_found(mo
             await purge(fabric)
         await fabric.advance(21)
         assert (await worker.fabric.transport.depth(queue)).ready == 1
+
+
+async def test_many_silent_heads_share_one_look_at_their_queue():
+    asked = []
+
+    async def depth(queue):
+        asked.append(queue)
+        await asyncio.sleep(0)
+        return SimpleNamespace(ready=7)
+
+    lengths = backlogs.Backlogs(SimpleNamespace(depth=depth), Topology("a"), SimpleNamespace(providers={}))
+    assert await asyncio.gather(*(lengths.look("chat") for _ in range(200))) == [7] * 200
+    assert len(asked) == 1
+    await lengths.look("chat")
+    assert len(asked) == 2
