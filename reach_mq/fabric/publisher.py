@@ -28,7 +28,7 @@ class Publisher:
     def __init__(self, transport: Transport, topology: Topology) -> None:
         self._transport, self._topology = transport, topology
         self._declared: dict[str, float] = {}
-        self._declaring = asyncio.Lock()
+        self._declaring, self._declaring_base = asyncio.Lock(), asyncio.Lock()
         self._must_declare_base = False
         self._last_try: dict[str, float] = {}  # by capability, the latest turn that was given out
 
@@ -101,8 +101,7 @@ class Publisher:
 
     async def publish(self, message: Message) -> bool:
         if self._must_declare_base:
-            await self._transport.declare(self._topology.base())
-            self._must_declare_base = False
+            await self._declare_base()
         try:
             return await self._transport.publish(message)
         except Refused:
@@ -110,6 +109,13 @@ class Publisher:
         except Unavailable:
             self.forget_declarations()
             raise
+
+    async def _declare_base(self) -> None:
+        """After an outage, hundreds of messages go at once. A declaration for each would hold up all others."""
+        async with self._declaring_base:
+            if self._must_declare_base:
+                await self._transport.declare(self._topology.base())
+                self._must_declare_base = False
 
     async def ensure_declared(self, name: str, layout: Callable[[], Layout]) -> bool:
         """Declare it, unless that was done lately. True if it was done now."""
