@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator
 
 from reach_mq.admin import holdups, overview, schedules
 from reach_mq.admin.findings import Finding, warning
-from reach_mq.admin.parked import ParkedInfo, read_group
+from reach_mq.admin.parked import ParkedInfo
 from reach_mq.admin.schedules import ScheduleInfo
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history.traces import duration
 from reach_mq.protocol.errors import did_you_mean
 from reach_mq.protocol.messages import Status
+from reach_mq.store.groups import read_group
 from reach_mq.store.records import Record
 
 NAMED_GROUPS = 3  # of each capability

@@ -11,9 +11,8 @@ from pydantic import Field
 from reach_mq.protocol.messages import Model
 from reach_mq.store import groups
 from reach_mq.store.base import Store
-from reach_mq.store.groups import Group
 from reach_mq.store.parking import WOKEN, why_parked
-from reach_mq.store.records import Ledger, Record
+from reach_mq.store.records import Record
 
 LATEST_TIME = 2.5e11  # a `datetime` cannot go much further
 LISTED = 20  # of the tasks that are out in a group
@@ -108,14 +107,8 @@ async def explain_all(store: Store, records: Iterable[Record]) -> dict[str, Park
             found[record.task_id] = info
             if info.reason == "group" and record.place:
                 lines.setdefault((record.place.capability, record.place.group), []).append(info)
-    read = await asyncio.gather(*(store.change(read_group, *line) for line in lines))
+    read = await asyncio.gather(*(store.change(groups.read_group, *line) for line in lines))
     for waiting, group in zip(lines.values(), read, strict=True):
         for info in waiting:
             info.behind = group.out[:LISTED]
     return found
-
-
-def read_group(ledger: Ledger, capability: str, name: str) -> Group:
-    """A rule that only reads, because `Store.rows` would fetch all groups of the capability."""
-    data = ledger.row(groups.table_of(capability), name)
-    return Group.model_validate_json(data) if data else Group()

@@ -7,7 +7,6 @@ record that it passes in. Any other that is changed here is saved here.
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from pydantic import Field
@@ -52,12 +51,7 @@ def held_up(capability: str) -> str:
 
 def grouping_of(ledger: Ledger, capability: str) -> Grouping | None:
     data = ledger.row(GROUPINGS, capability)
-    return _read_grouping(data) if data else None
-
-
-@lru_cache(maxsize=1024)
-def _read_grouping(data: bytes) -> Grouping:
-    return Grouping.model_validate_json(data)
+    return Grouping.model_validate_json(data) if data else None
 
 
 def declare(ledger: Ledger, capability: str, grouping: Grouping, live: list[Grouping]) -> bool:
@@ -103,7 +97,7 @@ def line_up(ledger: Ledger, record: Record) -> bool:
     if not (place := record.place):
         return True
     if place.state == "aside":
-        group = _load(ledger, place)
+        group = read_group(ledger, place.capability, place.group)
         if _let_out(ledger, place, group) > 0 and not group.in_line:
             _go_out(ledger, record, group)
         else:
@@ -121,7 +115,7 @@ def step_aside(ledger: Ledger, record: Record) -> None:
     """Give up its place or its turn."""
     if not (place := record.place) or place.state == "aside":
         return
-    group = _load(ledger, place)
+    group = read_group(ledger, place.capability, place.group)
     if place.state == "in_line":
         ledger.line_up(line_of(place.capability, place.group), record.task_id, None)
         group.in_line = max(group.in_line - 1, 0)
@@ -136,7 +130,7 @@ def tend(ledger: Ledger, capability: str, name: str) -> bool:
     Gives whether its limit has room for more than one transaction lets out.
     """
     place = Place(capability=capability, group=name, priority=0)
-    group = _load(ledger, place)
+    group = read_group(ledger, place.capability, place.group)
     before = group.model_copy()
     group.out = [task_id for task_id in group.out if _is(_readable(ledger, task_id), place, "out")]
     room, grouping = _let_out(ledger, place, group), grouping_of(ledger, capability)
@@ -256,8 +250,9 @@ def _readable(ledger: Ledger, task_id: str) -> Record | None:
     return None
 
 
-def _load(ledger: Ledger, place: Place) -> Group:
-    data = ledger.row(table_of(place.capability), place.group)
+def read_group(ledger: Ledger, capability: str, name: str) -> Group:
+    """Also a rule that only reads, because `Store.rows` would fetch all groups of the capability."""
+    data = ledger.row(table_of(capability), name)
     return Group.model_validate_json(data) if data else Group()
 
 

@@ -22,10 +22,8 @@ Cell = tuple[str, str | None]  # a key, and a field of it if it has fields
 class Snapshot:
     now: float = 0
     values: dict[Cell, bytes | None] = field(default_factory=dict)
-    lines: dict[str, tuple[int, dict[str, float]]] = field(
-        default_factory=dict
-    )  # how many were asked for; ranks
-    versions: dict[Cell, Any] = field(default_factory=dict)  # if the store has them
+    # For each line: how many members were asked for, and the ranks of those.
+    lines: dict[str, tuple[int, dict[str, float]]] = field(default_factory=dict)
 
 
 class Rehearsal:
@@ -69,18 +67,18 @@ class OptimisticStore(Store, Generic[L]):
         """Every write is as durable as the server is set up to make it."""
 
     async def _commit(self, changes: Sequence[Change], *, durable: bool) -> list[Any]:
+        return await self._run_and_write(changes)
+
+    async def _run_and_write(self, changes: Sequence[Change]) -> list[Any]:
         while True:
             ledger, results = await self._rehearse(changes)
             if not ledger.commands or await self._write_unless_changed(ledger):
                 return results
             if len(changes) > 1:  # so that one contested key cannot hold up all the others
                 half = len(changes) // 2
-                first = await self._commit_part(changes[:half])
-                return first + await self._commit_part(changes[half:])
+                first = await self._run_and_write(changes[:half])
+                return first + await self._run_and_write(changes[half:])
             await asyncio.sleep(random.uniform(0, 0.002))
-
-    async def _commit_part(self, changes: Sequence[Change]) -> list[Any]:
-        return await OptimisticStore._commit(self, changes, durable=True)
 
     async def _rehearse(self, changes: Sequence[Change]) -> tuple[L, list[Any]]:
         """Run the rules until they have all that they read. The last fetch is one snapshot of it."""

@@ -15,7 +15,7 @@ from reach_mq.store.sqlite_tables import Tables
 from reach_mq.testing import Fabric
 from reach_mq.transport.memory import MemoryTransport
 from reach_mq.worker.janitor import Janitor
-from tests.sharing.test_groups import Chat, ended, handle, nothing_is_left
+from tests.sharing.test_groups import Chat, ended, nothing_is_left, paused_chat
 from tests.support import eventually
 
 
@@ -278,13 +278,7 @@ async def test_a_task_without_these_features_costs_three_writes_and_two_messages
 
 
 async def test_a_head_that_an_agent_without_a_store_has_taken_is_not_sent_for_ever():
-    agent = Agent("a")
-    agent.capability("chat", group_by="room")(handle)
-    async with Fabric(agent, clock="manual") as fabric:
-        (worker,) = fabric._workers
-        await worker.store.put("paused", "chat", True)
-        await worker._operator.read(worker.store)
-        await worker.intakes[0].adjust()
+    async with paused_chat() as (fabric, worker):
         ours = next(iter(worker.fabric.directory.heard.values())).heartbeat
         worker.fabric.directory.hear(ours.model_copy(update={"instance": "foreign", "store": None}))
         tasks = [await fabric.client.submit("chat", {"order": None, "room": "a"}) for _ in range(2)]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -248,7 +249,8 @@ async def test_a_producer_that_dies_between_record_and_publish_blocks_nothing(si
     assert chat.began["a"] == [0, 1, 2]
 
 
-async def test_a_message_that_only_waits_in_a_long_queue_is_not_sent_again():
+@asynccontextmanager
+async def paused_chat():
     agent = Agent("a")
     agent.capability("chat", group_by="room")(handle)
     async with Fabric(agent, clock="manual") as fabric:
@@ -256,6 +258,11 @@ async def test_a_message_that_only_waits_in_a_long_queue_is_not_sent_again():
         await worker.store.put("paused", "chat", True)
         await worker._operator.read(worker.store)
         await worker.intakes[0].adjust()
+        yield fabric, worker
+
+
+async def test_a_message_that_only_waits_in_a_long_queue_is_not_sent_again():
+    async with paused_chat() as (fabric, worker):
         for room in "abc":
             await fabric.client.submit("chat", {"order": None, "room": room})
         queue = worker.fabric.topology.shared_queue("chat")
@@ -417,13 +424,7 @@ async def test_a_task_behind_a_key_holds_no_place(site):
 async def test_the_heads_in_a_long_queue_are_looked_for_later_but_still_found(monkeypatch):
     monkeypatch.setattr(backlogs, "SENT_BETWEEN_LOOKS", 1)
     monkeypatch.setattr(backlogs, "SLOW_RATE", 0.05)
-    agent = Agent("a")
-    agent.capability("chat", group_by="room")(handle)
-    async with Fabric(agent, clock="manual") as fabric:
-        (worker,) = fabric._workers
-        await worker.store.put("paused", "chat", True)
-        await worker._operator.read(worker.store)
-        await worker.intakes[0].adjust()
+    async with paused_chat() as (fabric, worker):
         for room in range(8):
             await fabric.client.submit("chat", {"order": None, "room": str(room)})
             await fabric.advance(0)
