@@ -40,18 +40,39 @@ services:
       timeout: 5s
       retries: 10
 
+  # STORE_URL=postgresql://reach:reach@postgres:5432/reach docker compose --profile postgres up
+  postgres:
+    profiles: [postgres]
+    image: postgres:18
+    environment:
+      POSTGRES_USER: reach
+      POSTGRES_PASSWORD: reach
+      POSTGRES_DB: reach
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:5432:5432
+    volumes:
+      - postgres:/var/lib/postgresql
+    healthcheck:
+      # Over TCP, because the server that creates the database listens only on a socket.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, reach]
+      interval: 5s
+      timeout: 5s
+      retries: 10
+
   workers:
     build: .
     command: [reach, worker, workers.text, workers.faq, --health-port, "8081"]
     environment:
       REACH_URL: amqp://guest:guest@rabbitmq:5672/
-      REACH_STORE_URL: redis://redis:6379/0
+      REACH_STORE_URL: ${STORE_URL:-redis://redis:6379/0}
     init: true
     restart: unless-stopped
     stop_grace_period: 45s # longer than `reach worker --grace`
     depends_on:
       rabbitmq: { condition: service_healthy }
       redis: { condition: service_healthy }
+      postgres: { condition: service_healthy, required: false }
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8081/readyz')"]
       interval: 10s
@@ -67,7 +88,7 @@ services:
     command: [reach, serve, --host, 0.0.0.0, --port, "8080"]
     environment:
       REACH_URL: amqp://guest:guest@rabbitmq:5672/
-      REACH_STORE_URL: redis://redis:6379/0
+      REACH_STORE_URL: ${STORE_URL:-redis://redis:6379/0}
       REACH_BROKER_UI_URL: http://localhost:15672
       REACH_API_TOKEN: ${REACH_API_TOKEN:-}
       REACH_OUTBOUND_ALLOW: ${REACH_OUTBOUND_ALLOW:-}
@@ -80,6 +101,7 @@ services:
     depends_on:
       rabbitmq: { condition: service_healthy }
       redis: { condition: service_healthy }
+      postgres: { condition: service_healthy, required: false }
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz')"]
       interval: 10s
@@ -90,3 +112,4 @@ services:
 volumes:
   rabbitmq:
   redis:
+  postgres:

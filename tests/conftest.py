@@ -83,6 +83,18 @@ def postgres(tmp_path_factory):
         yield server
 
 
+@pytest.fixture
+def url_of_store(request, tmp_path):
+    """Gives the URL of a "sqlite", "redis" or "postgres" store."""
+
+    def url_of(kind):
+        if kind == "sqlite":
+            return f"sqlite:///{tmp_path / 'store.db'}"
+        return request.getfixturevalue({"redis": "redis_server", "postgres": "postgres"}[kind]).url
+
+    return url_of
+
+
 @pytest.fixture(scope="session", autouse=True)
 def closed_url(tmp_path_factory):
     """A broker URL that nothing answers. It is also the default for fixtures that outlive one test."""

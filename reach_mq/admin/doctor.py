@@ -125,7 +125,9 @@ async def _instances(fabric: FabricConnection) -> AsyncIterator[Finding]:
         stores.setdefault((await fabric.store()).id, "this command")
     if len(stores) > 1:
         message = f"These use different stores, so a task can run twice: {', '.join(stores.values())}."
-        yield failure("stores", message, "Give all the same REACH_STORE_URL; across machines, a Redis.")
+        yield failure(
+            "stores", message, "Give all the same REACH_STORE_URL; across machines, a PostgreSQL or a Redis."
+        )
     for heartbeat, _, at in heard:
         if heartbeat.sent_at and abs(skew := heartbeat.sent_at.timestamp() - at) > MAX_SKEW:
             message = f"The clock of {heartbeat.instance} is {skew:+.1f} s off this machine's, which shifts deadlines."

@@ -11,6 +11,7 @@ async def upgrade_store(fabric: FabricConnection) -> bool:
     store, directory = await fabric.store(), fabric.directory
     if await store.upgraded():
         return False
+    await fabric.connect()
 
     def old_instances() -> list[str]:
         return sorted(name for name, heard in directory.heard.items() if heard.heartbeat.is_of_first_release)

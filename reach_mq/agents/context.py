@@ -15,6 +15,7 @@ from collections.abc import (
     Mapping,
 )
 from datetime import datetime
+from functools import partial
 from typing import Any, Generic, Protocol, Unpack, cast, overload
 
 from typing_extensions import TypeVar
@@ -30,6 +31,7 @@ from reach_mq.client.options import CallOptions, MapOptions, SubmitOptions
 from reach_mq.client.remote import Call, check_is_call, result_of, unpacked
 from reach_mq.client.sync import Bridge, SyncTask, in_window
 from reach_mq.client.task import Task
+from reach_mq.client.transactions import submit_from_thread
 from reach_mq.directory.views import Capability
 from reach_mq.files.file import UNSENT
 from reach_mq.protocol.errors import ConfigError, did_you_mean
@@ -193,6 +195,8 @@ class Context(_Facts[State]):
         With `new_path` its depth counts from here, for work that hands on to itself without end.
         """
         _check_options(Client.submit, options)
+        if options.get("transaction") is None:
+            options.pop("transaction", None)
         if isinstance(capability, Call):
             capability, params = unpacked(capability, params)
         return await self._scope.children.submit(capability, params, step=step, new_path=new_path, **options)
@@ -366,8 +370,8 @@ class SyncContext(_Facts[State]):
         new_path: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> SyncTask:
-        submitting = self._context.submit(capability, params, step=step, new_path=new_path, **options)
-        return SyncTask(self._bridge.run(submitting), self._bridge)
+        submit = partial(self._context.submit, capability, params, step=step, new_path=new_path)
+        return SyncTask(submit_from_thread(self._bridge.run, submit, options), self._bridge)
 
     def ask(
         self,

@@ -13,7 +13,8 @@ app.add_typer(group, name="store")
 
 @group.command()
 def upgrade(url: Url = None) -> None:
-    """Turn on meta and files in a store that 0.1.0 made. 0.1.0 cannot use the store afterwards."""
+    """Create the store's tables, or turn on the new features in one that 0.1.0 made, which then cannot use it."""
     from reach_mq.admin.upgrade import upgrade_store
 
-    err.print("The store is upgraded." if with_fabric(url, upgrade_store) else "The store needs no upgrade.")
+    is_changed = with_fabric(url, upgrade_store, broker=False)
+    err.print("The store is upgraded." if is_changed else "The store needs no upgrade.")

@@ -12,6 +12,7 @@ from reach_mq.client.clocks import blaming_clocks
 from reach_mq.client.inbox import Inbox, Mailbox
 from reach_mq.client.requests import attach_files
 from reach_mq.client.routing import Routing
+from reach_mq.client.staging import Staging
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability
 from reach_mq.fabric.connection import FabricConnection
@@ -46,6 +47,7 @@ class BrokerBackend:
         self.storage = self.fabric.storage
         self.routing = Routing(self.fabric)
         self.inbox = Inbox(self.fabric)
+        self._staging = Staging(self.fabric, self.routing, self.inbox)
         self._calls: dict[str, _Sending] = {}
         self._delaying: set[str] = set()
 
@@ -101,7 +103,11 @@ class BrokerBackend:
                 reply = blaming_clocks(reply, request.deadline, self.now())
         return with_storage(reply, self.storage)
 
-    async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> BrokerTracker:
+    async def submit(
+        self, request: Request, *, reply: bool, require_agent: bool, transaction: object = None
+    ) -> BrokerTracker:
+        if transaction is not None:
+            return await self._staging.submit(request, transaction, reply=reply, require_agent=require_agent)
         await self.fabric.connect()
         store = await self.fabric.store() if self.fabric.has_store else None
         sending = _Sending(request)

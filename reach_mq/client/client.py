@@ -139,8 +139,12 @@ class Client:
         require_agent: bool = False,
         task_id: str | None = None,
         meta: Mapping[str, str] | None = None,
+        transaction: object = None,
     ) -> Task:
-        """Queue a task, and return once the broker has confirmed it. Raises `ReachError` if it is refused."""
+        """Queue a task, and return once it cannot be lost. Raises `ReachError` if it is refused.
+
+        With a `transaction` on the store's PostgreSQL, the task runs if that commits, and never if it rolls back.
+        """
         if isinstance(capability, Call):
             capability, params = unpacked(capability, params)
         backend = self._backend
@@ -161,7 +165,10 @@ class Client:
             meta=meta,
             task_id=task_id,
         )
-        return Task(request.task_id, await backend.submit(request, reply=reply, require_agent=require_agent))
+        tracker = await backend.submit(
+            request, reply=reply, require_agent=require_agent, transaction=transaction
+        )
+        return Task(request.task_id, tracker)
 
     async def stream(
         self,

@@ -224,7 +224,13 @@ class GatewayBackend:
                 spans.mark(span, reply.error.code)
         return with_storage(reply, self.storage)
 
-    async def submit(self, request: Request, *, reply: bool, require_agent: bool) -> GatewayTracker:
+    async def submit(
+        self, request: Request, *, reply: bool, require_agent: bool, transaction: object = None
+    ) -> GatewayTracker:
+        if transaction is not None:
+            raise ConfigError(
+                "`transaction=` needs a client with the store, not one of the gateway. Nothing was queued."
+            )
         await self.open()
         await attach_files(request, self.storage)
         request.updates |= reply  # the store is the only way on which updates reach us

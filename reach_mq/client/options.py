@@ -42,3 +42,4 @@ class SubmitOptions(_Placing, total=False):
     reply: bool
     idempotency_key: str | None
     task_id: str | None
+    transaction: object

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from reach_mq.client.backend import CAPTURES
@@ -20,6 +21,7 @@ from reach_mq.client.real_thread import RealThread, gevent_has_patched
 from reach_mq.client.remote import Call, check_is_call, result_of
 from reach_mq.client.streaming import Notice
 from reach_mq.client.task import Task
+from reach_mq.client.transactions import submit_from_thread
 from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.protocol.messages import Reply, Route, Status, Update, Wait
 
@@ -195,7 +197,8 @@ class SyncClient:
         self, capability: str | Call[Any], params: Any = None, **options: Unpack[SubmitOptions]
     ) -> SyncTask:
         runtime = self._runtime
-        return SyncTask(runtime.run(runtime.client.submit(capability, params, **options)), runtime)
+        submit = partial(runtime.client.submit, capability, params)
+        return SyncTask(submit_from_thread(runtime.run, submit, options), runtime)
 
     def stream(
         self, capability: str | Call[Any], params: Any = None, **options: Unpack[StreamOptions]

@@ -60,7 +60,11 @@ class BrokerTracker:
     async def cancel(self) -> Status:
         if self._request and self._mailbox:
             return await self._cancel_without_store(self._request)
-        record = self._found(await (await self._fabric.store()).cancel(self._id))
+        store = await self._fabric.store()
+        cancelled = await store.cancel(self._id)
+        if not cancelled and await self._just_committed():
+            cancelled = await store.cancel(self._id)
+        record = self._found(cancelled)
         assert record.reply is not None
         if record.cancelled:
             with suppress(Unavailable, TimeoutError):  # workers find it in the store too, a moment later
@@ -74,7 +78,10 @@ class BrokerTracker:
 
     async def signal(self, name: str, data: Any) -> None:
         data = await signal_data(data, self._fabric.storage)
-        self._found(await send_signal(self._fabric, self._id, name, data))
+        record = await send_signal(self._fabric, self._id, name, data)
+        if not record and await self._just_committed():
+            record = await send_signal(self._fabric, self._id, name, data)
+        self._found(record)
 
     async def waits(self) -> list[Wait]:
         return await open_waits(await self._fabric.store(), await self.record())
@@ -176,10 +183,18 @@ class BrokerTracker:
 
     async def record(self) -> Record:
         store = await self._fabric.store()
-        record = self._found(await store.record(self._id))
+        record = self._found(await store.record(self._id) or await self._just_committed())
         if not record.reply and record.deadline and record.deadline <= self._fabric.now():
             record = self._found(await store.review(self._id))
         return record
+
+    async def _just_committed(self) -> Record | None:
+        """A task that was submitted within a transaction has a record only a moment after the commit."""
+        store = await self._fabric.store()
+        if not store.outbox:
+            return None
+        await self._fabric.staged.drain()
+        return await store.record(self._id)
 
     def _found(self, record: Record | None) -> Record:
         if record is None:

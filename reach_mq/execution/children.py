@@ -103,6 +103,7 @@ class Children:
         *,
         expires: float | None = None,
         reply: bool = True,
+        transaction: object = None,
         require_agent: bool = False,
         **options: Any,
     ) -> Task:
@@ -110,7 +111,9 @@ class Children:
         with self._keys.returned_on_error(request):
             # An outage is not the handler's failure. The attempt's own timeout bounds the wait.
             tracker = await retry_while_unavailable(
-                lambda: self.backend.submit(request, reply=reply, require_agent=require_agent)
+                lambda: self.backend.submit(
+                    request, reply=reply, require_agent=require_agent, transaction=transaction
+                )
             )
         return _Submitted(request, tracker, self._keys, self.waiting_for)
 

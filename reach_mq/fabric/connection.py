@@ -14,6 +14,7 @@ from reach_mq.background import Background, Clock
 from reach_mq.directory.directory import Directory
 from reach_mq.fabric.parked import ParkedRelay
 from reach_mq.fabric.publisher import Publisher
+from reach_mq.fabric.staged import StagedTasks
 from reach_mq.files.storage import Storage
 from reach_mq.history.events import FLUSH_INTERVAL, EventLog, explaining_refusal
 from reach_mq.protocol.errors import CLOSED, ConfigError
@@ -38,6 +39,7 @@ class FabricConnection:
         self.directory = Directory(self.transport, self.topology, self.id, self.background)
         self.events = EventLog(self.transport, self.topology.events if settings.history else None)
         self.storage = Storage(settings)
+        self.staged = StagedTasks(self.store, self.events, self.background)
         self.parked = ParkedRelay(
             id=self.id,
             settings=settings,
@@ -97,6 +99,7 @@ class FabricConnection:
             raise ConfigError(CLOSED, "closed")
 
     async def close(self) -> None:
+        await self.staged.finish()
         await self.parked.finish()
         self.opened, self.closed = False, True
         if self._connecting and self._connecting.cancel():
@@ -132,7 +135,8 @@ async def open_store(settings: Settings) -> Store:
     if settings.store is None:
         raise ConfigError(
             "The broker is not on this machine, so the store has no default: one per machine would break "
-            "deduplication. Set REACH_STORE_URL to a store that all workers share, such as redis://host:6379/0.",
+            "deduplication. Set REACH_STORE_URL to a store that all workers share, "
+            "such as postgresql://user@host/database or redis://host:6379/0.",
             code="no_store",
         )
     store = store_for(settings.store, settings.namespace, settings.result_ttl)

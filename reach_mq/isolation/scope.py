@@ -78,6 +78,10 @@ class ChildScope:
         return await signal_data(data, self._storage)
 
     async def submit(self, capability: str, params: Any, **options: Any) -> Task:
+        if "transaction" in options:
+            raise ConfigError(
+                "An isolated handler's `ctx` cannot reach a transaction. Submit with a `SyncClient`."
+            )
         params = await self.plain(capability, params)
         task_id = await self.ask("submit", capability, params, options)
         return _Submitted(self, task_id)

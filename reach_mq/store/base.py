@@ -12,6 +12,7 @@ from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable, upgrade_needed
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Update
 from reach_mq.store import retention, rules, steps
+from reach_mq.store.outbox import Outbox
 from reach_mq.store.parking import REASONS
 from reach_mq.store.records import (
     Again,
@@ -55,6 +56,8 @@ class Store(ABC):
         self.id = ""  # the same for all who share this store
         #: Called with the alerts of each change, once that is committed.
         self.on_alert: Callable[[Alert], None] = lambda _: None
+        #: Only a store on a database that callers can share has one.
+        self.outbox: Outbox | None = None
         self._upgraded = False
         self._pending: list[Pending] = []
         self._committer: asyncio.Task[None] | None = None

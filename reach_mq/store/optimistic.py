@@ -24,6 +24,8 @@ class Snapshot:
     values: dict[Cell, bytes | None] = field(default_factory=dict)
     # For each line: how many members were asked for, and the ranks of those.
     lines: dict[str, tuple[int, dict[str, float]]] = field(default_factory=dict)
+    # What a commit compares, on a server that need not compare the values themselves.
+    versions: dict[Cell, Any] = field(default_factory=dict)
 
 
 class Rehearsal:

@@ -67,6 +67,11 @@ class Tables:
         return Record.decode(data) if data else None
 
     def save(self, r: Record) -> None:
+        if r.updates and self.value(
+            'SELECT expires_at <= ? FROM "$.tasks" WHERE task_id = ?', self.now, r.task_id
+        ):
+            # An earlier task with this id has expired, and has not yet been pruned.
+            self.run('DELETE FROM "$.updates" WHERE task_id = ?', r.task_id)
         self.run(
             'INSERT INTO "$.tasks" VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET '
             "capability = excluded.capability, status = excluded.status, "

@@ -265,6 +265,8 @@ class WorkerRuntime:
         chores.spawn(files.keep_pruning(self.fabric))
         chores.spawn(self.fabric.parked.keep_sweeping())
         chores.spawn(self.scheduler.keep())
+        if self.store.outbox:
+            chores.every(0.5, self.fabric.staged.drain)
         chores.every(15, partial(self._share, starting=False))
         chores.every(3600, partial(sharing.forget_old_schedules, self.store))
 

@@ -14,10 +14,10 @@ from reach_mq.store.records import Again, ClaimRequest, End, Query, Record, Susp
 from tests.support import eventually
 
 
-@pytest.fixture(params=["sqlite", "memory", "redis"])
-async def connect(request, namespace, tmp_path):
+@pytest.fixture(params=["sqlite", "memory", "redis", "postgres"])
+async def connect(request, namespace, tmp_path, url_of_store):
     urls = {"sqlite": f"sqlite:///{tmp_path}/a folder/store.db", "memory": f"memory://{namespace}"}
-    url = urls.get(request.param) or request.getfixturevalue("redis_server").url
+    url = urls.get(request.param) or url_of_store(request.param)
     opened = []
 
     async def connect(namespace=namespace, ttl=600):
@@ -193,6 +193,20 @@ async def test_an_ended_task_expires_with_its_key_and_updates_and_a_queued_one_d
     assert type(await store.claim(task("u", "k"), by())) is Record
 
 
+async def test_an_id_that_is_used_again_has_none_of_the_updates_that_were_yet_to_be_pruned(connect):
+    store = await connect(ttl=0.05)
+    claimed = await store.claim(task("t", updates=True), by())
+    assert await store.add_updates("t", [Update(seq=1, attempt=1, kind="chunk")], claimed.token)
+    await store.release(claimed, success())
+
+    async def has_expired():
+        return await store.record("t") is None
+
+    await eventually(has_expired)
+    await store.claim(task("t", updates=True), by())
+    assert (await store.updates("t"), await store.last_seq("t")) == ([], 0)
+
+
 async def expired(store, *task_ids):
     async def gone():
         await store.prune()
@@ -236,6 +250,10 @@ async def test_nothing_is_left_of_tasks_that_have_expired(connect, request, name
         if store.url.startswith("redis"):
             keys = request.getfixturevalue("redis_server").command("KEYS", f"{namespace}:*")
             return {key.split(":")[1] for key in keys} == {"meta", "lease"}
+        if store.url.startswith("postgres"):
+            sql, schema = request.getfixturevalue("postgres").sql, store.schema
+            others = sql(f"SELECT FROM {schema}.tasks UNION ALL SELECT FROM {schema}.lines")
+            return sql(f"SELECT DISTINCT scope FROM {schema}.cells") == [(b"entries:meta",)] and not others
         tables = ("tasks", "claims", "reminders")
         return not await store._use(
             lambda t: [name for name in tables if t.value(f'SELECT 1 FROM "$.{name}"')]
@@ -252,6 +270,21 @@ async def test_a_retrying_parent_keeps_a_child_that_knew_nothing_of_it(connect):
     await store.release(await store.claim(task("clock"), by()), success())
     await expired(store, "clock")
     assert (await store.claim(task("again", "k"), by())).reply.replayed
+
+
+@pytest.mark.parametrize("text", ["a\0b", "订单 '); --%s {schema}", "长" * 499], ids=["NUL", "SQL", "long"])
+async def test_any_text_is_stored_as_it_is(store, text):
+    claimed = await store.claim(task("t", text, meta={"tenant": text}), by())
+    await store.add_updates("t", [Update(seq=1, attempt=1, kind="chunk", data=text)], claimed.token)
+    await store.release(claimed, success({text: text}))
+    await store.put("weights", text, text)
+
+    assert (await store.claim(task("u", text, meta={"tenant": text}), by())).reply.result == {text: text}
+    assert type(await store.claim(task("v", text + "x"), by())) is Record
+    assert [update.data for update in await store.updates("t")] == [text]
+    assert await store.entries("weights") == {text: text}
+    for query in (Query(key=text), Query(meta={"tenant": text})):
+        assert "t" in [record.task_id for record in await store.find(query)]
 
 
 async def test_one_change_fails_alone(store):

@@ -86,13 +86,11 @@ class Site:
         await eventually(done)
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-async def site(request, namespace, tmp_path, monkeypatch):
+@pytest.fixture(params=["sqlite", "redis", "postgres"])
+async def site(request, namespace, url_of_store, monkeypatch):
     monkeypatch.setattr(idling, "LINGER", 0.05)
     monkeypatch.setattr(idling, "LINGER_FOR_CHILDREN", 0.1)
-    store = f"sqlite:///{tmp_path / 'store.db'}"
-    if request.param == "redis":
-        store = request.getfixturevalue("redis_server").url
+    store = url_of_store(request.param)
     async with AsyncExitStack() as stack:
         site = Site({"url": f"memory://{namespace}", "store": store, "namespace": namespace})
         stack.callback(BROKERS.pop, namespace, None)

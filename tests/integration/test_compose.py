@@ -15,7 +15,9 @@ import typer.main
 from reach_mq.cli.app import app
 from reach_mq.server.app import create_app
 from reach_mq.settings import Settings
+from reach_mq.store import store_for
 from tests.support import Broker, Redis, program
+from tests.support.postgres import POSTGRES_VERSION
 from tests.support.processes import ROOT
 
 DOCKERFILE = [
@@ -29,17 +31,21 @@ def instructions(name):
     return [arguments for instruction, arguments in DOCKERFILE if instruction == name]
 
 
-@pytest.fixture(scope="module")
-def services(tmp_path_factory):
+def configured(home, profile, **variables):
     compose = next(path for path in program("docker-compose", "5").rglob("docker-compose") if path.is_file())
     done = subprocess.run(
-        [compose, "--file", ROOT / "docker-compose.yml", "--profile", "*", "config", "--format", "json"],
-        env={"HOME": str(tmp_path_factory.mktemp("docker"))},
+        [compose, "--file", ROOT / "docker-compose.yml", "--profile", profile, "config", "--format", "json"],
+        env={"HOME": str(home), **variables},
         capture_output=True,
         text=True,
     )
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)["services"]
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    return configured(tmp_path_factory.mktemp("docker"), "*")
 
 
 @pytest.fixture(scope="module")
@@ -155,3 +161,30 @@ def test_redis_persists_and_never_evicts(services, tmp_path):
         assert server.command("INFO")["maxmemory_policy"] == "noeviction"
         _, tool, *arguments = service["healthcheck"]["test"]
         subprocess.run([server.prefix / "bin" / tool, "-p", str(server.port), *arguments], check=True)
+
+
+async def test_the_documented_command_puts_the_workers_on_postgres(tmp_path, postgres, namespace):
+    page = (ROOT / "docs/local-broker.md").read_text()
+    [(store_url, profile)] = re.findall(r"STORE_URL=(\S+) docker compose --profile (\w+) up", page)
+    services = configured(tmp_path, profile, STORE_URL=store_url)
+    url = urlsplit(services["workers"]["environment"]["REACH_STORE_URL"])
+    service = services[url.hostname]
+    assert service["image"] == f"postgres:{POSTGRES_VERSION}"
+    assert url.port in [port["target"] for port in service["ports"]]
+    assert services["workers"]["depends_on"][url.hostname]["condition"] == "service_healthy"
+    assert "postgres" not in configured(tmp_path, "gateway")
+
+    # The image creates this user and this database.
+    user, password, database = (service["environment"][f"POSTGRES_{n}"] for n in ("USER", "PASSWORD", "DB"))
+    postgres.sql(f"CREATE USER {user} PASSWORD '{password}'")
+    postgres.sql(f"CREATE DATABASE {database} OWNER {user}")
+    _, tool, *arguments = service["healthcheck"]["test"]
+    subprocess.run([postgres.prefix / "bin" / tool, "--port", str(postgres.port), *arguments], check=True)
+    store = store_for(
+        store_url.replace(f"{url.hostname}:{url.port}", f"127.0.0.1:{postgres.port}"), namespace, 60
+    )
+    await store.open()
+    try:
+        await store.check()
+    finally:
+        await store.close()

@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import redis
@@ -52,3 +53,21 @@ def load_redis(text, url, namespace):
             writers[entry["type"]](key, entry["value"])
             if entry["expires_at_ms"]:
                 server.pexpireat(key, entry["expires_at_ms"])
+
+
+def dump_postgres(server):
+    options = ["--no-owner", "--restrict-key=recorded", "--dbname", server.url]
+    # Bytes that are text then stay readable.
+    text = _postgres(server, "pg_dump", *options, env={"PGOPTIONS": "-c bytea_output=escape"})
+    return "".join(line for line in text.splitlines(keepends=True) if not line.startswith("-- Dumped"))
+
+
+def load_postgres(text, server, database):
+    _postgres(
+        server, "psql", "--set=ON_ERROR_STOP=1", "--dbname", server.url_of(database), input=text, env={}
+    )
+
+
+def _postgres(server, tool, *arguments, **options):
+    command = [server.prefix / "bin" / tool, *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8", **options).stdout

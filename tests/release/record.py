@@ -15,7 +15,7 @@ from tests.release.samples import samples, waiting
 from tests.release.scene import play
 from tests.release.shop import CENTURY
 from tests.release.surface import SURFACES
-from tests.support import Redis
+from tests.support import Postgres, Redis
 
 
 def add_facts(name, lines):
@@ -67,6 +67,9 @@ def main(folder):
     (folder / "redis").mkdir()
     with Redis(folder / "redis") as server:
         _add_store("redis.jsonl", server.url, partial(dumps.dump_redis, server.url))
+    (folder / "postgres").mkdir()
+    with Postgres(folder / "postgres") as server:
+        _add_store("postgres.sql", server.url, partial(dumps.dump_postgres, server))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,11 @@ async def old(request, monkeypatch, tmp_path, namespace):
     monkeypatch.setenv("REACH_RESULT_TTL", str(CENTURY))
     text = request.param.read_text("utf-8")
     where = {"url": f"memory://{namespace}"}
-    if request.param.suffix == ".sql":
+    if request.param.stem == "postgres":
+        server = request.getfixturevalue("postgres")
+        dumps.load_postgres(text, server, database := server.create_database())
+        where |= {"store": server.url_of(database), "namespace": "reach"}
+    elif request.param.stem == "sqlite":
         dumps.load_sqlite(text, tmp_path / "store.db")
         where |= {"store": f"sqlite:///{tmp_path / 'store.db'}", "namespace": "reach"}
     else:
@@ -56,7 +60,7 @@ async def redeliver(old, task_id):
     return old.client.task(task_id)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+@pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
 def test_the_current_schema_has_a_recorded_store(kind):
     schemas = [expected(dump)["contents"]["entries"]["meta"]["schema"] for dump in DUMPS if dump.stem == kind]
     assert SCHEMA_VERSION in schemas, f"Raise the version in pyproject.toml, then run `{pins.RECORD}`."

@@ -2,7 +2,7 @@
 
 from tests.support.forked import ForkedReach
 from tests.support.ports import free_port
-from tests.support.postgres import Postgres
+from tests.support.postgres import PgBouncer, Postgres
 from tests.support.processes import Process, Reach
 from tests.support.proxy import Proxy
 from tests.support.servers import Broker, Cluster, Redis, program
@@ -12,6 +12,7 @@ __all__ = [
     "Broker",
     "Cluster",
     "ForkedReach",
+    "PgBouncer",
     "Postgres",
     "Process",
     "Proxy",

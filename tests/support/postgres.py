@@ -1,4 +1,4 @@
-"""PostgreSQL, which keeps its port and its data across restarts. Every method blocks."""
+"""PostgreSQL, which keeps its port and its data across restarts, and PgBouncer. Every method blocks."""
 
 import os
 import pwd
@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from reach_mq.local.daemon import Daemon
+from reach_mq.local.daemon import Daemon, listening
 from tests.support.ports import free_port
 from tests.support.servers import CACHE, Server, program
 from tests.support.tether import tether
@@ -28,12 +28,47 @@ os.setgid(int(gid))
 os.setuid(int(uid))
 os.execv(command[0], command)
 """
+WHO_MAY_CONNECT = """
+host all postgres 127.0.0.1/32 trust
+host replication postgres 127.0.0.1/32 trust
+host all all 127.0.0.1/32 scram-sha-256
+"""
+PGBOUNCER_SETTINGS = """
+[databases]
+* = host=127.0.0.1 port={server} user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = {size}
+server_round_robin = 1
+"""
+
+
+def _as_the_servers_user(*command):
+    if not IS_ROOT:
+        return command
+    nobody = pwd.getpwnam("nobody")
+    return [sys.executable, "-I", "-c", BECOME_USER, str(nobody.pw_uid), str(nobody.pw_gid), *command]
+
+
+def _folder_of_the_servers_user():
+    folder = tempfile.mkdtemp(prefix="reach-postgres-")
+    if IS_ROOT:
+        shutil.chown(folder, "nobody")
+    return folder
 
 
 class Postgres(Server):
-    """`folder` gets the log. `settings` are as in postgresql.conf, such as `{"max_connections": 20}`."""
+    """`folder` gets the log. `settings` are as in postgresql.conf, such as `{"max_connections": 20}`.
 
-    def __init__(self, folder, settings=None):
+    With `standby_of` it begins as a copy of that server, and follows it. Every user but `postgres` needs a password.
+    """
+
+    def __init__(self, folder, settings=None, *, standby_of=None):
+        self.standby_of = standby_of
         self.prefix = program("postgresql", POSTGRES_VERSION, CACHE_FOR_ALL_USERS if IS_ROOT else CACHE)
         self.daemon = Daemon(Path(folder), "postgres")
         self.port = free_port()
@@ -52,8 +87,8 @@ class Postgres(Server):
         process = self.daemon.process
         return process and process.pid
 
-    def url_of(self, database):
-        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+    def url_of(self, database, user="postgres"):
+        return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"
 
     def start(self):
         if not self._data:
@@ -71,6 +106,21 @@ class Postgres(Server):
     def kill(self):
         """The next start recovers as after a crash. SIGKILL would also leave its shared memory behind."""
         self._end(signal.SIGQUIT)
+
+    def promote(self):
+        assert self.sql("SELECT pg_promote()") == [(True,)]
+
+    def wait_for_its_standby(self):
+        """From now on, a commit returns only once a standby has it."""
+        self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        self.sql("SELECT pg_reload_conf()")
+        eventually_sync(lambda: self.sql("SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"))
+
+    def create_user(self, password="secret"):
+        """Gives the name of one who has no rights."""
+        name = f"u{secrets.token_hex(5)}"
+        self.sql(f"CREATE USER {name} PASSWORD '{password}'")
+        return name
 
     def close(self):
         self.kill()
@@ -105,20 +155,26 @@ class Postgres(Server):
         return len(dropped)
 
     def _create_cluster(self):
-        self._data = tempfile.mkdtemp(prefix="reach-postgres-")
-        if IS_ROOT:
-            shutil.chown(self._data, "nobody")
-        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
-        command = self._command("initdb", "-D", self._data, *options)
-        done = subprocess.run(command, env={}, cwd=self._data, capture_output=True, text=True, timeout=120)
+        self._data = _folder_of_the_servers_user()
+        if self.standby_of:
+            options = ["--dbname", self.standby_of.url, "--write-recovery-conf", "--checkpoint=fast"]
+            self._run("pg_basebackup", "-D", self._data, "--no-sync", *options)
+            settings = Path(self._data, "postgresql.auto.conf")
+            # It has no standby of its own to wait for, once it is promoted.
+            settings.write_text(settings.read_text() + "synchronous_standby_names = ''\n")
+        else:
+            options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
+            self._run("initdb", "-D", self._data, *options)
+            Path(self._data, "pg_hba.conf").write_text(WHO_MAY_CONNECT)
+
+    def _run(self, *command):
+        done = subprocess.run(
+            self._command(*command), env={}, cwd=self._data, capture_output=True, text=True, timeout=600
+        )
         assert done.returncode == 0, done.stdout + done.stderr
 
     def _command(self, name, *arguments):
-        command = [self.prefix / "bin" / name, *arguments]
-        if not IS_ROOT:
-            return command
-        nobody = pwd.getpwnam("nobody")
-        return [sys.executable, "-I", "-c", BECOME_USER, str(nobody.pw_uid), str(nobody.pw_gid), *command]
+        return _as_the_servers_user(self.prefix / "bin" / name, *arguments)
 
     def _answers(self):
         import psycopg
@@ -133,3 +189,33 @@ class Postgres(Server):
             process.send_signal(number)
             eventually_sync(lambda: not self.pid, timeout=60)
         self.daemon.stop(grace=0)
+
+
+class PgBouncer(Server):
+    """In transaction mode, with `size` connections to the server, which its clients get in turn."""
+
+    def __init__(self, folder, server, size=2):
+        self.program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        if not self.program:
+            import pytest
+
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("It needs `pgbouncer`.")
+        self.daemon, self.port = Daemon(Path(folder), "pgbouncer"), free_port()
+        self._settings = Path(_folder_of_the_servers_user(), "pgbouncer.ini")
+        self._settings.write_text(PGBOUNCER_SETTINGS.format(server=server.port, port=self.port, size=size))
+
+    def url_of(self, database):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def start(self):
+        self.daemon.start(_as_the_servers_user(self.program, self._settings), {})
+        tether(self.daemon.process.pid)
+        self.daemon.wait_until(lambda: listening(self.port))
+        return self
+
+    def kill(self):
+        self.daemon.stop(grace=0)
+
+    def close(self):
+        self.kill()
+        shutil.rmtree(self._settings.parent)

@@ -17,6 +17,7 @@ EXTRAS = {
     "reach_mq/semantic/": ["semantic"],
     "reach_mq/server/": ["server"],
     "reach_mq/server/mcp/": ["mcp"],
+    "reach_mq/store/postgres/": ["postgres"],
     "reach_mq/store/redis.py": ["redis"],
     "reach_mq/store/redis_sockets.py": ["redis"],
 }

@@ -82,6 +82,11 @@ class DurableChildren:
     async def submit(
         self, capability: str, params: Any, *, expires: float | None = None, **options: Any
     ) -> Task:
+        if "transaction" in options:
+            raise ConfigError(
+                "A durable handler's child is in its journal, and cannot be in a transaction too. "
+                "Within a step, submit with a client and `idempotency_key=ctx.key(name)`."
+            )
         child = await self._begin(capability, params, timeout=expires, **options)
         self._submitted[child.entry.task_id] = child
         return _Submitted(child, self)

@@ -1,0 +1,101 @@
+"""Makes tasks of what callers have committed to the outbox.
+
+A caller's own process watches its transactions, and does so as soon as one ends. LISTEN would not pass through
+PgBouncer. Workers sweep, for callers who died.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from reach_mq.background import Background, wait
+from reach_mq.history.events import EventLog
+from reach_mq.protocol.errors import ReachError, Unavailable
+from reach_mq.protocol.log import get_logger
+from reach_mq.store import outbox
+from reach_mq.store.base import Store
+
+log = get_logger("reach_mq.worker")
+
+AT_ONCE = 64
+SHORTEST_PAUSE, USUAL_PAUSE, LONGEST_PAUSE = 0.003, 0.03, 0.25
+
+
+class StagedTasks:
+    def __init__(
+        self, store: Callable[[], Awaitable[Store]], events: EventLog, background: Background
+    ) -> None:
+        self._store, self._events, self._background = store, events, background
+        self._open: dict[str, asyncio.Event] = {}  # by the id of the transaction
+        self._latest = 0.0
+        self._news = asyncio.Event()
+        self._watcher: asyncio.Task[None] | None = None
+        self._draining = asyncio.Lock()
+        self._unreadable: set[int] = set()
+
+    def watch(self, transaction: str) -> asyncio.Event:
+        """It is set once the transaction has ended, and what it has committed has records."""
+        self._latest = time.monotonic()
+        self._news.set()
+        if not self._watcher or self._watcher.done():
+            self._watcher = self._background.spawn(self._watch())
+        return self._open.setdefault(transaction, asyncio.Event())
+
+    async def _watch(self) -> None:
+        while self._open:
+            age = time.monotonic() - self._latest
+            await asyncio.sleep(SHORTEST_PAUSE)
+            self._news.clear()
+            await wait(self._news, min(age / 4, USUAL_PAUSE if age < 10 else LONGEST_PAUSE))
+            try:
+                await self.look()
+            except Unavailable:
+                await asyncio.sleep(LONGEST_PAUSE)
+
+    async def look(self) -> None:
+        if (
+            self._open
+            and (box := (await self._store()).outbox)
+            and (ended := await box.ended(list(self._open)))
+        ):
+            await self.drain()
+            for transaction in ended:
+                self._open.pop(transaction, asyncio.Event()).set()
+
+    async def finish(self) -> None:
+        """A program that ends just after its commit need not leave its tasks to the sweep."""
+        with suppress(ReachError, TimeoutError):
+            async with asyncio.timeout(2):
+                await self.look()
+
+    async def drain(self) -> None:
+        """Safe to do twice at once, since a row is removed only after its task has a record."""
+        store, after = await self._store(), 0
+        async with self._draining:
+            while store.outbox and (rows := await store.outbox.committed(after, AT_ONCE)):
+                admitted = await asyncio.gather(*(self._admit(store, *row) for row in rows))
+                await store.outbox.remove(
+                    [number for (number, _), is_in in zip(rows, admitted, strict=True) if is_in]
+                )
+                if len(rows) < AT_ONCE:
+                    return
+                after = rows[-1][0]
+
+    async def _admit(self, store: Store, number: int, data: bytes) -> bool:
+        try:
+            staged = outbox.Staged.model_validate_json(data)
+            if await store.change(outbox.admit, staged):
+                self._events.about(staged.request, "created")
+        except Unavailable:
+            raise
+        except (ValidationError, ReachError) as error:
+            if number not in self._unreadable:  # it stays for a later version, and holds up no other
+                self._unreadable.add(number)
+                log.error("a row of the outbox cannot be read", number=number, reason=type(error).__name__)
+            return False
+        return True

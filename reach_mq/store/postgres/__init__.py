@@ -1,0 +1,1 @@
+"""A store for several machines, on PostgreSQL. Start at `store.py`."""
