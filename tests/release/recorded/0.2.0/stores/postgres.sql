@@ -1,0 +1,456 @@
+--
+-- PostgreSQL database dump
+--
+
+\restrict recorded
+
+
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET transaction_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+
+--
+-- Name: reach; Type: SCHEMA; Schema: -; Owner: -
+--
+
+CREATE SCHEMA reach;
+
+
+--
+-- Name: commit(integer, jsonb, jsonb, jsonb); Type: FUNCTION; Schema: reach; Owner: -
+--
+
+CREATE FUNCTION reach.commit(space integer, locks jsonb, reads jsonb, writes jsonb) RETURNS boolean
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    SET lock_timeout TO '5s'
+    AS $$
+DECLARE
+    at float8;
+    stripe int;
+    op jsonb;
+    name bytea;
+    version float8;
+BEGIN
+    FOR stripe IN SELECT jsonb_array_elements_text(locks)::int LOOP
+        IF stripe < 0 THEN PERFORM pg_advisory_xact_lock_shared(space, -stripe);
+        ELSE PERFORM pg_advisory_xact_lock(space, stripe);
+        END IF;
+    END LOOP;
+    at := "reach".now();
+    FOR op IN SELECT jsonb_array_elements(reads) LOOP
+        name := decode(op->>1, 'hex');
+        CASE op->>0
+        WHEN 'task' THEN
+            SELECT xmin::text::float8 INTO version FROM "reach".tasks
+                WHERE task_id = name AND coalesce(expires_at, 'infinity') > at;
+        WHEN 'cell' THEN
+            SELECT xmin::text::float8 INTO version FROM "reach".cells
+                WHERE scope = name AND slot = decode(op->>2, 'hex');
+        WHEN 'lease' THEN
+            SELECT 1 INTO version FROM "reach".leases WHERE owner = name AND until > at;
+        END CASE;
+        IF version IS DISTINCT FROM (op->>-1)::float8 THEN RETURN false; END IF;
+    END LOOP;
+    FOR op IN SELECT jsonb_array_elements(writes) LOOP
+        name := decode(op->>1, 'hex');
+        CASE op->>0
+        WHEN 'task' THEN
+            INSERT INTO "reach".tasks VALUES (
+                name, decode(op->>2, 'hex'), decode(op->>3, 'hex'), op->>4,
+                (op->>5)::float8, (op->>6)::float8, decode(op->>7, 'hex')
+            ) ON CONFLICT (task_id) DO UPDATE SET
+                capability = excluded.capability, key = excluded.key, status = excluded.status,
+                created_at = excluded.created_at, expires_at = excluded.expires_at, record = excluded.record;
+        WHEN 'cell' THEN
+            INSERT INTO "reach".cells VALUES (
+                name, decode(op->>2, 'hex'), decode(op->>3, 'hex'), decode(op->>4, 'hex'), (op->>5)::float8
+            ) ON CONFLICT (scope, slot) DO UPDATE SET data = excluded.data, expires_at = excluded.expires_at;
+        WHEN 'drop cell' THEN
+            DELETE FROM "reach".cells WHERE scope = name AND slot = decode(op->>2, 'hex');
+        WHEN 'drop scope' THEN
+            DELETE FROM "reach".cells WHERE scope = name;
+        WHEN 'rank' THEN
+            INSERT INTO "reach".lines VALUES (name, decode(op->>2, 'hex'), (op->>3)::float8)
+                ON CONFLICT (line, member) DO UPDATE SET rank = excluded.rank;
+        WHEN 'drop rank' THEN
+            DELETE FROM "reach".lines WHERE line = name AND member = decode(op->>2, 'hex');
+        END CASE;
+    END LOOP;
+    RETURN true;
+END $$;
+
+
+--
+-- Name: fetch(jsonb, double precision); Type: FUNCTION; Schema: reach; Owner: -
+--
+
+CREATE FUNCTION reach."fetch"(reads jsonb, at double precision) RETURNS TABLE(place integer, value bytea, number double precision)
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+DECLARE
+    asked jsonb;
+    name bytea;
+    i int := -1;
+BEGIN
+    RETURN QUERY VALUES (-1, NULL::bytea, at);
+    FOR asked IN SELECT jsonb_array_elements(reads) LOOP
+        i := i + 1;
+        name := decode(asked->>1, 'hex');
+        CASE asked->>0
+        WHEN 'task' THEN
+            RETURN QUERY SELECT i, record, xmin::text::float8 FROM "reach".tasks
+                WHERE task_id = name AND coalesce(expires_at, 'infinity') > at;
+        WHEN 'cell' THEN
+            RETURN QUERY SELECT i, data, xmin::text::float8 FROM "reach".cells
+                WHERE scope = name AND slot = decode(asked->>2, 'hex');
+        WHEN 'lease' THEN
+            RETURN QUERY SELECT i, owner, 1::float8 FROM "reach".leases WHERE owner = name AND until > at;
+        WHEN 'line' THEN
+            RETURN QUERY SELECT i, member, rank FROM "reach".lines
+                WHERE line = name ORDER BY rank LIMIT (asked->>2)::int;
+        END CASE;
+    END LOOP;
+END $$;
+
+
+--
+-- Name: now(); Type: FUNCTION; Schema: reach; Owner: -
+--
+
+CREATE FUNCTION reach.now() RETURNS double precision
+    LANGUAGE sql
+    AS $$ SELECT date_part('epoch', clock_timestamp()) $$;
+
+
+--
+-- Name: prune(integer); Type: FUNCTION; Schema: reach; Owner: -
+--
+
+CREATE FUNCTION reach.prune(most integer) RETURNS integer
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET jit TO 'off'
+    AS $$
+DECLARE
+    at float8 := "reach".now();
+    gone record;
+    part text;
+    removed int := 0;
+    cells int;
+BEGIN
+    FOR gone IN DELETE FROM "reach".tasks WHERE task_id = ANY (ARRAY(
+        SELECT task_id FROM "reach".tasks WHERE expires_at <= at LIMIT most FOR UPDATE SKIP LOCKED
+    )) RETURNING task_id, capability, coalesce(key, task_id) AS key LOOP
+        removed := removed + 1;
+        FOREACH part IN ARRAY ARRAY['updates:', 'outputs:', 'waits:', 'ties:'] LOOP
+            DELETE FROM "reach".cells WHERE scope = part::bytea || gone.task_id;
+        END LOOP;
+        DELETE FROM "reach".cells WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM "reach".cells
+            WHERE scope = 'claims:'::bytea || gone.capability AND data = gone.task_id
+                AND slot = CASE WHEN length(gone.key) > 250 THEN '\xff'::bytea || sha256(gone.key) ELSE gone.key END
+            FOR UPDATE SKIP LOCKED
+        ));
+    END LOOP;
+    DELETE FROM "reach".cells WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM "reach".cells WHERE expires_at <= at LIMIT most FOR UPDATE SKIP LOCKED
+    ));
+    GET DIAGNOSTICS cells = ROW_COUNT;
+    DELETE FROM "reach".leases WHERE owner = ANY (ARRAY(
+        SELECT owner FROM "reach".leases WHERE until < at - 3600 FOR UPDATE SKIP LOCKED
+    ));
+    RETURN removed + cells;
+END $$;
+
+
+SET default_tablespace = '';
+
+SET default_table_access_method = heap;
+
+--
+-- Name: cells; Type: TABLE; Schema: reach; Owner: -
+--
+
+CREATE TABLE reach.cells (
+    scope bytea NOT NULL,
+    slot bytea NOT NULL,
+    long_name bytea,
+    data bytea NOT NULL,
+    expires_at double precision
+)
+WITH (autovacuum_vacuum_scale_factor='0.05', fillfactor='90');
+
+
+--
+-- Name: leases; Type: TABLE; Schema: reach; Owner: -
+--
+
+CREATE TABLE reach.leases (
+    owner bytea NOT NULL,
+    until double precision NOT NULL
+)
+WITH (fillfactor='50');
+
+
+--
+-- Name: lines; Type: TABLE; Schema: reach; Owner: -
+--
+
+CREATE TABLE reach.lines (
+    line bytea NOT NULL,
+    member bytea NOT NULL,
+    rank double precision NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.01');
+
+
+--
+-- Name: outbox; Type: TABLE; Schema: reach; Owner: -
+--
+
+CREATE TABLE reach.outbox (
+    number bigint NOT NULL,
+    envelope bytea NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.01');
+
+
+--
+-- Name: outbox_number_seq; Type: SEQUENCE; Schema: reach; Owner: -
+--
+
+ALTER TABLE reach.outbox ALTER COLUMN number ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME reach.outbox_number_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: tasks; Type: TABLE; Schema: reach; Owner: -
+--
+
+CREATE TABLE reach.tasks (
+    task_id bytea NOT NULL,
+    capability bytea NOT NULL,
+    key bytea,
+    status text NOT NULL,
+    created_at double precision NOT NULL,
+    expires_at double precision,
+    record bytea NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.05');
+
+
+--
+-- Data for Name: cells; Type: TABLE DATA; Schema: reach; Owner: -
+--
+
+COPY reach.cells (scope, slot, long_name, data, expires_at) FROM stdin;
+entries:meta	schema	\N	2	\N
+entries:meta	id	\N	"7989c716b99a"	\N
+entries:names	reach.callback	\N	"reach.callback"	\N
+entries:capabilities	reach.callback	\N	{"version": 1, "type": "description", "name": "reach.callback", "digest": "9c33b9c5344066b214758689e8b19d66", "description": "Posts a task's reply to its `callback_url`.", "input_schema": {"additionalProperties": false, "properties": {"url": {"title": "Url", "type": "string"}, "reply": {"additionalProperties": true, "title": "Reply", "type": "object"}}, "required": ["url", "reply"], "title": "Params", "type": "object"}, "output_schema": {"additionalProperties": {"type": "integer"}, "type": "object"}, "examples": [], "text_param": null, "graph": null}	\N
+entries:lanes	reach.callback@gateway@0	\N	"read 7a7f2b9e"	\N
+entries:names	stock.count	\N	"stock.count"	\N
+entries:capabilities	stock.count	\N	{"version": 1, "type": "description", "name": "stock.count", "digest": "60b3b099f38923b11b69a520db18aca5", "description": "", "input_schema": {"additionalProperties": true, "properties": {}, "title": "Params", "type": "object"}, "output_schema": {}, "examples": [], "text_param": null, "graph": null}	\N
+turns	rate:shop.quote	\N	1798606077.3306909	1798606137.379691
+entries:lanes	stock.count@stock@0	\N	"read e8bd3864"	\N
+entries:http_agents	5ebf0f25b0136da4bbdf417aa2b3c444.heard	\N	1798606076.20543	\N
+entries:http_agents	5ebf0f25b0136da4bbdf417aa2b3c444	\N	{"name": "stock", "route_key": "stock.count", "endpoint": "http://127.0.0.1:27455/count"}	\N
+turns	check	\N	0	60
+entries:names	shop.quote	\N	"shop.quote"	\N
+entries:names	shop.price	\N	"shop.quote"	\N
+entries:names	shop.charge	\N	"shop.charge"	\N
+entries:names	shop.ship	\N	"shop.ship"	\N
+entries:names	shop.report	\N	"shop.report"	\N
+entries:names	shop.order	\N	"shop.order"	\N
+entries:capabilities	shop.quote	\N	{"version": 1, "type": "description", "name": "shop.quote", "digest": "399141fe2c69a5845d69364019795d21", "description": "Give an item's price.", "input_schema": {"additionalProperties": false, "properties": {"item": {"title": "Item", "type": "string"}}, "required": ["item"], "title": "Params", "type": "object"}, "output_schema": {"additionalProperties": true, "type": "object"}, "examples": ["what does tea cost"], "text_param": "item", "graph": null}	\N
+entries:capabilities	shop.charge	\N	{"version": 1, "type": "description", "name": "shop.charge", "digest": "f286ec2e76eceb07ffc254b83d7cf773", "description": "", "input_schema": {"additionalProperties": false, "properties": {"item": {"title": "Item", "type": "string"}}, "required": ["item"], "title": "Params", "type": "object"}, "output_schema": {"additionalProperties": true, "type": "object"}, "examples": [], "text_param": "item", "graph": null}	\N
+entries:capabilities	shop.ship	\N	{"version": 1, "type": "description", "name": "shop.ship", "digest": "88e2ed9858e445e091558d30c09fdb53", "description": "", "input_schema": {"additionalProperties": false, "properties": {"item": {"title": "Item", "type": "string"}}, "required": ["item"], "title": "Params", "type": "object"}, "output_schema": {"additionalProperties": true, "type": "object"}, "examples": [], "text_param": "item", "graph": null}	\N
+entries:capabilities	shop.report	\N	{"version": 1, "type": "description", "name": "shop.report", "digest": "da0d1ff3bb7ba2a478865731e008960b", "description": "", "input_schema": {"additionalProperties": false, "properties": {}, "title": "Params", "type": "object"}, "output_schema": {"items": {}, "type": "array"}, "examples": [], "text_param": null, "graph": null}	\N
+entries:capabilities	shop.order	\N	{"version": 1, "type": "description", "name": "shop.order", "digest": "45e110a1b5ebedaf79a3f495053402c1", "description": "", "input_schema": {"additionalProperties": false, "properties": {"item": {"title": "Item", "type": "string"}}, "required": ["item"], "title": "Params", "type": "object"}, "output_schema": {"additionalProperties": true, "type": "object"}, "examples": [], "text_param": "item", "graph": null}	\N
+entries:lanes	shop.quote@shop@1.0.0	\N	"read f7e054b4"	\N
+entries:lanes	shop.charge@shop@1.0.0	\N	"read d065ae90"	\N
+entries:lanes	shop.ship@shop@1.0.0	\N	"read 8c6fd183"	\N
+entries:lanes	shop.report@shop@1.0.0	\N	"read e4de5134"	\N
+entries:lanes	shop.order@shop@1.0.0	\N	"read ce80505f"	\N
+entries:names	shop.cost	\N	"shop.quote"	\N
+entries:weights	other@2	\N	25	\N
+entries:paused	shop.ship	\N	true	\N
+claims:shop.quote	quote-1	\N	succeeded	\N
+updates:streamed	0000000000000000001	\N	{"seq":1,"attempt":1,"kind":"progress","data":{"fraction":0.5,"message":"half"}}	\N
+updates:streamed	0000000000000000002	\N	{"seq":2,"attempt":1,"kind":"chunk","data":"one"}	\N
+updates:streamed	0000000000000000003	\N	{"seq":3,"attempt":1,"kind":"chunk","data":{"two":2}}	\N
+claims:shop.quote	quote-2	\N	failed	\N
+claims:shop.charge	charge-1	\N	unknown	\N
+entries:delaying	shop.quote	\N	true	\N
+claims:shop.charge	charge-2	\N	charging	\N
+claims:shop.quote	34caadce23db36c810d9bfb2fbb44242	\N	01a2c546bd73cb40907257dcb42be2bf	\N
+claims:shop.charge	9c3206452b94201370b45be797a33c8e	\N	01a2c546bdce45d934c83908b76e656e	\N
+\.
+
+
+--
+-- Data for Name: leases; Type: TABLE DATA; Schema: reach; Owner: -
+--
+
+COPY reach.leases (owner, until) FROM stdin;
+host-5155-74db3b	1798606076.367215
+host-5155-ca7abe	1798606076.372698
+host-5155-0bd521	1798606080.40922
+\.
+
+
+--
+-- Data for Name: lines; Type: TABLE DATA; Schema: reach; Owner: -
+--
+
+COPY reach.lines (line, member, rank) FROM stdin;
+reminders	01a2c546bd73cb40907257dcb42be2bf	4952206077.388063
+reminders	01a2c546bdce45d934c83908b76e656e	4952206077.394881
+\.
+
+
+--
+-- Data for Name: outbox; Type: TABLE DATA; Schema: reach; Owner: -
+--
+
+COPY reach.outbox (number, envelope) FROM stdin;
+\.
+
+
+--
+-- Data for Name: tasks; Type: TABLE DATA; Schema: reach; Owner: -
+--
+
+COPY reach.tasks (task_id, capability, key, status, created_at, expires_at, record) FROM stdin;
+01a2c546ba50381746e7df1d21991e0d	shop.report	\N	succeeded	1798606076.496178	4952206076.50172	{"task_id":"01a2c546ba50381746e7df1d21991e0d","capability":"shop.report","trace_id":"879583f471755fed5a3eb30e00ed5447","updates":false,"status":"succeeded","created_at":1798606076.496178,"updated_at":1798606076.501721,"deadline":1798606376.496178,"expires_at":4952206076.50172,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.43","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"01a2c546ba50381746e7df1d21991e0d","trace_id":"879583f471755fed5a3eb30e00ed5447","capability":"shop.report","status":"succeeded","result":["one",{"two":2}],"runtime_ms":0.271,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":2,"streamed":true},"dead":false,"awaits_message":false}
+01a2c546ba50f68653dd83237b424653	shop.report	\N	succeeded	1798606076.496609	4952206076.50172	{"task_id":"01a2c546ba50f68653dd83237b424653","capability":"shop.report","trace_id":"8f087c171db540f3fa92f2c62e00a572","updates":false,"status":"succeeded","created_at":1798606076.496609,"updated_at":1798606076.501721,"deadline":1798606376.496609,"expires_at":4952206076.50172,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.44","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"01a2c546ba50f68653dd83237b424653","trace_id":"8f087c171db540f3fa92f2c62e00a572","capability":"shop.report","status":"succeeded","result":["one",{"two":2}],"runtime_ms":0.319,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":2,"streamed":true},"dead":false,"awaits_message":false}
+succeeded	shop.quote	quote-1	succeeded	1798606076.538416	4952206076.636567	{"task_id":"succeeded","capability":"shop.quote","trace_id":"68d245b9eee87014221654377786d27b","idempotency_key":"quote-1","submitted":"5ea23a7c0ba1c8ca3341324c4557d0ba","updates":false,"status":"succeeded","created_at":1798606076.538416,"updated_at":1798606076.636567,"expires_at":4952206076.636567,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.45","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","params_digest":"5ea23a7c0ba1c8ca3341324c4557d0ba","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"succeeded","trace_id":"68d245b9eee87014221654377786d27b","capability":"shop.quote","status":"succeeded","result":{"item":"tea","price":2.5,"tags":["\\350\\214\\266",null]},"runtime_ms":0.155,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":0,"streamed":false},"dead":false,"awaits_message":false}
+replayed	shop.quote	quote-1	succeeded	1798606076.63999	4952206076.742053	{"task_id":"replayed","capability":"shop.quote","trace_id":"4847c1c64cd570a2ece8c1bfca671230","idempotency_key":"quote-1","submitted":"5ea23a7c0ba1c8ca3341324c4557d0ba","updates":false,"status":"succeeded","created_at":1798606076.63999,"updated_at":1798606076.742053,"expires_at":4952206076.742053,"attempt":1,"retries":0,"crashes":0,"repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"replayed","trace_id":"4847c1c64cd570a2ece8c1bfca671230","capability":"shop.quote","status":"succeeded","result":{"item":"tea","price":2.5,"tags":["\\350\\214\\266",null]},"runtime_ms":0.155,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":true,"chunks":0,"streamed":false},"dead":false,"awaits_message":false}
+keyless	shop.quote	\N	succeeded	1798606076.758687	4952206076.849921	{"task_id":"keyless","capability":"shop.quote","trace_id":"e3a0b278435d327484a55b0835896d33","submitted":"98d4ef1bf0060ca1a5e0a84c17766773","callback_url":"https://example.com/hook","updates":false,"status":"succeeded","created_at":1798606076.758687,"updated_at":1798606076.849921,"expires_at":4952206076.849921,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.47","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"keyless","trace_id":"e3a0b278435d327484a55b0835896d33","capability":"shop.quote","status":"succeeded","result":{"item":"cup","price":2.5,"tags":["\\350\\214\\266",null]},"runtime_ms":0.106,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":0,"streamed":false},"dead":false,"awaits_message":false}
+957935e57b49e4554db84a1f17ac506a	reach.callback	\N	queued	1798606076.850972	4952206076.851323	{"task_id":"957935e57b49e4554db84a1f17ac506a","capability":"reach.callback","trace_id":"e3a0b278435d327484a55b0835896d33","parent_id":"keyless","updates":false,"status":"queued","created_at":1798606076.850972,"updated_at":1798606076.851323,"expires_at":4952206076.851323,"attempt":1,"retries":0,"crashes":0,"repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"dead":false,"awaits_message":false}
+streamed	shop.report	\N	succeeded	1798606076.853854	4952206076.862392	{"task_id":"streamed","capability":"shop.report","trace_id":"55bfab2154b86399ea1ab976da2c981e","submitted":"e10808d43975dc400731053386849f86","updates":true,"status":"succeeded","created_at":1798606076.853854,"updated_at":1798606076.862393,"expires_at":4952206076.862392,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.48","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"streamed","trace_id":"55bfab2154b86399ea1ab976da2c981e","capability":"shop.report","status":"succeeded","result":["one",{"two":2}],"runtime_ms":0.93,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":2,"streamed":true},"dead":false,"awaits_message":false}
+rejected	shop.quote	\N	rejected	1798606076.867897	4952206076.956955	{"task_id":"rejected","capability":"shop.quote","trace_id":"4e1c89de24856b88ef6ad82ea596bac0","submitted":"e10808d43975dc400731053386849f86","updates":false,"status":"rejected","created_at":1798606076.867897,"updated_at":1798606076.956955,"expires_at":4952206076.956955,"attempt":1,"retries":0,"crashes":0,"repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"rejected","trace_id":"4e1c89de24856b88ef6ad82ea596bac0","capability":"shop.quote","status":"rejected","error":{"code":"invalid_params","message":"Wrong params: item: Field required."},"runtime_ms":0.0,"attempts":0,"replayed":false,"chunks":0,"streamed":false},"dead":true,"awaits_message":false}
+failed	shop.quote	quote-2	failed	1798606076.963591	4952206077.06617	{"task_id":"failed","capability":"shop.quote","trace_id":"a4303353677556a263fd71f95db8d055","idempotency_key":"quote-2","submitted":"cb951b0f48fdc6442b40fcb4dfcbbcf1","updates":false,"status":"failed","created_at":1798606076.963591,"updated_at":1798606077.06617,"expires_at":4952206077.06617,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.50","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","params_digest":"cb951b0f48fdc6442b40fcb4dfcbbcf1","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"failed","trace_id":"a4303353677556a263fd71f95db8d055","capability":"shop.quote","status":"failed","error":{"code":"SOLD_OUT","message":"None is left.","details":{"item":"gone"}},"runtime_ms":0.09,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":0,"streamed":false},"dead":false,"awaits_message":false}
+buggy	shop.quote	\N	failed	1798606077.083529	4952206077.175391	{"task_id":"buggy","capability":"shop.quote","trace_id":"6777c6bfe2fdd6a04066a8e083804297","submitted":"02ddb569f57be958689c489975d310b0","updates":false,"status":"failed","created_at":1798606077.083529,"updated_at":1798606077.175391,"expires_at":4952206077.175391,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.51","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"buggy","trace_id":"6777c6bfe2fdd6a04066a8e083804297","capability":"shop.quote","status":"failed","error":{"code":"handler_error","message":"ValueError: A bug."},"runtime_ms":0.093,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":0,"streamed":false},"dead":true,"awaits_message":false}
+unknown	shop.charge	charge-1	failed	1798606077.180337	\N	{"task_id":"unknown","capability":"shop.charge","trace_id":"cceeceb82eee895cc9dc0088d8938f4f","idempotency_key":"charge-1","submitted":"0177b3d93aa31e026b77375b2f5ed0a5","updates":false,"status":"failed","created_at":1798606077.180337,"updated_at":1798606077.186424,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.52","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","params_digest":"0177b3d93aa31e026b77375b2f5ed0a5","repeatable":false,"handed_back":false,"doubt":true,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"unknown","trace_id":"cceeceb82eee895cc9dc0088d8938f4f","capability":"shop.charge","status":"failed","error":{"code":"outcome_unknown","message":"ConnectionError: The bank hung up. It may or may not have had its effect. Find out whether it did. If not, run `reach dead replay unknown --force`. If so, run `reach settle unknown --result JSON`."},"runtime_ms":0.09,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":0,"streamed":false},"dead":true,"awaits_message":false}
+retrying	shop.quote	\N	retrying	1798606077.196002	\N	{"task_id":"retrying","capability":"shop.quote","trace_id":"922ff2b4e75baf39f25a22734fe86dd7","submitted":"46b98a2e948204ef6e36faa136659582","updates":false,"status":"retrying","created_at":1798606077.196002,"updated_at":1798606077.275326,"not_before":1798606077.475326,"attempt":2,"retries":1,"crashes":0,"last_error":{"code":"handler_error","message":"Retry: the handler asked for another attempt"},"token":"host-5155-0bd521.53","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"dead":false,"awaits_message":false}
+running	shop.order	\N	running	1798606077.29454	\N	{"task_id":"running","capability":"shop.order","trace_id":"96e955b8c44f241b3b585cb5e69a4e2d","submitted":"fcb490020d9c89ce6c18937cb6de6aed","updates":false,"status":"running","created_at":1798606077.29454,"updated_at":1798606077.297913,"attempt":1,"retries":0,"crashes":0,"owner":"host-5155-0bd521","token":"host-5155-0bd521.54","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"dead":false,"awaits_message":false}
+charging	shop.charge	charge-2	running	1798606077.309835	\N	{"task_id":"charging","capability":"shop.charge","trace_id":"8b264f2c2c92b228c2f28a7ef0485fbe","idempotency_key":"charge-2","submitted":"fcb490020d9c89ce6c18937cb6de6aed","updates":false,"status":"running","created_at":1798606077.309835,"updated_at":1798606077.313496,"attempt":1,"retries":0,"crashes":0,"owner":"host-5155-0bd521","token":"host-5155-0bd521.55","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","params_digest":"fcb490020d9c89ce6c18937cb6de6aed","repeatable":false,"handed_back":false,"doubt":false,"cancelled":false,"dead":false,"awaits_message":false}
+delayed	shop.quote	\N	queued	1798606077.325982	4952206077.525982	{"task_id":"delayed","capability":"shop.quote","trace_id":"cb6f2ed26aeaef2b33d08baf8e5f3895","submitted":"a0ff2a2c9c48920a4ab5b1f3733eed40","updates":false,"status":"queued","created_at":1798606077.325982,"updated_at":1798606077.32684,"not_before":1798606077.525982,"expires_at":4952206077.525982,"attempt":1,"retries":0,"crashes":0,"repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"dead":false,"awaits_message":false}
+queued	shop.ship	\N	queued	1798606077.330147	4952206077.330817	{"task_id":"queued","capability":"shop.ship","trace_id":"798625bf37a5cdb547c08e379df7f79b","submitted":"5ea23a7c0ba1c8ca3341324c4557d0ba","updates":false,"status":"queued","created_at":1798606077.330147,"updated_at":1798606077.330817,"expires_at":4952206077.330817,"attempt":1,"retries":0,"crashes":0,"repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"dead":false,"awaits_message":false}
+timeout	shop.ship	\N	timeout	1798606077.333018	4952206077.34901	{"task_id":"timeout","capability":"shop.ship","trace_id":"8b334d7a29505bbb7d578d92148433f5","submitted":"c9593fd847ca03e734332b30a9acc034","updates":false,"status":"timeout","created_at":1798606077.333018,"updated_at":1798606077.34901,"deadline":1798606077.343018,"expires_at":4952206077.34901,"attempt":1,"retries":0,"crashes":0,"repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"timeout","trace_id":"8b334d7a29505bbb7d578d92148433f5","capability":"shop.ship","status":"timeout","error":{"code":"timeout","message":"The task never started: its deadline passed while it waited in the queue."},"runtime_ms":0.0,"attempts":0,"replayed":false,"chunks":0,"streamed":false},"dead":false,"awaits_message":false}
+cancelled	shop.ship	\N	cancelled	1798606077.350711	\N	{"task_id":"cancelled","capability":"shop.ship","trace_id":"53c97208aa3e7226377e5e72285d4abb","submitted":"9c9692c4410da758f27ed6c1d00668f1","updates":false,"status":"cancelled","created_at":1798606077.350711,"updated_at":1798606077.353336,"attempt":1,"retries":0,"crashes":0,"repeatable":true,"handed_back":false,"doubt":false,"cancelled":true,"reply":{"version":1,"type":"reply","task_id":"cancelled","trace_id":"53c97208aa3e7226377e5e72285d4abb","capability":"shop.ship","status":"cancelled","error":{"code":"cancelled","message":"The task was cancelled."},"runtime_ms":0.0,"attempts":0,"replayed":false,"chunks":0,"streamed":false},"dead":false,"awaits_message":true}
+01a2c546bd73cb40907257dcb42be2bf	shop.quote	34caadce23db36c810d9bfb2fbb44242	succeeded	1798606077.29969	\N	{"task_id":"01a2c546bd73cb40907257dcb42be2bf","capability":"shop.quote","trace_id":"96e955b8c44f241b3b585cb5e69a4e2d","parent_id":"running","idempotency_key":"34caadce23db36c810d9bfb2fbb44242","updates":false,"status":"succeeded","created_at":1798606077.29969,"updated_at":1798606077.388064,"deadline":1798606377.29969,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.56","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","params_digest":"25d32814b0c9ecf265f1c30c6c0cc3bb","repeatable":true,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"01a2c546bd73cb40907257dcb42be2bf","trace_id":"96e955b8c44f241b3b585cb5e69a4e2d","capability":"shop.quote","status":"succeeded","result":{"item":"part","price":2.5,"tags":["\\350\\214\\266",null]},"runtime_ms":0.175,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":0,"streamed":false},"dead":false,"awaits_message":false,"kept_for":[["shop.order","running"]]}
+01a2c546bdce45d934c83908b76e656e	shop.charge	9c3206452b94201370b45be797a33c8e	succeeded	1798606077.390492	\N	{"task_id":"01a2c546bdce45d934c83908b76e656e","capability":"shop.charge","trace_id":"96e955b8c44f241b3b585cb5e69a4e2d","parent_id":"running","idempotency_key":"9c3206452b94201370b45be797a33c8e","updates":false,"status":"succeeded","created_at":1798606077.390492,"updated_at":1798606077.394881,"deadline":1798606377.390492,"attempt":1,"retries":0,"crashes":0,"token":"host-5155-0bd521.57","agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","step_digest":"25d32814b0c9ecf265f1c30c6c0cc3bb","repeatable":false,"handed_back":false,"doubt":false,"cancelled":false,"reply":{"version":1,"type":"reply","task_id":"01a2c546bdce45d934c83908b76e656e","trace_id":"96e955b8c44f241b3b585cb5e69a4e2d","capability":"shop.charge","status":"succeeded","result":{"item":"part","price":2.5,"tags":["\\350\\214\\266",null]},"runtime_ms":0.155,"attempts":1,"agent":"shop@1.0.0","instance":"shop-host-5155-0bd521","replayed":false,"chunks":0,"streamed":false},"dead":false,"awaits_message":false,"kept_for":[["shop.order","running"]]}
+\.
+
+
+--
+-- Name: outbox_number_seq; Type: SEQUENCE SET; Schema: reach; Owner: -
+--
+
+SELECT pg_catalog.setval('reach.outbox_number_seq', 1, false);
+
+
+--
+-- Name: cells cells_pkey; Type: CONSTRAINT; Schema: reach; Owner: -
+--
+
+ALTER TABLE ONLY reach.cells
+    ADD CONSTRAINT cells_pkey PRIMARY KEY (scope, slot);
+
+
+--
+-- Name: leases leases_pkey; Type: CONSTRAINT; Schema: reach; Owner: -
+--
+
+ALTER TABLE ONLY reach.leases
+    ADD CONSTRAINT leases_pkey PRIMARY KEY (owner);
+
+
+--
+-- Name: lines lines_pkey; Type: CONSTRAINT; Schema: reach; Owner: -
+--
+
+ALTER TABLE ONLY reach.lines
+    ADD CONSTRAINT lines_pkey PRIMARY KEY (line, member);
+
+
+--
+-- Name: outbox outbox_pkey; Type: CONSTRAINT; Schema: reach; Owner: -
+--
+
+ALTER TABLE ONLY reach.outbox
+    ADD CONSTRAINT outbox_pkey PRIMARY KEY (number);
+
+
+--
+-- Name: tasks tasks_pkey; Type: CONSTRAINT; Schema: reach; Owner: -
+--
+
+ALTER TABLE ONLY reach.tasks
+    ADD CONSTRAINT tasks_pkey PRIMARY KEY (task_id);
+
+
+--
+-- Name: cells_expires_at_idx; Type: INDEX; Schema: reach; Owner: -
+--
+
+CREATE INDEX cells_expires_at_idx ON reach.cells USING btree (expires_at) WHERE (expires_at IS NOT NULL);
+
+
+--
+-- Name: lines_line_rank_idx; Type: INDEX; Schema: reach; Owner: -
+--
+
+CREATE INDEX lines_line_rank_idx ON reach.lines USING btree (line, rank);
+
+
+--
+-- Name: tasks_created_at_idx; Type: INDEX; Schema: reach; Owner: -
+--
+
+CREATE INDEX tasks_created_at_idx ON reach.tasks USING btree (created_at);
+
+
+--
+-- Name: tasks_expires_at_idx; Type: INDEX; Schema: reach; Owner: -
+--
+
+CREATE INDEX tasks_expires_at_idx ON reach.tasks USING btree (expires_at) WHERE (expires_at IS NOT NULL);
+
+
+--
+-- Name: tasks_key_idx; Type: INDEX; Schema: reach; Owner: -
+--
+
+CREATE INDEX tasks_key_idx ON reach.tasks USING btree (key) WHERE (key IS NOT NULL);
+
+
+--
+-- PostgreSQL database dump complete
+--
+
+\unrestrict recorded
+
