@@ -13,7 +13,10 @@ app.add_typer(group, name="store")
 
 @group.command()
 def upgrade(url: Url = None) -> None:
-    """Create the store's tables, or turn on the new features in one that 0.1.0 made, which then cannot use it."""
+    """Create the store's tables, or bring them up to date.
+
+    In a store that 0.1.0 made, this turns on the new features, and 0.1.0 then cannot use it.
+    """
     from reach_mq.admin.upgrade import upgrade_store
 
     is_changed = with_fabric(url, upgrade_store, broker=False)
