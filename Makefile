@@ -26,7 +26,7 @@ lint: .venv/installed-dev ## Check style, types and the layering of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: compiled ## Kill workers, brokers and Redis under load, then audit every task
+chaos: compiled ## Kill workers, brokers and stores under load, then audit every task
 	$(BIN)/python -m tests.faults.chaos $(ARGS)
 
 bench: .venv/installed-dev ## Compare speed with other task queues

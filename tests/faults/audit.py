@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from tests.faults import durable_audit, durable_tasks, freezes, sharing_audit, sharing_tasks
+from tests.faults import durable_audit, durable_tasks, freezes, memory_audit, sharing_audit, sharing_tasks
 from tests.faults.journal import of
 
 RESTART_LIMIT = 15
@@ -59,6 +59,12 @@ def unrepeatable_ran_once(entries):
     for key, count in runs.items():
         if count > 1:
             yield f"{key} ran {count} times"
+
+
+def none_ran_after_a_rollback(entries):
+    for start in of(entries, "start"):
+        if start["task"].startswith("rolled-back-"):
+            yield f"{start['task']} ran"
 
 
 def right_outcomes(entries):
@@ -118,10 +124,12 @@ CHECKS = [
     no_overlap,
     no_rerun_after_success,
     unrepeatable_ran_once,
+    none_ran_after_a_rollback,
     right_outcomes,
     restarts_in_time,
     *durable_audit.CHECKS,
     *sharing_audit.CHECKS,
+    memory_audit.flat_memory,
 ]
 
 

@@ -140,8 +140,8 @@ def killed_in_unrepeatable_steps(entries):
 
 
 def is_in_a_step(entries, pid):
-    events = Counter(entry["event"] for entry in entries if entry["pid"] == pid)
-    return events["step_began"] > events["step_ended"]
+    latest = {entry["id"]: entry["event"] for entry in entries if entry["pid"] == pid and "id" in entry}
+    return "step_began" in latest.values()
 
 
 def figures(entries, kinds):

@@ -8,7 +8,7 @@ from functools import partial
 from reach_mq import ReachError, Status
 
 CAPABILITIES = ["chaos.durable", "chaos.child", "chaos.undo"]
-# As `chaos.KINDS`. The comments say what the seconds are for.
+# As `plan.KINDS`. The comments say what the seconds are for.
 KINDS = {
     "steps": (2, "chaos.durable", 0, 0.4),  # a step
     "sleep": (1, "chaos.durable", 1.2, 3),  # the sleep

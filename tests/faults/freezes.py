@@ -35,8 +35,9 @@ def taken_over(entries):
 def spans(entries):
     """The process of each freeze, its start, and the end of its thawing."""
     thaws = [thaw["at"] for thaw in of(entries, "thawed")]
-    for number, freeze in enumerate(of(entries, "frozen")):
-        yield freeze["victim"], freeze["at"], thaws[number] + THAWING if number < len(thaws) else math.inf
+    for freeze in of(entries, "frozen"):
+        thawed_at = next((at for at in thaws if at >= freeze["at"]), math.inf)
+        yield freeze["victim"], freeze["at"], thawed_at + THAWING
 
 
 def excused(entries):

@@ -10,6 +10,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from pydantic_core import from_json
+
+TAIL = 4 * 2**20  # bytes, which hold the last ten seconds or more of the busiest run
+
 
 class Journal:
     def __init__(self, path="journal.jsonl"):
@@ -36,13 +40,22 @@ class Journal:
             raise
         self.write("end", **facts)
 
+    def tail(self):
+        """Another reader, which skips all but the latest entries, so that a long run does not slow it."""
+        tail = Journal(self.path)
+        if (size := self.path.stat().st_size) > TAIL:
+            with self.path.open("rb") as file:
+                file.seek(size - TAIL)
+                tail._offset = size - TAIL + len(file.readline())
+        return tail
+
     def read(self, event=None, **facts):
         """The entries so far: all, or those of one event that have these facts."""
         with self.path.open("rb") as file:
             file.seek(self._offset)
             *lines, _unfinished = file.read().split(b"\n")
         self._offset += sum(len(line) + 1 for line in lines)
-        self._entries += map(json.loads, lines)
+        self._entries += map(from_json, lines)  # It shares equal strings, of which a long run has millions.
         if event is None and not facts:
             return self._entries.copy()
         return [e for e in self._entries if event in (None, e["event"]) and facts.items() <= e.items()]

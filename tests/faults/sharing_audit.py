@@ -51,6 +51,7 @@ def _grouped(entries):
 
 
 def no_tick_doubled(entries):
+    entries = _ticks_and_faults(entries)
     for earlier, later in _repeated_ticks(entries):
         if later["task"] != earlier["task"]:
             yield f"the tick at {later['tick']} made two tasks"
@@ -58,6 +59,11 @@ def no_tick_doubled(entries):
             entries, earlier, later
         ):
             yield f"the tick at {later['tick']} ran again"
+
+
+def _ticks_and_faults(entries):
+    faults = ("killed", "frozen", "thawed", "store_was_down")
+    return [entry for entry in entries if "tick" in entry or entry["event"] in faults]
 
 
 def _repeated_ticks(entries):
@@ -112,7 +118,7 @@ def figures(entries):
     messages = [task for task in tasks.values() if is_message(task)]
     events = Counter(each["event"] for each in excused if "run" in each and each["task"] in tasks)
     documents_out = [len(out) for task, out in _out_at_first_starts(excused) if not is_message(task)]
-    repeated = _repeated_ticks(excused)
+    ticks = _ticks_and_faults(excused)
     return {
         "conversations": len({task["group"] for task in messages}),
         "messages": len(messages),
@@ -123,7 +129,9 @@ def figures(entries):
         "ticks": len(ticks_due(entries)),
         "freezes": len(list(freezes.spans(entries))),
         "excused_frozen_runs": len(freezes.taken_over(entries)),
-        "excused_tick_reruns": sum(_stopped_before_its_record(excused, *pair) for pair in repeated),
+        "excused_tick_reruns": sum(
+            _stopped_before_its_record(ticks, *pair) for pair in _repeated_ticks(ticks)
+        ),
     }
 
 

@@ -3,7 +3,7 @@
 import itertools
 
 CAPABILITIES = ["chaos.message", "chaos.durable_message", "chaos.document", "chaos.tick"]
-# As `chaos.KINDS`, but a share counts only among the kinds of one capability.
+# As `plan.KINDS`, but a share counts only among the kinds of one capability.
 KINDS = {
     "message": (70, "chaos.message", 0, 0.3),
     "message_slow": (10, "chaos.message", 1, 3),

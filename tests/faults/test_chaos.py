@@ -4,17 +4,20 @@ import random
 
 import pytest
 
-from tests.faults import audit, chaos, sharing_audit
+from tests.faults import audit, chaos, plan, sharing_audit
+from tests.faults.journal import Journal
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("cluster", [False, True], ids=["node", "cluster"])
-def test_every_promise_holds_in_a_short_chaos_run(tmp_path, cluster):
-    report = chaos.run(tmp_path, tasks=1000, rounds=1, seed=1, cluster=cluster)
+@pytest.mark.parametrize("form", ["node", "cluster", "postgres"])
+def test_every_promise_holds_in_a_short_chaos_run(tmp_path, form):
+    report = chaos.run(tmp_path, plan.FORMS[form]._replace(tasks=1000, rounds=1), seed=1)
 
     assert report["violations"] == {}
     assert sum(report["outcomes"].values()) == 1000
-    assert ("lose_node" in report["faults"]) is cluster
+    assert ("lose_node" in report["faults"]) is (form == "cluster")
+    assert ("fail_over" in report["faults"]) is (form == "postgres")
+    assert report["in_transactions"] == (100 if form == "postgres" else 0)
     durable = report["durable"]
     assert durable["suspensions"] and durable["steps_replayed"] and durable["undos"]
     assert durable["unrepeatable_steps_begun_again"] and durable["signals"]["accepted"]
@@ -25,10 +28,21 @@ def test_every_promise_holds_in_a_short_chaos_run(tmp_path, cluster):
 
 
 def test_the_seed_decides_the_tasks():
-    plans = [chaos.plan_tasks(random.Random(seed), 2000) for seed in (1, 1, 2)]
+    form = plan.FORMS["million"]._replace(tasks=10_000)
+    plans = [plan.plan_tasks(random.Random(seed), form) for seed in (1, 1, 2)]
     assert plans[0] == plans[1] != plans[2]
-    assert {task["kind"] for task in plans[0]} == set(chaos.KINDS)
-    assert len({task["key"] for task in plans[0]}) < 2000
+    assert {task["kind"] for task in plans[0]} == set(plan.KINDS)
+    assert len({task["key"] for task in plans[0]}) < len({task["task"] for task in plans[0]}) == 10_000
+
+
+def test_the_tail_of_a_journal_has_its_latest_entries_and_all_that_follow(tmp_path):
+    journal = Journal(tmp_path / "journal.jsonl")
+    for number in range(100):
+        journal.write("note", number=number, text="x" * 100_000)
+    tail = journal.tail()
+    journal.write("note", number=100)
+
+    assert [entry["number"] for entry in tail.read()] == list(range(59, 101))
 
 
 def run(event, name, key, pid, at=0):
@@ -135,6 +149,10 @@ def killed(kind, *notes, outcome):
     return [*before(sound(), {"event": "killed"}, *started), *replies(kind, outcome)]
 
 
+def memory(*mibs):
+    return [*sound(), *({"event": "memory", "process": "worker", "mib": mib} for mib in mibs)]
+
+
 ENTERED, LEFT = (note(f"unrepeatable_{event}", "pay", pid=1) for event in ("entered", "left"))
 UNFINISHED = note("step_began", "pay_by_wallet", step="cash", id="j", repeatable=False)
 KILL = {"event": "killed", "victim": 3, "timed": False, "at": 20}
@@ -174,6 +192,8 @@ DOCTORED = [
     ("restarts_in_time", changed(sound(), {"run": "c"}, at=16.1)),
     ("restarts_in_time", [entry for entry in sound() if entry.get("run") != "c"]),
     ("restarts_in_time", changed(sound(), {"event": "killed"}, timed=False)),
+    ("none_ran_after_a_rollback", [*sound(), run("start", "d", "rolled-back-slow", pid=2)]),
+    ("flat_memory", memory(100, 104, 110, 116)),
     # The same checks hold for durable tasks.
     ("no_overlap", without(payment(), event="abort")),
     ("no_rerun_after_success", [*payment(), run("start", "k", "pay_by_wallet", pid=2)]),
@@ -222,7 +242,7 @@ DOCTORED = [
 
 
 def test_a_sound_journal_passes():
-    assert audit.violations(sound()) == {}
+    assert audit.violations(sound()) == audit.violations(memory(60, 100, 130, 105)) == {}
     assert audit.restart_times(sound()) == [("slow", 11)]
 
 

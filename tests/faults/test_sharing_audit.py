@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.faults import audit, chaos, sharing_audit, sharing_tasks
+from tests.faults import audit, plan, sharing_audit, sharing_tasks
 from tests.faults.test_chaos import replies, sound
 
 FROZEN, KILLED, OTHER = 10, 11, 12  # processes
@@ -163,5 +163,5 @@ def test_the_figures_count_what_was_excused():
 
 
 def test_a_full_run_has_200_conversations():
-    tasks = chaos.plan_tasks(random.Random(1), chaos.TASKS)
+    tasks = plan.plan_tasks(random.Random(1), plan.FORMS["node"])
     assert len({task["group"] for task in tasks if sharing_tasks.is_message(task)}) == 200
