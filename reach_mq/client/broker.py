@@ -207,6 +207,7 @@ class BrokerBackend:
                 arguments = await self._envelope(sending, expect_reply=True)
                 sending.may_have_left = bool(sending.mailbox)
                 if sending.mailbox:
+                    await self.fabric.staged.look()  # what we have just committed goes first
                     parked = await store.change(rules.park_if_grouped, *arguments, durable=True)
                     sending.confirmed = parked is not None
         return sending.confirmed
@@ -218,6 +219,8 @@ class BrokerBackend:
             await self._envelope(sending, expect_reply=expect_reply),
         )
         params, durable = digest(request.params), self._is_grouped(request)
+        if durable:
+            await self.fabric.staged.look()  # what we have just committed goes first
         record, is_parked = await store.change(rules.submit, envelope, params, *options, durable=durable)
         if is_parked:
             sending.may_have_left = True

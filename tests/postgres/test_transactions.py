@@ -216,6 +216,18 @@ async def test_keys_groups_and_delays_apply_after_the_commit(client, shop, open_
     assert await delayed.cancel() is Status.CANCELLED
 
 
+@pytest.mark.parametrize("send", ["submit", "call"])
+async def test_what_is_sent_just_after_a_commit_joins_its_group_behind_it(client, shop, open_caller, send):
+    caller = await open_caller()
+    for order in range(0, 20, 2):
+        last = await place(client, caller, order, "ann")
+        await caller.commit()
+        await getattr(client, send)("confirm", {"order": order + 1, "customer": "ann"})
+    await last.result(30)
+    await eventually(lambda: len(shop.ran) == 20)
+    assert shop.ran == list(range(20))
+
+
 async def test_another_process_knows_the_task_as_soon_as_it_is_committed(shop, where, open_caller):
     async with Worker(shop.agent, **where):
         pass
