@@ -116,6 +116,8 @@ def _lane_queues(fabric: FabricConnection, lanes: dict[str, Any], capability: st
 
 
 async def queues(fabric: FabricConnection) -> list[QueueInfo]:
+    if fabric.has_store:
+        await fabric.staged.drain()  # with no worker up, nobody else would count what callers have committed
     topology = fabric.topology
     lanes, delaying = await _entries(fabric, "lanes"), await _entries(fabric, "delaying")
     wanted: list[tuple[str, Any, str | None]] = []
@@ -197,6 +199,7 @@ async def capabilities(fabric: FabricConnection, prefix: str = "") -> list[Capab
 
 
 async def tasks(fabric: FabricConnection, query: Query) -> list[TaskInfo]:
+    await fabric.staged.drain()
     return [TaskInfo.of(record) for record in await (await fabric.store()).find(query)]
 
 

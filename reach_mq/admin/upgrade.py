@@ -10,7 +10,7 @@ async def upgrade_store(fabric: FabricConnection) -> bool:
     """False if there was nothing to do."""
     store, directory = await fabric.store(), fabric.directory
     if await store.upgraded():
-        return False
+        return store.is_new
     await fabric.connect()
 
     def old_instances() -> list[str]:

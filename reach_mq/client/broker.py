@@ -13,19 +13,18 @@ from reach_mq.client.inbox import Inbox, Mailbox
 from reach_mq.client.requests import attach_files
 from reach_mq.client.routing import Routing
 from reach_mq.client.staging import Staging
+from reach_mq.client.task_ids import id_is_used, is_another_task
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import spans
 from reach_mq.protocol.errors import ReachError, Unavailable, upgrade_needed
 from reach_mq.protocol.messages import Reply, Request, Status, TaskError, error_reply, rejection, with_storage
-from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
 from reach_mq.settings import Settings
 from reach_mq.store import rules
 from reach_mq.store.base import Store
 from reach_mq.store.parts import Envelope
-from reach_mq.store.records import Record
 from reach_mq.transport.base import Refused, TooLarge, Unconfirmed
 
 LOOKUP_TIMEOUT = 0.1  # how long past its deadline a call may ask the store where the task stood
@@ -106,7 +105,7 @@ class BrokerBackend:
     async def submit(
         self, request: Request, *, reply: bool, require_agent: bool, transaction: object = None
     ) -> BrokerTracker:
-        if transaction is not None:
+        if transaction is not None and self.fabric.joins_transactions:
             return await self._staging.submit(request, transaction, reply=reply, require_agent=require_agent)
         await self.fabric.connect()
         store = await self.fabric.store() if self.fabric.has_store else None
@@ -171,15 +170,7 @@ class BrokerBackend:
         if refusal.code == "idempotency_conflict":
             return True
         record = (await store.records([request.task_id])).get(request.task_id)
-        if record is None:
-            return False
-        other_params = record.submitted not in (None, digest(request.params))
-        return other_params or not await self._is_same_task(store, record, request)
-
-    async def _is_same_task(self, store: Store, record: Record, request: Request) -> bool:
-        names = await store.entries("names") if record.capability != request.capability else {}
-        earlier, this = (names.get(name, name) for name in (record.capability, request.capability))
-        return earlier == this and tenant_of(record.meta) == tenant_of(request.meta)
+        return record is not None and await is_another_task(store, record, request, digest(request.params))
 
     def _is_grouped(self, request: Request) -> bool:
         providers = self.fabric.directory.providers.get(request.capability)
@@ -219,18 +210,15 @@ class BrokerBackend:
             await self._envelope(sending, expect_reply=expect_reply),
         )
         params, durable = digest(request.params), self._is_grouped(request)
-        if durable:
-            await self.fabric.staged.look()  # what we have just committed goes first
+        await self.fabric.staged.look()  # what we have just committed goes first in its group
         record, is_parked = await store.change(rules.submit, envelope, params, *options, durable=durable)
         if is_parked:
             sending.may_have_left = True
             if not durable:
                 await store.sync()
             return True
-        # An id may come again only for the same task. Otherwise it would get that one's result.
-        if record.submitted not in (None, params) or not await self._is_same_task(store, record, request):
-            message = "This `task_id` was used for another capability, tenant or other params. Use a new one."
-            raise rejection(request, "idempotency_conflict", message)
+        if await is_another_task(store, record, request, params):
+            raise id_is_used(request)
         if request.not_before and request.capability not in self._delaying:
             await store.put("delaying", request.capability, True)  # for workers that start later
             self._delaying.add(request.capability)

@@ -37,7 +37,8 @@ class Caller(NamedTuple):
 class Handover:
     """Stands in on the event loop for a transaction that belongs to a thread, which does the insert itself."""
 
-    async def until_insertion(self, submitting: Coroutine[Any, Any, Any]) -> Insertion:
+    async def until_insertion(self, submitting: Coroutine[Any, Any, Any]) -> Insertion | None:
+        """None if the submit has needed none, as in a test's fabric."""
         loop = asyncio.get_running_loop()
         self._wanted: asyncio.Future[Insertion] = loop.create_future()
         self._inserted: asyncio.Future[str] = loop.create_future()
@@ -49,16 +50,15 @@ class Handover:
         finally:
             if not self._wanted.done():
                 self._submitting.cancel()
-        if not self._wanted.done():
-            self._submitting.result()  # it was refused
-        return self._wanted.result()
+        return self._wanted.result() if self._wanted.done() else None
 
     async def insert_async(self, insertion: Insertion) -> str:
         self._wanted.set_result(insertion)
         return await self._inserted
 
-    async def go_on(self, transaction_id: str) -> Any:
-        self._inserted.set_result(transaction_id)
+    async def go_on(self, transaction_id: str | None) -> Any:
+        if transaction_id:
+            self._inserted.set_result(transaction_id)
         return await self._submitting
 
     async def give_up(self) -> None:
@@ -77,10 +77,10 @@ def submit_from_thread(
                 "`transaction` is None, which is all that `atomic()` gives. Pass `django.db.connection`."
             )
         return cast(T, run(submit(**options)))
-    caller, handover = caller_of(options["transaction"], blocking=True), Handover()
+    handover = Handover()
     insertion = run(handover.until_insertion(submit(**{**options, "transaction": handover})))
     try:
-        transaction_id = caller.insert(insertion)
+        transaction_id = insertion and caller_of(options["transaction"], blocking=True).insert(insertion)
     except BaseException:
         run(handover.give_up())
         raise
@@ -94,7 +94,9 @@ def _is_within_atomic() -> bool:
     )
 
 
-def _check(insertion: Insertion, database: str, may_insert: bool | None, is_read_only: bool) -> None:
+def _check(
+    insertion: Insertion, database: str, may_insert: bool | None, is_read_only: bool, user: str
+) -> None:
     if is_read_only:
         raise ConfigError("The transaction is read-only, or is on a standby, so it cannot hold a task.")
     if database != insertion.database:
@@ -104,8 +106,8 @@ def _check(insertion: Insertion, database: str, may_insert: bool | None, is_read
     if not may_insert:
         schema = f'"{insertion.schema}"'
         raise ConfigError(
-            f"The transaction's user may not submit tasks. Run `GRANT USAGE ON SCHEMA {schema} TO user; "
-            f"GRANT INSERT ON {schema}.outbox TO user`."
+            f"The transaction's user may not submit tasks. Run `GRANT USAGE ON SCHEMA {schema} TO {user}; "
+            f"GRANT INSERT ON {schema}.outbox TO {user}`."
         )
 
 
@@ -161,7 +163,12 @@ def _sqlalchemy(transaction: Any) -> Caller:
         target = getattr(transaction, "session", None) or getattr(transaction, "connection", None)
     if not hasattr(target, "execute"):
         raise _unfit(transaction)
-    _need_postgres((target.get_bind() if hasattr(target, "get_bind") else target).dialect.name)
+    try:
+        _need_postgres((target.get_bind() if hasattr(target, "get_bind") else target).dialect.name)
+    except sys.modules["sqlalchemy"].exc.UnboundExecutionError:
+        raise ConfigError(
+            'This session has no single engine. Pass `session.connection(bind_arguments={"mapper": Order})`.'
+        ) from None
     execute = partial(_execute, target)
 
     async def run_async(sql: str, value: Any) -> Any:

@@ -115,6 +115,8 @@ class Children:
                     request, reply=reply, require_agent=require_agent, transaction=transaction
                 )
             )
+        if transaction is not None:
+            self._keys.give_back(request)  # it may be rolled back, and its repetition must then get its key
         return _Submitted(request, tracker, self._keys, self.waiting_for)
 
     async def discover(self, prefix: str) -> list[Capability]:

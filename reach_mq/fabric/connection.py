@@ -39,7 +39,7 @@ class FabricConnection:
         self.directory = Directory(self.transport, self.topology, self.id, self.background)
         self.events = EventLog(self.transport, self.topology.events if settings.history else None)
         self.storage = Storage(settings)
-        self.staged = StagedTasks(self.store, self.events, self.background)
+        self.staged = StagedTasks(self.store, self.transport, self.events, self.background)
         self.parked = ParkedRelay(
             id=self.id,
             settings=settings,
@@ -53,13 +53,15 @@ class FabricConnection:
             storage=self.storage,
             background=self.background,
         )
-        # `reach_mq.testing` changes the next three.
+        # `reach_mq.testing` changes the next four.
         #: The time of day, by which tasks fall due and expire.
         self.now: Clock = time.time
         #: Multiplies every `delay` and backoff.
         self.pace = 1.0
         #: Otherwise a test moves it. A delayed task is then sent at once, and held back by the worker.
         self.time_passes = True
+        #: Otherwise a task is sent at once, whatever its `transaction`.
+        self.joins_transactions = True
         self.opened = False  # it has connected once, and reconnects by itself until it is closed
         self.closed = False
         self._connecting: asyncio.Task[None] | None = None
@@ -110,6 +112,7 @@ class FabricConnection:
         if self._store:
             await self._store.close()
             self._store = None
+        self.staged.stop_watching()
 
     async def __aenter__(self) -> Self:
         await self.connect()

@@ -130,7 +130,9 @@ class ParkedRelay:
             await self.directory.announce(Nudge(task_id=task_id), f"to.{worker}")
 
     async def _relay(self, task_id: str) -> None:
-        await self.connect()  # first, so that a process without a broker keeps no task from the others
+        await self.connect()
+        if not self.transport.connected:
+            return  # a process without a broker must keep no task from the others
         store, backlogged = await self.store(), self._backlogs.not_empty()
         if record := await store.change(relaying.take, task_id, self.may_take_over(), backlogged):
             await self._attend_to(store, record)

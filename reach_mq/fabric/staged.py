@@ -19,18 +19,22 @@ from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.store import outbox
 from reach_mq.store.base import Store
+from reach_mq.transport.base import Transport
 
 log = get_logger("reach_mq.worker")
 
-AT_ONCE = 64
 SHORTEST_PAUSE, USUAL_PAUSE, LONGEST_PAUSE = 0.003, 0.03, 0.25
 
 
 class StagedTasks:
     def __init__(
-        self, store: Callable[[], Awaitable[Store]], events: EventLog, background: Background
+        self,
+        store: Callable[[], Awaitable[Store]],
+        transport: Transport,
+        events: EventLog,
+        background: Background,
     ) -> None:
-        self._store, self._events, self._background = store, events, background
+        self._store, self._transport, self._events, self._background = store, transport, events, background
         self._open: dict[str, asyncio.Event] = {}  # by the id of the transaction
         self._latest = 0.0
         self._news = asyncio.Event()
@@ -54,7 +58,7 @@ class StagedTasks:
             await wait(self._news, min(age / 4, USUAL_PAUSE if age < 10 else LONGEST_PAUSE))
             try:
                 await self.look()
-            except Unavailable:
+            except ReachError:
                 await asyncio.sleep(LONGEST_PAUSE)
 
     async def look(self) -> None:
@@ -73,29 +77,35 @@ class StagedTasks:
             async with asyncio.timeout(2):
                 await self.look()
 
+    def stop_watching(self) -> None:
+        """Whoever waits for a transaction then finds the fabric closed."""
+        while self._open:
+            self._open.popitem()[1].set()
+
     async def drain(self) -> None:
         """Safe to do twice at once, since a row is removed only after its task has a record."""
-        store, after = await self._store(), 0
+        store, handled = await self._store(), set[int]()
         async with self._draining:
-            while store.outbox and (rows := await store.outbox.committed(after, AT_ONCE)):
-                admitted = await asyncio.gather(*(self._admit(store, *row) for row in rows))
-                await store.outbox.remove(
-                    [number for (number, _), is_in in zip(rows, admitted, strict=True) if is_in]
-                )
-                if len(rows) < AT_ONCE:
+            # Each page begins at the start, since a transaction that commits meanwhile has earlier numbers.
+            while store.outbox and (rows := await store.outbox.committed(self._unreadable | handled)):
+                await asyncio.gather(*(self._admit(store, *row) for row in rows))
+                handled = {number for number, _ in rows} - self._unreadable
+                await store.outbox.remove(handled)
+                if not outbox.is_full_page(rows):
                     return
-                after = rows[-1][0]
 
-    async def _admit(self, store: Store, number: int, data: bytes) -> bool:
+    async def _admit(self, store: Store, number: int, data: bytes) -> None:
         try:
             staged = outbox.Staged.model_validate_json(data)
-            if await store.change(outbox.admit, staged):
-                self._events.about(staged.request, "created")
+            outcome = await store.change(outbox.admit, staged, self._transport.connected)
         except Unavailable:
             raise
         except (ValidationError, ReachError) as error:
-            if number not in self._unreadable:  # it stays for a later version, and holds up no other
-                self._unreadable.add(number)
-                log.error("a row of the outbox cannot be read", number=number, reason=type(error).__name__)
-            return False
-        return True
+            self._unreadable.add(number)  # it stays for a later version, and holds up no other
+            log.error("a row of the outbox cannot be read", number=number, reason=type(error).__name__)
+            return
+        if outcome == "new":
+            self._events.about(staged.request, "created")
+        elif outcome == "conflict":
+            about = {"task_id": staged.request.task_id, "capability": staged.request.capability}
+            log.error("a committed task is dropped, because another has its id", **about)

@@ -58,6 +58,7 @@ class Store(ABC):
         self.on_alert: Callable[[Alert], None] = lambda _: None
         #: Only a store on a database that callers can share has one.
         self.outbox: Outbox | None = None
+        self.is_new = False  # this process has created its tables, on a server where that takes a right
         self._upgraded = False
         self._pending: list[Pending] = []
         self._committer: asyncio.Task[None] | None = None

@@ -15,7 +15,13 @@ from reach_mq.store.retention import holder_of, keep_with, rewrite
 
 
 def create(
-    ledger: Ledger, envelope: Envelope, reason: str, parent: Record | None = None, tie: Tie | None = None
+    ledger: Ledger,
+    envelope: Envelope,
+    reason: str,
+    parent: Record | None = None,
+    tie: Tie | None = None,
+    *,
+    takes_it: bool = True,
 ) -> Record:
     """A task that begins parked. So it is sent in its turn if this commits, whoever dies afterwards."""
     request = envelope.request
@@ -24,10 +30,12 @@ def create(
     if parent:
         keep_with(record, parent)
         record.renew_at = parent.renew_at
-    parking.park(ledger, record, envelope, reason, record.not_before)
+    parked = parking.park(ledger, record, envelope, reason, record.not_before)
     groups.assign(ledger, record, request, groups.grouping_of(ledger, record.capability))
     if not record.not_before and groups.line_up(ledger, record):
-        parking.send_now(ledger, record)
+        parked.until = parking.WOKEN
+        if takes_it:
+            parking.send_now(ledger, record)
     return record
 
 

@@ -16,6 +16,7 @@ from reach_mq.store.base import Change, Store
 from reach_mq.store.records import Alert, Ledger
 
 Cell = tuple[str, str | None]  # a key, and a field of it if it has fields
+LARGEST_SHARED_WRITE = 16 * 2**20  # bytes; a larger one might time out, and would do so on every try
 
 
 @dataclass(slots=True)
@@ -40,6 +41,10 @@ class Rehearsal:
         self.written: dict[Cell, bytes | None] = {}
         self.reranked: dict[str, dict[str, float | None]] = {}
         self._has_just_missed = False
+
+    @property
+    def size(self) -> int:
+        return sum(len(part) for command in self.commands for part in command if type(part) is bytes)
 
     def read(self, key: str, name: str | None = None) -> bytes | None:
         if (cell := (key, name)) in self.written:
@@ -74,7 +79,8 @@ class OptimisticStore(Store, Generic[L]):
     async def _run_and_write(self, changes: Sequence[Change]) -> list[Any]:
         while True:
             ledger, results = await self._rehearse(changes)
-            if not ledger.commands or await self._write_unless_changed(ledger):
+            is_too_large = len(changes) > 1 and ledger.size > LARGEST_SHARED_WRITE
+            if not ledger.commands or (not is_too_large and await self._write_unless_changed(ledger)):
                 return results
             if len(changes) > 1:  # so that one contested key cannot hold up all the others
                 half = len(changes) // 2

@@ -17,7 +17,7 @@ from reach_mq.client.client import Client
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.settings import Settings
 
-SetTime = Callable[[FabricConnection], None]
+Rig = Callable[[FabricConnection], None]
 
 
 @cache
@@ -31,15 +31,15 @@ def folder_for_files() -> str:
 class FabricClient(Client):
     """It keeps to the fabric's time, also after it has been closed and used again."""
 
-    def __init__(self, settings: Settings, set_time: SetTime) -> None:
+    def __init__(self, settings: Settings, rig: Rig) -> None:
         super().__init__(settings.url)
-        self._settings, self._set_time = settings, set_time
+        self._settings, self._rig = settings, rig
 
     @property
     def _backend(self) -> Backend:
         backend = super()._backend
         assert isinstance(backend, BrokerBackend)
-        self._set_time(backend.fabric)
+        self._rig(backend.fabric)
         return backend
 
 

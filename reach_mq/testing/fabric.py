@@ -66,7 +66,7 @@ class Fabric:
         )
 
     def _new_client(self) -> Client:
-        return FabricClient(self._settings, self._script.set_time)
+        return FabricClient(self._settings, self._script.rig)
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as self._stack:
@@ -145,7 +145,7 @@ class Fabric:
         assert self._stack is not None
         rigged = partial(RiggedExecutor, self._script)
         worker = WorkerRuntime(agents, self._settings, grace=0.5, new_executor=rigged)
-        worker.on_connection = self._script.set_time
+        worker.on_connection = self._script.rig
         self._workers.append(await self._stack.enter_async_context(worker))
 
 

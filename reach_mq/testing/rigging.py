@@ -33,7 +33,8 @@ class Script:
     faults: defaultdict[str, deque[Fault]] = field(default_factory=lambda: defaultdict(deque))
     calls: defaultdict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
 
-    def set_time(self, connection: FabricConnection) -> None:
+    def rig(self, connection: FabricConnection) -> None:
+        connection.joins_transactions = False
         if self.clock:
             connection.now, connection.time_passes = self.clock, False
             self.clock.connections.add(connection)

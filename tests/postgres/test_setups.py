@@ -65,10 +65,12 @@ async def test_a_user_who_cannot_create_tables(
     owners = {"REACH_STORE_URL": where["store"], "REACH_NAMESPACE": where["namespace"]}
     done = await asyncio.to_thread(offline_reach.run, "store", "upgrade", env=owners)
     assert done.returncode == 0, done.stderr
+    assert "is upgraded" in done.stderr
+    sql(f"REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA {schema} FROM PUBLIC")
     for grant in documented_grants(schema, user):
-        assert "GRANT" in await refusal_of_a_worker(users)
+        assert f'TO "{user}"' in await refusal_of_a_worker(users)
         [finding] = await errors(users)
-        assert "GRANT" in f"{finding.message} {finding.fix}"
+        assert finding.fix.startswith("Have the owner") and "GRANT" in finding.fix
         sql(grant)
     await everything_works(users, monkeypatch)
 
@@ -91,7 +93,10 @@ async def test_a_user_who_owns_only_an_empty_schema(where, postgres, database, s
         ("postgresql://{user}@127.0.0.1:{port}/{database}", "the password"),
         ("postgresql://postgres:hunter2@127.0.0.1:{port}/missing", "no such database"),
         ("postgresql://postgres:hunter2%zz@127.0.0.1:{port}/{database}", "is not a URL"),
-        ("postgresql://postgres:hunter2@127.0.0.1:{port}/{database}?pool=5", "is not a URL"),
+        ("postgresql://postgres:hunter2@127.0.0.1:{port}/{database}?pool=5", "`pool`"),
+        ("postgresql://postgres:a@hunter2@127.0.0.1:{port}/{database}", "%40"),
+        ("postgresql://postgres:hunter2/a@127.0.0.1:{port}/{database}", "%2F"),
+        ("postgresql://postgres:a/b?hunter2=c@127.0.0.1:{port}/{database}", "%3F"),
     ],
 )
 async def test_a_wrong_url_is_named_without_its_password(where, postgres, database, url, words):
@@ -109,6 +114,37 @@ async def test_urls_as_hosts_and_sqlalchemy_write_them(where, connect, scheme):
 async def test_a_server_that_does_not_answer_is_an_outage(where):
     where = where | {"store": f"postgresql://postgres@127.0.0.1:{free_port()}/postgres"}
     assert "out of reach" in await refusal_of_a_worker(where, Unavailable)
+
+
+async def test_a_full_server_is_an_outage_and_a_closed_database_a_mistake(where, postgres, database):
+    user = postgres.create_user()
+    where = where | {"store": postgres.url_of(database, f"{user}:secret")}
+    postgres.sql(f"ALTER USER {user} CONNECTION LIMIT 0")
+    assert "too many connections" in await refusal_of_a_worker(where, Unavailable)
+    postgres.sql(f"ALTER USER {user} CONNECTION LIMIT -1; REVOKE CONNECT ON DATABASE {database} FROM PUBLIC")
+    assert "GRANT CONNECT" in await refusal_of_a_worker(where)
+
+
+async def test_a_database_without_an_encoding(where, postgres, database):
+    postgres.sql(f"DROP DATABASE {database}")
+    postgres.sql(f"CREATE DATABASE {database} ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0")
+    async with Worker(echo_agent(), **where), Client(**where) as client:
+        assert (await client.call("echo", {"n": 1}, idempotency_key="订单")).ok
+
+
+async def test_a_changed_password_is_an_outage_also_beside_a_check(connect, postgres, database):
+    user = postgres.create_user()
+    postgres.sql(f"GRANT CREATE ON DATABASE {database} TO {user}")
+    store = await connect(postgres.url_of(database, f"{user}:secret"))
+    postgres.sql(f"ALTER USER {user} PASSWORD 'other'")
+    postgres.drop_connections(database)
+    for _ in range(5):
+        *_, failure = await asyncio.gather(store.check(), store.record("t"), return_exceptions=True)
+        assert type(failure) is Unavailable
+        failure, *_ = await asyncio.gather(
+            store.put("weights", "a", 1), store.check(), return_exceptions=True
+        )
+        assert type(failure) is Unavailable
 
 
 async def test_synchronous_commit_off_is_a_warning(where, postgres, database):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import socket
 import threading
 from collections.abc import Sequence
@@ -26,9 +27,18 @@ DEFAULTS = {
     "connect_timeout": 3,
     "target_session_attrs": "read-write",
     "fallback_application_name": "reach-mq",
+    "client_encoding": "utf8",
 }
 PATIENCE = 10.0
-READ_ONLY = "is a read-only standby. REACH_STORE_URL must lead to the primary; it may list several hosts, with commas."
+READ_ONLY = (
+    "is a read-only standby, or set read-only. "
+    "REACH_STORE_URL must lead to the primary; it may list several hosts, with commas."
+)
+
+NOT_A_URL = (
+    "REACH_STORE_URL is not a URL such as postgresql://user:password@host:5432/database. "
+    "In a user or a password, write `@` as %40, `/` as %2F, `?` as %3F and `%` as %25."
+)
 
 
 class NotCreated(Unavailable):
@@ -36,16 +46,22 @@ class NotCreated(Unavailable):
 
 
 def parameters_in(url: str) -> dict[str, Any]:
+    """No message quotes what libpq has made of the URL, since that may be a piece of the password."""
+    # With an `@` further on, it would take a piece of the password for the host or the port.
+    if re.match(r"\w+://[^@/]*[@/][^?]*@", url):
+        raise ConfigError(NOT_A_URL)
     try:
         return {**DEFAULTS, **conninfo_to_dict(url)}
-    except psycopg.Error:
-        # Its words may quote the password.
-        raise ConfigError(
-            "REACH_STORE_URL is not a URL such as postgresql://user:password@host:5432/database."
-        ) from None
+    except psycopg.Error as error:
+        unknown = re.search(r'invalid URI query parameter: "(\w+)"', str(error))
+        if unknown and "@" not in url.partition("?")[2]:
+            raise ConfigError(
+                f"REACH_STORE_URL has the parameter `{unknown[1]}`, which libpq does not know. Remove it."
+            ) from None
+        raise ConfigError(NOT_A_URL) from None
 
 
-def explain(error: Exception, store: str, schema: str, *, starting: bool) -> ReachError | None:
+def explain(error: psycopg.Error, store: str, schema: str, user: str, *, starting: bool) -> ReachError | None:
     """None if only the change is at fault. A wrong set-up is refused at the start, and later waited out."""
     text = " ".join(str(error).split())
     if isinstance(error, errors.InvalidSchemaName | errors.UndefinedTable | errors.UndefinedFunction):
@@ -54,7 +70,7 @@ def explain(error: Exception, store: str, schema: str, *, starting: bool) -> Rea
         )
     if isinstance(error, errors.ReadOnlySqlTransaction) or "session is read-only" in text:
         return Unavailable(f"{store} {READ_ONLY}")
-    if mistake := _mistake(error, text, schema):
+    if mistake := _mistake(error, text, schema, user):
         return ConfigError(f"{store} {mistake}") if starting else Unavailable(f"{store} {mistake}")
     if isinstance(error, errors.DiskFull):
         return Unavailable(f"{store} is full. Free space on its disk, or lower REACH_RESULT_TTL.")
@@ -65,14 +81,19 @@ def explain(error: Exception, store: str, schema: str, *, starting: bool) -> Rea
     return Unavailable(f"{store} is out of reach: {text}")
 
 
-def _mistake(error: Exception, text: str, schema: str) -> str | None:
+def _mistake(error: psycopg.Error, text: str, schema: str, user: str) -> str | None:
     if isinstance(error, errors.InsufficientPrivilege):
         return (
-            f"refuses this user ({text.partition(' CONTEXT')[0]}). Have the owner run `reach store upgrade`, and then "
-            f'`GRANT USAGE ON SCHEMA "{schema}" TO user; '
-            f'GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA "{schema}" TO user`.'
+            f"refuses this user ({error.diag.message_primary}). Have the owner run `reach store upgrade`, and then "
+            f'`GRANT USAGE ON SCHEMA "{schema}" TO "{user}"; '
+            f'GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA "{schema}" TO "{user}"; '
+            f'GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA "{schema}" TO "{user}"`.'
         )
-    if "authentication failed" in text or "no password supplied" in text or 'role "' in text:
+    if "permission denied for database" in text:
+        return f'refuses this user. Have the owner run `GRANT CONNECT ON DATABASE name TO "{user}"`.'
+    if re.search(
+        r'authentication failed|no password supplied|role ".*" (does not exist|is not permitted)', text
+    ):
         return "refuses the user or the password. Check both in REACH_STORE_URL."
     if ('database "' in text and "does not exist" in text) or "no such database" in text:
         return "has no such database. Create it, or mend its name in REACH_STORE_URL."

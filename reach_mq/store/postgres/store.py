@@ -49,20 +49,20 @@ class PostgresStore(OptimisticStore[PostgresLedger]):
         parameters = parameters_in(url)
         self._writes, self._reads = Connection(parameters), Connection(parameters)
         self._chores, self._lease = Connection(parameters, patience=120), BlockingConnection(parameters)
-        self._trying_out = True
+        self._user, self._is_open = parameters.get("user", "user"), False
         self.outbox = Outbox(
             self.schema, self._quoted, lambda sql, *values: self._run(self._reads, sql, *values)
         )
 
-    async def _run(self, connection: Connection, sql: str, *values: Any) -> list[Row]:
+    async def _run(self, connection: Connection, sql: str, *values: Any, is_trial: bool = False) -> list[Row]:
         try:
             return await connection.run(sql.replace("{schema}", self._quoted), values)
         except psycopg.Error as error:
-            raise self._explained(error) from None
+            raise self._explained(error, is_trial) from None
 
-    def _explained(self, error: Exception) -> Exception:
+    def _explained(self, error: psycopg.Error, is_trial: bool = False) -> Exception:
         store = f"The store {self.url.partition('?')[0]}"
-        return explain(error, store, self.schema, starting=self._trying_out) or error
+        return explain(error, store, self.schema, self._user, starting=is_trial or not self._is_open) or error
 
     async def open(self) -> None:
         sql = "SELECT current_setting('server_version_num')::int, current_setting('transaction_isolation')"
@@ -82,7 +82,8 @@ class PostgresStore(OptimisticStore[PostgresLedger]):
         except NotCreated:
             await self._create()
             await super().open()
-        self._trying_out = False
+            self.is_new = True
+        self._is_open = True
 
     async def _create(self) -> None:
         """It is one transaction. Of several that start together, the first creates the tables."""
@@ -262,11 +263,7 @@ class PostgresStore(OptimisticStore[PostgresLedger]):
             f"INSERT INTO {{schema}}.{table} ({column}) SELECT {column} FROM {{schema}}.{table} WHERE false"
             for table, column in A_COLUMN_OF_EACH_TABLE.items()
         )
-        self._trying_out = True
-        try:
-            await self._run(self._reads, touches)
-        finally:
-            self._trying_out = False
+        await self._run(self._reads, touches, is_trial=True)
         await self.change(lambda ledger: ledger.set_next_turn("check", 0))
 
     async def risks(self) -> list[tuple[str, str]]:
