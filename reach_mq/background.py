@@ -8,15 +8,16 @@ import ipaddress
 import socket
 import ssl
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.log import get_logger
 
 T = TypeVar("T")
+Q = TypeVar("Q")
 log = get_logger("reach_mq")
 
 #: Gives seconds that only go forward. Parts that age something take one, so that a test can move time.
@@ -59,6 +60,38 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             _report(error)
+
+
+class Together(Generic[Q, T]):
+    """Answers with one call all that is asked while the call before it is under way. That gives them in order."""
+
+    def __init__(self, answer: Callable[[list[Q]], Awaitable[Sequence[T]]], most: int) -> None:
+        self._answer, self._most = answer, most
+        self._asked: list[tuple[Q, asyncio.Future[T]]] = []
+        self._answering: asyncio.Task[None] | None = None
+
+    async def ask(self, question: Q) -> T:
+        self._asked.append((question, future := asyncio.get_running_loop().create_future()))
+        if not self._answering or self._answering.done():
+            self._answering = asyncio.create_task(self._answer_all(), context=contextvars.Context())
+        return await future
+
+    async def _answer_all(self) -> None:
+        while self._asked:
+            batch, self._asked = self._asked[: self._most], self._asked[self._most :]
+            try:
+                answers = await self._answer([question for question, _ in batch])
+            except (Exception, asyncio.CancelledError) as error:
+                # Those who came meanwhile would each wait out the same outage.
+                batch, self._asked = batch + self._asked, []
+                for future in (future for _, future in batch if not future.done()):
+                    future.set_exception(
+                        error if isinstance(error, Exception) else Unavailable("It has closed.")
+                    )
+                return
+            for (_, future), answer in zip(batch, answers, strict=True):
+                if not future.done():
+                    future.set_result(answer)
 
 
 def until_next_tick() -> float:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from reach_mq.background import Background, wait
+from reach_mq.background import Background, Together, wait
 from reach_mq.history.events import EventLog
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
@@ -41,6 +41,7 @@ class StagedTasks:
         self._watcher: asyncio.Task[None] | None = None
         self._draining = asyncio.Lock()
         self._unreadable: set[int] = set()
+        self._looks = Together(self._look_once_for, most=10_000)
 
     def watch(self, transaction: str) -> asyncio.Event:
         """It is set once the transaction has ended, and what it has committed has records."""
@@ -62,14 +63,16 @@ class StagedTasks:
                 await asyncio.sleep(LONGEST_PAUSE)
 
     async def look(self) -> None:
-        if (
-            self._open
-            and (box := (await self._store()).outbox)
-            and (ended := await box.ended(list(self._open)))
-        ):
+        if self._open:
+            await self._looks.ask(None)
+
+    async def _look_once_for(self, askers: list[None]) -> list[None]:
+        box = (await self._store()).outbox
+        if box and self._open and (ended := await box.ended(list(self._open))):
             await self.drain()
             for transaction in ended:
                 self._open.pop(transaction, asyncio.Event()).set()
+        return askers
 
     async def finish(self) -> None:
         """A program that ends just after its commit need not leave its tasks to the sweep."""

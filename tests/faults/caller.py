@@ -31,8 +31,10 @@ class Caller:
     async def feed(self, tasks, seconds):
         began = time.monotonic()
         for number, task in enumerate(tasks):
-            await asyncio.sleep(began + seconds * number / len(tasks) - time.monotonic())
-            await asyncio.wait_for(self._window.acquire(), PATIENCE)
+            if (early := began + seconds * number / len(tasks) - time.monotonic()) > 0:
+                await asyncio.sleep(early)
+            async with asyncio.timeout(PATIENCE):
+                await self._window.acquire()
             self.waiting.add(following := asyncio.create_task(self._follow(task)))
             following.add_done_callback(self.waiting.discard)
 

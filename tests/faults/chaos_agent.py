@@ -21,6 +21,12 @@ async def work(kind: str, seconds: float, ctx: Context) -> str:
         return run
 
 
+@agent.capability("chaos.instant", concurrency=256)
+async def instant(kind: str, seconds: float, ctx: Context) -> str:
+    with journal.run(ctx, kind=kind) as run:
+        return run
+
+
 @agent.capability("chaos.thread")
 def thread(kind: str, seconds: float, ctx: SyncContext) -> str:
     with journal.run(ctx, kind=kind) as run:

@@ -11,7 +11,7 @@ class Form(NamedTuple):
     queues: str = "classic"
     tasks: int = 20_000
     rounds: int = 4
-    # A long one watches memory. Four in five of its tasks are instant, so that it ends within about an hour.
+    # A long one watches memory. Nineteen in twenty of its tasks are instant, so that it ends within about an hour.
     is_long: bool = False
     has_standby: bool = False
 
@@ -32,9 +32,10 @@ UNGROUPED = {
     "charge": (13, "chaos.charge", 0, 0.4),
     **durable_tasks.KINDS,
 }
-KINDS = UNGROUPED | sharing_tasks.KINDS | {"instant": (0, "chaos.work", 0, 0)}
+KINDS = UNGROUPED | sharing_tasks.KINDS | {"instant": (0, "chaos.instant", 0, 0)}
 CAPABILITIES = [
     "chaos.work",
+    "chaos.instant",
     "chaos.thread",
     "chaos.charge",
     *durable_tasks.CAPABILITIES,
@@ -68,7 +69,7 @@ def _varied_tasks(rng, count):
 
 
 def plan_tasks(rng, form):
-    tasks = _varied_tasks(rng, form.tasks // 5 if form.is_long else form.tasks)
+    tasks = _varied_tasks(rng, form.tasks // 20 if form.is_long else form.tasks)
     if form.store == "postgres":
         for task in rng.sample(tasks, int(len(tasks) * IN_A_TRANSACTION)):
             task["transaction"] = True

@@ -12,6 +12,7 @@ from typing import Any
 import psycopg
 from pydantic_core import to_json
 
+from reach_mq.background import Together
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Update
 from reach_mq.store.base import Section
@@ -50,6 +51,7 @@ class PostgresStore(OptimisticStore[PostgresLedger]):
         self._writes, self._reads = Connection(parameters), Connection(parameters)
         self._chores, self._lease = Connection(parameters, patience=120), BlockingConnection(parameters)
         self._user, self._is_open = parameters.get("user", "user"), False
+        self._lookups = Together(self._values, most=PAGE)  # each who waits for a task asks for its record
         self.outbox = Outbox(
             self.schema, self._quoted, lambda sql, *values: self._run(self._reads, sql, *values)
         )
@@ -140,7 +142,8 @@ class PostgresStore(OptimisticStore[PostgresLedger]):
         return bool(is_written)
 
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
-        return await self._values([("task", task_id) for task_id in task_ids])
+        cells: list[Cell] = [("task", task_id) for task_id in task_ids]
+        return [await self._lookups.ask(cells[0])] if len(cells) == 1 else await self._values(cells)
 
     async def _values(self, cells: list[Cell]) -> list[bytes | None]:
         sql = "SELECT place, value FROM {schema}.fetch(%s::jsonb, {schema}.now())"
