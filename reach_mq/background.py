@@ -71,7 +71,8 @@ class Together(Generic[Q, T]):
         self._answering: asyncio.Task[None] | None = None
 
     async def ask(self, question: Q) -> T:
-        self._asked.append((question, future := asyncio.get_running_loop().create_future()))
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._asked.append((question, future))
         if not self._answering or self._answering.done():
             self._answering = asyncio.create_task(self._answer_all(), context=contextvars.Context())
         return await future
