@@ -28,13 +28,17 @@ class Caller:
         self._window = asyncio.Semaphore(WINDOW)
         self._turns = defaultdict(asyncio.Lock)
 
-    async def feed(self, tasks, seconds):
+    async def feed(self, tasks, seconds, in_bursts):
+        """When it is behind, it still gives way after each task, unless `in_bursts`. Bursts keep every core busy."""
         began = time.monotonic()
         for number, task in enumerate(tasks):
-            if (early := began + seconds * number / len(tasks) - time.monotonic()) > 0:
+            early = began + seconds * number / len(tasks) - time.monotonic()
+            if in_bursts and early <= 0:
+                async with asyncio.timeout(PATIENCE):
+                    await self._window.acquire()
+            else:
                 await asyncio.sleep(early)
-            async with asyncio.timeout(PATIENCE):
-                await self._window.acquire()
+                await asyncio.wait_for(self._window.acquire(), PATIENCE)
             self.waiting.add(following := asyncio.create_task(self._follow(task)))
             following.add_done_callback(self.waiting.discard)
 

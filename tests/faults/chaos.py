@@ -42,7 +42,7 @@ async def feed_under_faults(fleet, caller, form, tasks, rounds):
                 passed += spans[fault]
                 if form.is_long:
                     fleet.note_memory()
-                feeding = asyncio.create_task(caller.feed(tasks[first:last], spans[fault]))
+                feeding = asyncio.create_task(caller.feed(tasks[first:last], spans[fault], form.is_long))
                 await asyncio.sleep(1)
                 print(f"{last:>7} {fault.replace('_', ' ')}", file=sys.stderr)
                 await getattr(fleet, fault)()
