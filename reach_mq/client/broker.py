@@ -145,7 +145,12 @@ class BrokerBackend:
                         )
                 raise
         return BrokerTracker(
-            self.fabric, request.task_id, None if store else request, sending.mailbox, request.deadline
+            self.fabric,
+            request.task_id,
+            None if store else request,
+            sending.mailbox,
+            request.deadline,
+            submitted=True,
         )
 
     def track(self, task_id: str) -> BrokerTracker:

@@ -96,7 +96,7 @@ class StagedTracker(BrokerTracker):
         mailbox: Mailbox | None,
         ended: asyncio.Event,
     ) -> None:
-        super().__init__(fabric, asked.task_id, None, mailbox)
+        super().__init__(fabric, asked.task_id, None, mailbox, submitted=True)
         self._asked, self._params_digest, self._transaction_ended = asked, params_digest, ended
         self._is_ours = False
 

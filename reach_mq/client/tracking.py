@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from reach_mq.background import retry_while_unavailable
 from reach_mq.client.clocks import blaming_clocks
 from reach_mq.client.inbox import Mailbox
 from reach_mq.client.requests import signal_data
@@ -38,7 +39,11 @@ class BrokerTracker:
         request: Request | None = None,
         mailbox: Mailbox | None = None,
         deadline: datetime | None = None,
+        *,
+        submitted: bool = False,
     ):
+        # A wait for another's task reports a store that is away at its start, since that may be a wrong URL.
+        self._is_patient = submitted or mailbox is not None
         self._deadline = deadline  # known if our own clock has set it
         self._fabric, self._id, self._mailbox = fabric, task_id, mailbox
         self._request = request  # only kept without a store, when nothing else knows the task
@@ -94,7 +99,10 @@ class BrokerTracker:
         return self._updates(0, keep=False)
 
     async def _updates(self, after: int, *, keep: bool) -> AsyncIterator[Update]:
-        stored = not self._request and (await self.record()).updates
+        stored = (
+            not self._request
+            and (await retry_while_unavailable(self.record, lambda: self._is_patient)).updates
+        )
         # A reader that resumes has had the update at `after`. It is read again, to learn its attempt.
         position = max(after - 1, 0) if stored else after
         looks, ended, attempt, limit = 0, False, 0, FIRST_PAGE
@@ -147,7 +155,7 @@ class BrokerTracker:
         try:
             reply = (await self.record()).reply
         except Unavailable:
-            if not looks:
+            if not (looks or self._is_patient):
                 raise
             return None  # an outage ends no wait that has begun
         if reply and self._mailbox and not self._mailbox.reply:

@@ -1,16 +1,18 @@
 """Where a task in a transaction meets ids, groups, children, sizes and a client's life."""
 
 import asyncio
+from unittest.mock import AsyncMock
 
 import psycopg
 import pytest
 import sqlalchemy
 import sqlalchemy.orm
 
-from reach_mq import Agent, Client, Context, ReachError, SyncClient, Worker
+from reach_mq import Agent, Client, Context, ReachError, Status, SyncClient, Worker
 from reach_mq.admin import overview
 from reach_mq.client.requests import build_request
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.client.staging import Staging
+from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.names import digest
 from reach_mq.store import optimistic, outbox
 from reach_mq.store.postgres.store import PostgresStore
@@ -226,3 +228,35 @@ async def test_a_tests_fabric_sends_the_task_at_once_on_any_database():
             task = await fabric.client.submit("echo", {"n": 1}, transaction=connection)
             assert (await task.result(30)).result == 1
         assert await asyncio.to_thread(from_a_thread) == 2
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+async def test_a_wait_that_begins_while_the_store_is_away_outlasts_that(
+    no_worker, shop, where, open_caller, monkeypatch, in_transaction
+):
+    async def all_updates(task):
+        return [update async for update in task.updates()]
+
+    async def counted_read(store, task_ids):
+        reads.append(task_ids)
+        return await read(store, task_ids)
+
+    caller, read, reads = await open_caller(), PostgresStore._read, []
+    with Proxy(where["store"]) as proxy:
+        async with Client(**where | {"store": proxy.url}) as client:
+            monkeypatch.setattr(Staging, "_listen", AsyncMock(return_value=None))  # as with no broker
+            options = {"transaction": caller.transaction} if in_transaction else {}
+            task = await client.submit("confirm", {"order": 1}, **options)
+            await caller.commit()
+            assert await task.status() is Status.QUEUED
+            proxy.refuse()
+            with pytest.raises(Unavailable):  # for all that this handle knows, the store's URL is wrong
+                await client.task(task.id).result()
+
+            monkeypatch.setattr(PostgresStore, "_read", counted_read)
+            waits = asyncio.gather(task.result(), all_updates(task))
+            await eventually(lambda: waits.done() or reads.count([task.id]) > 4)
+            proxy.resume()
+            async with Worker(shop.agent, **where):
+                reply, _ = await waits
+    assert reply.ok
