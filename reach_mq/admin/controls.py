@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
+from contextlib import suppress
+
 from reach_mq.agents.agent import check_weight
 from reach_mq.directory.roster import DEFAULT_WEIGHT, by_version
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.control import Changed
-from reach_mq.protocol.errors import ConfigError, did_you_mean
+from reach_mq.protocol.errors import ConfigError, Unavailable, did_you_mean
 from reach_mq.protocol.messages import Model
 from reach_mq.protocol.names import CALLBACK, check_capability, check_pool_part
 from reach_mq.topology import Binding
@@ -44,8 +47,8 @@ async def set_weight(fabric: FabricConnection, pool: str, weight: float | None) 
     check_pool_part("version", version)
     await (await fabric.store()).put("weights", pool, check_weight(weight))
     directory = fabric.directory
-    await directory.warmed()
-    await directory.announce(Changed())
+    await directory.warmed_unless_cut_off()
+    is_announced = await _announce(fabric)
 
     def applied() -> bool:
         return all(
@@ -55,8 +58,32 @@ async def set_weight(fabric: FabricConnection, pool: str, weight: float | None) 
         )
 
     # A cleared weight may fall back to the agent's own, and never equal None.
-    await directory.until(applied, 1 if weight is None else PATIENCE)
+    if is_announced:
+        await directory.until(applied, 1 if weight is None else PATIENCE)
     return [share for share in shares(fabric) if pool in directory.providers[share.capability].pools]
+
+
+async def _announce(fabric: FabricConnection) -> bool:
+    """Workers also read the store by themselves, so a change that is saved stands even if this fails."""
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(PATIENCE):
+            await fabric.directory.announce(Changed())
+            return True
+    return False
+
+
+def require_broker(fabric: FabricConnection) -> None:
+    if not fabric.transport.connected:
+        raise Unavailable("The broker is out of reach, so nothing was changed. Try again when it is back.")
+
+
+def weight_in_words(pool: str, weight: float | None) -> str:
+    return f"The weight of `{pool}` is {'cleared' if weight is None else f'{weight:g}'}."
+
+
+def pause_in_words(name: str, paused: bool) -> str:
+    """Of a capability or a schedule."""
+    return f"`{name}` is {'paused' if paused else 'resumed'}."
 
 
 def shares(fabric: FabricConnection) -> list[Share]:
@@ -97,21 +124,24 @@ async def set_alias(fabric: FabricConnection, name: str, capability: str) -> Non
         raise ConfigError(
             f"`{CALLBACK}` cannot have an alias: only workers send it. Use `callback_url`.", code="forbidden"
         )
+    require_broker(fabric)
     store = await fabric.store()
     holder = await store.put_new("names", name, capability)
     if holder != capability or name == capability:
         was = "a capability" if holder == name else f"an alias of `{holder}`"
         raise ConfigError(f"`{name}` is already {was}. Choose another name.", code="name_taken")
     topology = fabric.topology
-    await fabric.transport.declare(
-        [*topology.capability(capability), topology.name_binding(name, capability)]
-    )
-    await fabric.directory.announce(Changed())
+    with suppress(Unavailable):  # it is saved, so its workers will bind it
+        await fabric.transport.declare(
+            [*topology.capability(capability), topology.name_binding(name, capability)]
+        )
+    await _announce(fabric)
 
 
 async def clear_name(fabric: FabricConnection, name: str) -> None:
     """Free an alias, or the name of a capability that is retired."""
     capability = await _known(fabric, name)
+    require_broker(fabric)
     await fabric.directory.warmed()
     await (_retire(fabric, name) if name == capability else _clear_alias(fabric, name, capability))
 
@@ -152,17 +182,17 @@ async def _retire(fabric: FabricConnection, name: str) -> None:
         await transport.delete(queue)
     for lane in lanes:
         await store.put("lanes", lane, None)
-    for section in ("capabilities", "paused", "delaying"):
+    for section in ("capabilities", "paused", "delaying", "usual"):
         await store.put(section, name, None)
     for each in names:
         await store.put("names", each, None)
-    await fabric.directory.announce(Changed())
+    await _announce(fabric)
 
 
 async def _clear_alias(fabric: FabricConnection, name: str, capability: str) -> None:
     store, directory = await fabric.store(), fabric.directory
     await store.put("names", name, None)
-    await directory.announce(Changed())
+    await _announce(fabric)
     # A worker that still believed in the alias would bind it again.
     await directory.until(lambda: directory.resolve(name) == name, PATIENCE)
     if directory.resolve(name) != name:
@@ -175,7 +205,7 @@ async def set_paused(fabric: FabricConnection, capability: str, paused: bool) ->
     """Running tasks finish, and new ones queue. Gives the capability, for which an alias may have stood."""
     capability = await _known(fabric, capability)
     await (await fabric.store()).put("paused", capability, paused or None)
-    await fabric.directory.announce(Changed())
+    await _announce(fabric)
     return capability
 
 

@@ -6,6 +6,7 @@ So an interrupted run loses nothing, and running it again repeats nothing.
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import heapq
 import sys
@@ -19,12 +20,13 @@ from pydantic import ValidationError
 from reach_mq.admin.overview import capability_names
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.codec import dead_letter, decode_request, original_body
-from reach_mq.protocol.errors import ConfigError, did_you_mean
+from reach_mq.protocol.errors import ConfigError, Unavailable, did_you_mean
 from reach_mq.protocol.messages import DeadLetter, Model, Reply, Request, Status, error_reply
 from reach_mq.protocol.meta import HIDDEN, without_private_meta
 from reach_mq.protocol.names import digest, is_capability, replay_id
-from reach_mq.store.base import Store
+from reach_mq.store.base import MAX_BATCH, Store
 from reach_mq.store.records import UnreadableRecord
+from reach_mq.store.rules import letter_is_gone
 from reach_mq.store.settling import replay_of
 from reach_mq.transport.base import Delivery, Message
 
@@ -51,8 +53,12 @@ async def letters(
     ids: Collection[str] | None = None,
     limit: int | None = None,
     bodies: bool = False,
+    text: str = "",
 ) -> list[DeadLetter]:
-    """Oldest first within a capability, one for each task. Without `bodies`, each `body` is empty."""
+    """Oldest first within a capability, one for each task. Without `bodies`, each `body` is empty.
+
+    `text` is sought in the id, the key and the error, in any case.
+    """
     found: dict[str, DeadLetter] = {}
     wanted = None if ids is None else set(ids)
     most = limit or (sys.maxsize if wanted is None else len(wanted))
@@ -60,7 +66,7 @@ async def letters(
     async with fabric.scanning:  # two scans at once would each see half
         for queue in queues:
             if len(found) < most:
-                found |= await _oldest(fabric, queue, wanted, found, most - len(found), bodies)
+                found |= await _oldest(fabric, queue, wanted, found, most - len(found), bodies, text)
     return list(found.values())
 
 
@@ -71,6 +77,7 @@ async def _oldest(
     known: Collection[str],
     count: int,
     bodies: bool,
+    text: str,
 ) -> dict[str, DeadLetter]:
     """The queue's `count` oldest letters, of tasks that are not yet `known`."""
     # Reading a quorum queue moves letters to its back, so the oldest may be anywhere.
@@ -83,7 +90,7 @@ async def _oldest(
 
     async with aclosing(_scan(fabric, queue, wanted)) as scan:
         async for _, letter in scan:
-            if letter.task_id not in known and letter.task_id not in found:
+            if letter.task_id not in known and letter.task_id not in found and _mentions(letter, text):
                 since = 0 if in_order else _since(letter)
                 found[letter.task_id] = since, letter if bodies else letter.model_copy(update={"body": ""})
             if may_stop_early and len(found) == count:
@@ -91,6 +98,11 @@ async def _oldest(
             if len(found) > 2 * count:
                 found = oldest_found()
     return {task_id: letter for task_id, (_, letter) in oldest_found().items()}
+
+
+def _mentions(letter: DeadLetter, text: str) -> bool:
+    places = letter.task_id, letter.idempotency_key or "", letter.error.code, letter.error.message
+    return not text or any(text.casefold() in place.casefold() for place in places)
 
 
 def _since(letter: DeadLetter) -> float:
@@ -148,7 +160,15 @@ async def purge(
         async for delivery, letter in scan:
             await _remove(fabric, delivery, letter)
             handled[letter.task_id] = Handled(task_id=letter.task_id, outcome="purged")
+    await _note_as_gone(fabric, list(handled))
     return _with_missing(handled, ids)
+
+
+async def _note_as_gone(fabric: FabricConnection, ids: list[str]) -> None:
+    with suppress(Unavailable):  # they are purged all the same
+        for start in range(0, len(ids) if fabric.has_store else 0, MAX_BATCH):
+            store = await fabric.store()
+            await asyncio.gather(*(store.change(letter_is_gone, i) for i in ids[start : start + MAX_BATCH]))
 
 
 async def _remove(fabric: FabricConnection, delivery: Delivery, letter: DeadLetter) -> None:

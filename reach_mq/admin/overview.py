@@ -15,6 +15,8 @@ from reach_mq.client.signals import open_waits
 from reach_mq.client.tracking import BrokerTracker
 from reach_mq.directory.views import Capability, Instance
 from reach_mq.fabric.connection import FabricConnection
+from reach_mq.history.versions import VersionFigures
+from reach_mq.protocol.errors import ReachError, did_you_mean
 from reach_mq.protocol.messages import ErrorInfo, Model, Status, Usage, Wait
 from reach_mq.protocol.names import CALLBACK, callback_id, replay_id
 from reach_mq.store.base import Section
@@ -40,6 +42,9 @@ class AgentInfo(Instance):
 
     capabilities: list[str]
     calls: list[str]
+    outcomes: list[VersionFigures] | None = Field(
+        None, description="Of its whole pool, by capability, from history. Null while that is off."
+    )
 
 
 class CapabilityInfo(Capability):
@@ -64,6 +69,7 @@ class _RecordInfo(Model):
     agent: str | None
     instance: str | None
     last_error: ErrorInfo | None
+    space: str | None = Field(None, description="The token that has sent it, or an ancestor.")
     meta: dict[str, str] | None = None
     params: dict[str, Any] | None = None  # with `keep_params`, and not in lists
     result: Any = None
@@ -153,9 +159,9 @@ def on_budget(fabric: FabricConnection, capability: str) -> dict[str, int]:
     return dict(waiting)
 
 
-async def agents(fabric: FabricConnection) -> list[AgentInfo]:
+async def agents(fabric: FabricConnection, figures: list[VersionFigures] | None = None) -> list[AgentInfo]:
     directory = fabric.directory
-    await directory.warmed()
+    await directory.warmed_unless_cut_off()
     views: dict[str, list[Instance]] = {}
     for name in directory.providers:
         for instance in directory.instances(name):
@@ -176,6 +182,8 @@ async def agents(fabric: FabricConnection) -> list[AgentInfo]:
         }
         names = sorted(heartbeat.capabilities)
         found.append(AgentInfo(**dict(parts[0]) | totals, capabilities=names, calls=heartbeat.calls))
+        if figures is not None:
+            found[-1].outcomes = [each for each in figures if each.pool == heartbeat.agent]
     return found
 
 
@@ -195,6 +203,20 @@ async def capabilities(fabric: FabricConnection, prefix: str = "") -> list[Capab
         for queue in (fabric.topology.shared_queue(name), *_lane_queues(fabric, lanes, name)):
             info.queued += depth.ready if (depth := await fabric.transport.depth(queue)) else 0
         found.append(info)
+    return found
+
+
+async def capability(fabric: FabricConnection, name: str) -> Capability:
+    """While the broker is away, it is as last known. Raises code `capability_not_found`."""
+    directory, stored = fabric.directory, await _entries(fabric, "capabilities")
+    live = await directory.capabilities(name) if fabric.transport.connected else []
+    found = next((each for each in live if each.name == name), None)
+    if not found and name not in stored:
+        hint = did_you_mean(name, await capability_names(fabric))
+        raise ReachError("capability_not_found", f"No worker has offered `{name:.120}`.{hint}")
+    found = found or Capability(**stored[name], instances=directory.instances(name))
+    names = await _entries(fabric, "names")
+    found.aliases = sorted({*found.aliases, *(alias for alias in names if names[alias] == name != alias)})
     return found
 
 

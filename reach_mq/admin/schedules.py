@@ -87,10 +87,12 @@ async def set_paused(fabric: FabricConnection, name: str, paused: bool) -> Sched
     return info
 
 
-async def run(fabric: FabricConnection, name: str) -> Started:
+async def run(fabric: FabricConnection, name: str, task_id: str | None = None) -> Started:
     """Returns when its task is in the broker or in its group's line. Raises code `overlap`, among others."""
     store = await _store(fabric)
-    request = Request(task_id=new_task_id(), capability=(await _standing(store, name)).schedule.capability)
+    request = Request(
+        task_id=task_id or new_task_id(), capability=(await _standing(store, name)).schedule.capability
+    )
     await fabric.connect()
     # Sending would otherwise make a queue for a name that nobody has ever offered.
     await Routing(fabric).require_queue(request)

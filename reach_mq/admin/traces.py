@@ -8,17 +8,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from reach_mq.admin import parked, recorded
-from reach_mq.admin.parked import ParkedInfo
+from reach_mq.admin import recorded
+from reach_mq.admin.causes import Causes
+from reach_mq.admin.reconciling import Reconciler
+from reach_mq.directory.roster import by_version
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.history import index, search, traces
+from reach_mq.history import index, search, traces, versions
 from reach_mq.history.events import FLUSH_INTERVAL
+from reach_mq.history.figures import Window
 from reach_mq.history.follower import Follower
 from reach_mq.history.story import Moment, with_resumptions
-from reach_mq.history.traces import DEFAULT_LIMIT, Step, Trace, TracedTask, duration, moment_of
+from reach_mq.history.traces import DEFAULT_LIMIT, Step, Trace, TracedTask, moment_of
 from reach_mq.history.usage import added_up
+from reach_mq.history.versions import VersionFigures
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.messages import Status
+from reach_mq.store.base import Section
 from reach_mq.store.records import Query, Record
 
 IN_FLIGHT = 2 * FLUSH_INTERVAL  # how long an event may take to reach the index
@@ -39,6 +44,7 @@ class History:
             # A file of its own, for the backlog alone. Events from before history was turned off would mislead.
             self.index = index.Index(self.index.path.with_suffix(".off.db"))
         self.follower = Follower(fabric.transport, fabric.topology, self.index)
+        self._reconciler = Reconciler(self.index, self.records)
 
     async def trace(self, some_id: str, limit: int = DEFAULT_LIMIT, *, patient: bool = True) -> Trace:
         """By the id of a trace or of one of its tasks. Raises code `task_not_found`.
@@ -62,7 +68,7 @@ class History:
         """Raises code `task_not_found`."""
         story = (await self.index.read(index.stories, [task_id])).get(task_id)
         # While history is off, a store that is away must not pass for a task that is missing.
-        read = self.records if self.on else (await self.fabric.store()).records
+        read = self.records if self.on else self._stored
         record = (await read([task_id])).get(task_id)
         if story:
             task = _amend(TracedTask.of(story), record)
@@ -76,8 +82,26 @@ class History:
     async def find(self, wanted: search.Search) -> list[TracedTask]:
         return (await self.page(wanted))[0]
 
+    async def latest_troubles(self, limit: int) -> list[TracedTask]:
+        await self._reconcile(search.Search())
+        statuses = Status.FAILED, Status.TIMEOUT, Status.REJECTED
+        pages = [await self._page(search.Search(status=status, limit=limit)) for status in statuses]
+        found = [task for tasks, _ in pages for task in tasks]
+        return sorted(found, key=lambda task: task.created_at, reverse=True)[:limit]
+
     async def page(self, wanted: search.Search) -> tuple[list[TracedTask], tuple[float, str] | None]:
         """The tasks and, if there may be more, the next page's `before`."""
+        if wanted.status:
+            await self._reconcile(wanted)
+        found, last = await self._page(wanted)
+        # One whose event is on its way is still filed under its earlier status.
+        return [task for task in found if wanted.status in (None, task.status)], last
+
+    async def _reconcile(self, wanted: search.Search) -> None:
+        if self.on and self.follower.current:
+            await self._reconciler.look(wanted)
+
+    async def _page(self, wanted: search.Search) -> tuple[list[TracedTask], tuple[float, str] | None]:
         if not self.on:
             records = await recorded.search(await self.fabric.store(), wanted)
             last = (records[-1].created_at, records[-1].task_id) if len(records) == wanted.limit else None
@@ -97,6 +121,10 @@ class History:
                     found += [_from_record(record) for record in records if record.task_id not in listed]
         return found, (stories[-1].at, stories[-1].task_id) if len(stories) == wanted.limit else None
 
+    async def versions(self, window: Window) -> list[VersionFigures]:
+        found = await self.index.read(versions.read, window, time.time())
+        return sorted(found, key=lambda each: (each.capability, by_version(each.pool)))
+
     async def steps(self, run: TracedTask) -> list[Step]:
         found = await self.index.read(traces.steps, run)
         records = await self.records([step.task_id for step in found if not step.status.ended])
@@ -104,11 +132,15 @@ class History:
 
     async def graphs(self, names: set[str]) -> dict[str, dict[str, Any]]:
         """Of those capabilities that are workflows. The store remembers them after their workers have gone."""
+        described = await self.entries("capabilities") or {}
+        return {name: graph for name in names if (graph := described.get(name, {}).get("graph"))}
+
+    async def entries(self, section: Section) -> dict[str, Any] | None:
+        """None while the store is away."""
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(STORE_PATIENCE):
-                described = await (await self.fabric.store()).entries("capabilities")
-                return {name: graph for name in names if (graph := described.get(name, {}).get("graph"))}
-        return {}
+                return await (await self.fabric.store()).entries(section)
+        return None
 
     async def prune(self) -> None:
         while await self.index.write(index.prune):
@@ -119,8 +151,18 @@ class History:
         if ids and self.fabric.has_store:
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(STORE_PATIENCE):
-                    return await (await self.fabric.store()).records(ids)
+                    return await self._stored(ids)
         return {}
+
+    async def _stored(self, ids: Sequence[str]) -> dict[str, Record]:
+        """As a caller would find them: one that nobody runs has ended at its deadline."""
+        store, now = await self.fabric.store(), self.fabric.now()
+        found = await store.records(ids)
+        overdue = [
+            each for each in found.values() if not each.reply and each.deadline and each.deadline <= now
+        ]
+        reviewed = await asyncio.gather(*(store.review(each.task_id) for each in overdue))
+        return found | {each.task_id: each for each in reviewed if each}
 
     async def explain(self, tasks: Sequence[TracedTask]) -> None:
         """Say what each task that has not ended is waiting for."""
@@ -129,19 +171,13 @@ class History:
             return
         await self.fabric.directory.warmed()
         records = await self.records([task.task_id for task in waiting])
-        parents = {task.parent_id for task in waiting}
-        reasons = await self._parked(records)
-        for task in waiting:
-            record, reason = records.get(task.task_id), reasons.get(task.task_id)
-            task.waiting = self._why(task, record, reason, task.task_id in parents)
-
-    async def _parked(self, records: dict[str, Record]) -> dict[str, ParkedInfo]:
-        """If the store has just gone away, they say all but which tasks they are behind."""
+        causes = Causes(self.fabric.directory, records, {task.parent_id for task in waiting})
         if records:
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(STORE_PATIENCE):
-                    return await parked.explain_all(await self.fabric.store(), records.values())
-        return {task_id: info for task_id, record in records.items() if (info := ParkedInfo.of(record))}
+                    await causes.ask(await self.fabric.store())
+        for task in waiting:
+            task.waiting = causes.of(task)
 
     async def _trace(self, some_id: str, limit: int) -> tuple[Trace | None, bool]:
         """The trace, and whether no more events are likely to be on their way."""
@@ -186,46 +222,6 @@ class History:
         for task in tasks:
             _amend(task, records.get(task.task_id))
         return records
-
-    def _why(
-        self, task: TracedTask, record: Record | None, reason: ParkedInfo | None, has_children: bool
-    ) -> str:
-        directory, now = self.fabric.directory, time.time()
-        if task.status is Status.RUNNING:
-            if task.instance not in directory.heard:
-                return (
-                    f"Its instance {task.instance} has gone silent. Another takes over when the lease ends."
-                )
-            if record and record.on_budget:
-                return f"Waiting for the budget `{record.on_budget}`, on {task.instance}."
-            return (
-                f"Running on {task.instance}{', with children that have not ended' if has_children else ''}."
-            )
-        if record and record.not_before and record.not_before > now:
-            verb = "Runs again" if task.status is Status.RETRYING else "Delayed: it starts"
-            return f"{verb} in {duration((record.not_before - now) * 1000)}."
-        if reason:
-            return str(reason)
-        if not record and task.status is Status.WAITING:
-            awaited = [each.name for each in task.timeline if each.kind == "suspended" and each.name]
-            return f"Waiting for {awaited[-1]}." if awaited else "Waiting."
-        name = directory.resolve(task.capability)
-        instances = directory.instances(name)
-        if task.status is Status.QUEUED and task.agent and instances:  # it is in that pool's lane
-            instances = [i for i in instances if f"{i.agent}@{i.version}" == task.agent]
-            if not instances:
-                return f"It was sent to {task.agent}, which has no live instance."
-        states = {instance.state for instance in instances}
-        if not instances:
-            return f"No live instance offers `{name}`. Start a worker for it."
-        if "paused" in states:
-            return f"`{name}` is paused. `reach resume {name}` lets it run."
-        if states <= {"open", "trial"}:
-            return f"The breaker of `{name}` is open on every instance, after repeated errors."
-        if "serving" not in states and not (task.agent and "directed" in states):
-            return f"No instance of `{name}` takes it: they are {', '.join(sorted(states))}."
-        running, slots = sum(i.running for i in instances), sum(i.concurrency for i in instances)
-        return f"Waiting for its turn, or for a rate limit: {running} of {slots} slots are taken."
 
 
 def _amend(task: TracedTask, record: Record | None) -> TracedTask:

@@ -28,7 +28,7 @@ class Use:
 
 @dataclass
 class Edge:
-    """An agent and a capability. A caller that no live agent offers goes by its own capability's name."""
+    """An agent and a capability. A 0.1.0 worker does not name its agent, and may go by its capability's name."""
 
     caller: str
     capability: str
@@ -45,7 +45,7 @@ class Edge:
 async def report(history: History, window: Window) -> list[Use]:
     """The busiest first. Built-in capabilities are listed, but are no part of the traffic."""
     fabric = history.fabric
-    await fabric.directory.warmed()
+    await fabric.directory.warmed_unless_cut_off()
     described = await (await fabric.store()).entries("capabilities")
     samples = await history.index.read(figures.usage, window, time.time())
     names = {*described, *fabric.directory.providers}
@@ -74,10 +74,10 @@ async def report(history: History, window: Window) -> list[Use]:
 async def calls(history: History) -> list[Edge]:
     """What live agents' `calls` allow, beside what the last week has seen."""
     directory = history.fabric.directory
-    await directory.warmed()
+    await directory.warmed_unless_cut_off()
     edges: dict[tuple[str, str], Edge] = {}
     patterns: dict[str, set[str]] = defaultdict(set)
-    agent_of: dict[str, str] = {}
+    offered_by: dict[str, set[str]] = defaultdict(set)
 
     def edge(caller: str, capability: str) -> Edge:
         return edges.setdefault((caller, capability), Edge(caller, capability))
@@ -85,7 +85,8 @@ async def calls(history: History) -> list[Edge]:
     for heard in directory.heard.values():
         agent = heard.heartbeat.agent.partition("@")[0]
         patterns[agent].update(heard.heartbeat.calls)
-        agent_of |= dict.fromkeys(heard.heartbeat.capabilities, agent)
+        for name in heard.heartbeat.capabilities:
+            offered_by[name].add(agent)
     for agent, allowed in patterns.items():
         for pattern in allowed:
             names = [
@@ -96,7 +97,11 @@ async def calls(history: History) -> list[Edge]:
     for call in await history.index.read(figures.calls):
         if call.capability.startswith("reach.") and call.capability != ROUTE:
             continue  # the worker sends a callback, not the agent
-        seen = edge(agent_of.get(call.caller, call.caller), directory.resolve(call.capability))
+        agents = offered_by[call.caller]
+        seen = edge(
+            call.agent or (min(agents) if len(agents) == 1 else call.caller),
+            directory.resolve(call.capability),
+        )
         seen.through.add(call.caller)
         seen.allowed |= call.capability == ROUTE
         if call.refusal:

@@ -21,6 +21,7 @@ from reach_mq.cli import (
     serve,
     store,
     tasks,
+    tokens,
     trace,
     usage,
     worker,
@@ -50,6 +51,7 @@ for module in (
     check,
     semantic,
     serve,
+    tokens,
     mcp,
 ):
     app.add_typer(module.app)

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import asyncio
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from reach_mq.cli.common import Json, Url, ago, err, out, print_json, print_table, printable, with_fabric
+from reach_mq.protocol.errors import ReachError
 
 if TYPE_CHECKING:
-    from reach_mq.admin.overview import QueueInfo
+    from reach_mq.admin.overview import AgentInfo, QueueInfo
     from reach_mq.fabric.connection import FabricConnection
+    from reach_mq.history.versions import VersionFigures
 
 app = typer.Typer()
+
+HISTORY_PATIENCE = 5  # seconds; what has been read is kept, so the next run goes on from there
+
+
+class Period(StrEnum):
+    QUARTER = "15m"
+    HOUR = "1h"
+    DAY = "24h"
+    WEEK = "7d"
 
 
 @app.command()
@@ -39,14 +52,64 @@ def _why_waiting(queue: QueueInfo) -> str:
 
 
 @app.command()
-def agents(url: Url = None, json: Json = False) -> None:
-    """Show the live instances. Each has its version, health, load, latency, error rate and last heartbeat."""
+def agents(
+    since: Annotated[Period, typer.Option(help="The period of the versions' figures.")] = Period.HOUR,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Show the live instances, and how each version has done."""
     from reach_mq.admin import overview
 
-    found = with_fabric(url, overview.agents)
+    async def look(fabric: FabricConnection) -> tuple[list[AgentInfo], list[VersionFigures] | None]:
+        figures = await _versions(fabric, since)
+        return await overview.agents(fabric, figures), figures
+
+    found, figures = with_fabric(url, look)
     if json:
         return print_json(found)
-    return print_table(
+    _print_instances(found)
+    if figures:
+        out.print(f"\nBy version, in the last {since}:")
+        _print_versions(figures)
+    return None
+
+
+async def _versions(fabric: FabricConnection, period: Period) -> list[VersionFigures] | None:
+    from reach_mq.admin.traces import History
+    from reach_mq.history.figures import WINDOWS
+
+    if not (history := History(fabric)).on:
+        return None
+    try:
+        async with asyncio.timeout(HISTORY_PATIENCE):
+            await history.follower.catch_up()
+        return await history.versions(WINDOWS[period])
+    except TimeoutError:
+        err.print(
+            "History is still being read, so the versions' figures are left out. Run this again for them."
+        )
+    except ReachError as error:
+        err.print(f"The versions' figures are left out. {error.message}")
+    return None
+
+
+def _print_versions(figures: list[VersionFigures]) -> None:
+    from reach_mq.history.traces import duration
+
+    counts = ["tasks", "succeeded", "failed", "rejected", "timeout", "cancelled", "retried"]
+    rows = [
+        (
+            *map(printable, (each.capability, each.pool)),
+            *(getattr(each, name) for name in counts),
+            *map(duration, (each.median_ms, each.p95_ms)),
+        )
+        for each in figures
+    ]
+    print_table(["CAPABILITY", "POOL", *map(str.upper, counts), "MEDIAN", "P95"], rows, empty="")
+
+
+def _print_instances(found: list[AgentInfo]) -> None:
+    print_table(
         [
             "INSTANCE",
             "AGENT",

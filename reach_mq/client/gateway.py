@@ -237,9 +237,12 @@ class GatewayBackend:
         with spans.sending(request):
             try:
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
-                    await retry_while_unavailable(lambda: self._post(request, 0, require_agent=require_agent))
+                    response = await retry_while_unavailable(
+                        lambda: self._post(request, 0, require_agent=require_agent)
+                    )
             except TimeoutError:
                 raise unconfirmed(request, "The gateway") from None
+        request.task_id = response.json()["task_id"]  # a named token's has the prefix of its space
         return self.track(request.task_id)
 
     def track(self, task_id: str) -> GatewayTracker:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from reach_mq.fabric.connection import FabricConnection
@@ -27,15 +28,15 @@ class Routing:
         if name in self._directory.providers:
             return
         if is_pattern(name):
-            request.capability = await self._match(request)
+            request.capability = await self.match(request)
         elif is_capability(name):
             request.capability = self._directory.resolve(name)
         else:
             raise await self.not_found(request)
 
-    async def _match(self, request: Request) -> str:
+    async def match(self, request: Request, among: Callable[[str], bool] | None = None) -> str:
         def choose() -> str | None:
-            return self._directory.below(request.capability, request.key, request.agent)
+            return self._directory.below(request.capability, request.key, request.agent, among)
 
         await self._directory.warmed()  # on a part of the directory, a key would choose differently
         if chosen := choose():

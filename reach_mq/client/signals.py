@@ -21,8 +21,10 @@ from reach_mq.store.records import Record
 VERDICT_PATIENCE = 3.0  # seconds for a worker to hold the data against a type that says more than its schema
 
 
-async def send_signal(fabric: FabricConnection, task_id: str, name: str, data: Any) -> Record | None:
-    """`data` is plain, and its files are sent. Gives the task's record, if it has one."""
+async def send_signal(
+    fabric: FabricConnection, task_id: str, name: str, data: Any
+) -> signals.Signalled | None:
+    """`data` is plain, and its files are sent. None if there is no such task."""
     store = await fabric.store()
     await store.require_upgrade("signals", task_id)
     text, checked = to_json(data), None
@@ -38,7 +40,7 @@ async def send_signal(fabric: FabricConnection, task_id: str, name: str, data: A
         fabric.events.emit("signalled", task_id=task_id, name=name, **about)
     if sent and sent.verdict_at and (problem := await _verdict(store, sent.verdict_at, name, text)):
         raise _misfit(task_id, name, problem)
-    return sent.record if sent else None
+    return sent
 
 
 def _misfit(task_id: str, name: str, problem: str) -> ReachError:

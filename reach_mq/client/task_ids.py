@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from reach_mq.protocol.messages import Request, TaskError, rejection
-from reach_mq.protocol.meta import tenant_of
+from reach_mq.protocol.spaces import whose
 from reach_mq.store.base import Store
 from reach_mq.store.records import Record
 
 
 async def is_another_task(store: Store, record: Record, request: Request, params_digest: str) -> bool:
-    if record.submitted not in (None, params_digest) or tenant_of(record.meta) != tenant_of(request.meta):
+    if record.submitted not in (None, params_digest) or whose(record) != whose(request):
         return True
     names = await store.entries("names") if record.capability != request.capability else {}
     return len({names.get(name, name) for name in (record.capability, request.capability)}) > 1

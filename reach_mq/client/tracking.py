@@ -31,6 +31,15 @@ def _next_page(updates: list[Update]) -> int:
     return max(1, min(PAGE_BYTES // largest, LARGEST_PAGE))
 
 
+def task_not_found(task_id: str) -> ReachError:
+    return ReachError(
+        "task_not_found",
+        f"No task `{task_id:.200}` in this store. Check the id, REACH_STORE_URL and REACH_NAMESPACE; "
+        "a record is kept for REACH_RESULT_TTL after its task has ended.",
+        task_id=task_id,
+    )
+
+
 class BrokerTracker:
     def __init__(
         self,
@@ -82,11 +91,17 @@ class BrokerTracker:
         return record.status
 
     async def signal(self, name: str, data: Any) -> None:
+        await self.answer(name, data)
+
+    async def answer(self, name: str, data: Any) -> bool:
+        """Signal it. False if the same data had been sent before."""
         data = await signal_data(data, self._fabric.storage)
-        record = await send_signal(self._fabric, self._id, name, data)
-        if not record and await self._just_committed():
-            record = await send_signal(self._fabric, self._id, name, data)
-        self._found(record)
+        sent = await send_signal(self._fabric, self._id, name, data)
+        if not sent and await self._just_committed():
+            sent = await send_signal(self._fabric, self._id, name, data)
+        if not sent:
+            raise task_not_found(self._id)
+        return sent.new
 
     async def waits(self) -> list[Wait]:
         return await open_waits(await self._fabric.store(), await self.record())
@@ -206,10 +221,5 @@ class BrokerTracker:
 
     def _found(self, record: Record | None) -> Record:
         if record is None:
-            raise ReachError(
-                "task_not_found",
-                f"No task `{self._id:.200}` in this store. Check the id, REACH_STORE_URL and REACH_NAMESPACE; "
-                "a record is kept for REACH_RESULT_TTL after its task has ended.",
-                task_id=self._id,
-            )
+            raise task_not_found(self._id)
         return record

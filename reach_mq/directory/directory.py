@@ -59,6 +59,10 @@ class Directory(Roster):
         """Wait for the answers to our probe."""
         await self.until(lambda: self.warm, 5)
 
+    async def warmed_unless_cut_off(self) -> None:
+        """For those who would rather show what was last known than wait out an outage."""
+        await self.until(lambda: self.warm or not self._transport.connected, 5)
+
     async def until(self, condition: Callable[[], object], seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not condition() and (left := deadline - time.monotonic()) > 0:
@@ -147,7 +151,9 @@ class Directory(Roster):
             self.acquainted.set()
 
     async def _sweep(self) -> None:
-        self.forget_silent()
+        # While we hear nobody, silence says nothing. So the roster stays as it was last known.
+        if self._subscription and self._subscription.active:
+            self.forget_silent()
 
     def _hear(self, delivery: Delivery) -> None:
         try:

@@ -7,6 +7,7 @@ import random
 import re
 import time
 from collections import Counter, OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import accumulate
@@ -170,10 +171,14 @@ class Roster:
     def aliases(self, capability: str) -> list[str]:
         return sorted(alias for alias, (name, _) in self._aliases.items() if name == capability)
 
-    def below(self, pattern: str, key: str, agent: str | None = None) -> str | None:
+    def below(
+        self, pattern: str, key: str, agent: str | None = None, among: Callable[[str], bool] | None = None
+    ) -> str | None:
         """A live capability below the pattern. A key keeps its choice while others come and go."""
         prefix = pattern.removesuffix("*")
         names = [name for name in self.providers if name.startswith(prefix) and not name.startswith("reach.")]
+        if among:
+            names = list(filter(among, names))
         if agent:
             names = [name for name in names if self.providers[name].choose(agent)] or names
         return max(names, key=lambda name: hashlib.blake2s(f"{name} {key}".encode()).digest(), default=None)

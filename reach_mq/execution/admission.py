@@ -123,15 +123,23 @@ class Admission:
     async def _pass_to_its_agent(self, request: Request) -> End | Again:
         providers = self._directory.providers.get(request.capability)
         pool = providers.choose(request.agent) if providers else None
-        return await self._unless_ended(request, Again(0.125 if pool else 2, pools=[pool]))
+        decision = await self._unless_ended(request, Again(0.125 if pool else 2, pools=[pool]))
+        if not pool and request.agent and isinstance(decision, Again):
+            self._observer.stranded(request.agent)
+        return decision
 
     async def _offer_to_another_release(self, request: Request) -> End | Again | None:
         """None if every live release has refused the params."""
         ours = peers.release_name(self._capability.pool, self._capability.description.digest)
+        is_first_look = ours not in (request.refused_by or ())
         request.refused_by = sorted({*(request.refused_by or ()), ours})
         await self._directory.warmed()
-        peer = peers.not_yet_asked(self._directory, request)
-        return await self._unless_ended(request, self._to_peer(peer)) if peer else None
+        if not (peer := peers.not_yet_asked(self._directory, request)):
+            return None
+        decision = await self._unless_ended(request, self._to_peer(peer))
+        if is_first_look and isinstance(decision, Again):
+            self._observer.passed_on(request)
+        return decision
 
     async def _leave_to_a_later_version(self, request: Request) -> End | Again:
         if peer := peers.honouring(self._directory, request):

@@ -15,6 +15,7 @@ from reach_mq.client.requests import attach_files_in_time, build_request
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
 from reach_mq.execution.child_keys import ChildKeys
+from reach_mq.protocol import spaces
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Reply, Request, TaskError, rejection
 from reach_mq.protocol.names import ROUTE, matches
@@ -146,10 +147,13 @@ class Children:
             clock=fabric.now,
             parent_id=parent.task_id,
             parent_recorded=True,
+            called_by=self._agent,
             path=[parent.capability] if new_path else [*parent.path, parent.capability],
             meta={**added, **(parent.meta or {})},
             **options,
         )
+        if parent.space:
+            spaces.enter(request, parent.space)
         if request.attached and parent.deadline:
             request.deadline = min(parent.deadline, request.deadline or parent.deadline)
         if changed := [key for key, value in added.items() if request.meta and request.meta[key] != value]:

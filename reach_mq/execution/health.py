@@ -14,6 +14,7 @@ from reach_mq.protocol.messages import TaskError
 FIRST_PAUSE = 5.0
 LONGEST_PAUSE = 30.0
 HALF_LIFE = 15.0
+STRANDED_FOR, MOST_STRANDED = 6.0, 10  # such a task comes by every two seconds
 
 
 class Health:
@@ -38,6 +39,18 @@ class Health:
         self._pause, self._paused_until = FIRST_PAUSE, 0.0
         self._recent_runs = self._recent_failures = 0.0
         self._faded_at = clock()
+        self._stranded: dict[str, float] = {}
+
+    def note_stranded(self, agent: str) -> None:
+        """A task that is directed at this agent circles, because it has no live instance."""
+        if agent in self._stranded or len(self._stranded) < MOST_STRANDED:
+            self._stranded[agent] = self._clock()
+
+    def stranded(self) -> list[str]:
+        self._stranded = {
+            agent: at for agent, at in self._stranded.items() if at > self._clock() - STRANDED_FOR
+        }
+        return sorted(self._stranded)
 
     def observe(self, task_id: str, outcome: Outcome) -> None:
         # A handler that refuses a task has worked. A cancel or a `Retry` says nothing of the instance.

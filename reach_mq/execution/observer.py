@@ -18,6 +18,7 @@ from reach_mq.history.events import EventLog
 from reach_mq.protocol.errors import Fail, Retry
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Reply, Request, TaskError
+from reach_mq.protocol.names import digest
 from reach_mq.store.records import Again
 
 log = get_logger("reach_mq.worker")
@@ -43,6 +44,8 @@ class Observer:
     ) -> None:
         self._events, self._health, self._backlog = events, health, backlog
         self._where = {"agent": capability.pool, "instance": capability.instance}
+        graph = capability.description.graph
+        self._at_the_start = {**self._where, "graph": digest(graph)} if graph else self._where
         self._warned_at = -math.inf
 
     @_harmless
@@ -52,8 +55,17 @@ class Observer:
             log.warning("no live worker has what a task requires; upgrade one", requires=request.requires)
 
     @_harmless
+    def stranded(self, agent: str) -> None:
+        self._health.note_stranded(agent)
+
+    @_harmless
+    def passed_on(self, request: Request) -> None:
+        """Another release may take the params, and then nothing else would show that this one does not."""
+        self._events.about(request, "passed_on", code="invalid_params", **self._where)
+
+    @_harmless
     def started(self, request: Request, *, resumed: bool = False) -> None:
-        facts = {**self._where, "resumed": True} if resumed else self._where
+        facts = {**self._at_the_start, "resumed": True} if resumed else self._at_the_start
         self._events.about(request, "started", attempt=request.attempt, **facts)
 
     @_harmless
@@ -80,9 +92,8 @@ class Observer:
     @_harmless
     def postponed(self, request: Request, again: Again) -> None:
         code = again.error.code if again.error else "handed_back"
-        self._events.about(
-            request, "retrying", attempt=request.attempt, code=code, delay_ms=round(again.delay * 1000)
-        )
+        facts = {"code": code, "delay_ms": round(again.delay * 1000), "agent": self._where["agent"]}
+        self._events.about(request, "retrying", attempt=request.attempt, **facts)
         if again.error:
             log.warning("task will be retried", delay=round(again.delay, 3), reason=again.error.message)
         else:
@@ -106,4 +117,6 @@ class Observer:
             facts["replayed"] = True
         if reply.usage:
             facts["usage"] = reply.usage
-        self._events.about(request, "finished", attempt=reply.attempts, agent=reply.agent, **facts)
+        # A rejected task has run nowhere, but it was this release that would not take its params.
+        agent = reply.agent or (self._where["agent"] if facts.get("code") == "invalid_params" else None)
+        self._events.about(request, "finished", attempt=reply.attempts, agent=agent, **facts)

@@ -72,6 +72,8 @@ class Audience:
             self._sender.add(update)
 
     def note_progress(self, data: dict[str, Any]) -> None:
+        if data["message"] and self._fabric.settings.history:
+            self._fabric.progress.add(self._request, data["fraction"], str(data["message"]))
         if time.monotonic() >= self._next_event_at:
             self._next_event_at, request = time.monotonic() + PROGRESS_EVENT_INTERVAL, self._request
             self._fabric.events.about(request, "progress", attempt=request.attempt, fraction=data["fraction"])

@@ -17,6 +17,7 @@ from reach_mq.fabric.publisher import Publisher
 from reach_mq.fabric.staged import StagedTasks
 from reach_mq.files.storage import Storage
 from reach_mq.history.events import FLUSH_INTERVAL, EventLog, explaining_refusal
+from reach_mq.history.progress import ProgressLog
 from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.settings import Settings
 from reach_mq.store import store_for
@@ -38,6 +39,7 @@ class FabricConnection:
         self.publisher = Publisher(self.transport, self.topology)
         self.directory = Directory(self.transport, self.topology, self.id, self.background)
         self.events = EventLog(self.transport, self.topology.events if settings.history else None)
+        self.progress = ProgressLog(self.store, self.background)
         self.storage = Storage(settings)
         self.staged = StagedTasks(self.store, self.transport, self.events, self.background)
         self.parked = ParkedRelay(
@@ -103,6 +105,7 @@ class FabricConnection:
     async def close(self) -> None:
         await self.staged.finish()
         await self.parked.finish()
+        await self.progress.save()
         self.opened, self.closed = False, True
         if self._connecting and self._connecting.cancel():
             await asyncio.wait([self._connecting])

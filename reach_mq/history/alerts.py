@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from reach_mq.history import figures
 from reach_mq.history.events import EventLog
+from reach_mq.history.figures import Sample
 from reach_mq.history.traces import duration
 from reach_mq.protocol.log import get_logger
 
@@ -44,20 +45,43 @@ class Alerts:
         self.firing, self.since = firing, {key: self.since.get(key, time.time()) for key in firing}
 
 
-def slow(db: sqlite3.Connection, capabilities: Iterable[str], now: float) -> list[Alert]:
-    """Those whose latest runs have a median far above the upper quartile of all their earlier ones."""
-    found = []
+class Pace(NamedTuple):
+    """Run times, in milliseconds."""
+
+    median: float
+    upper_quartile: float
+
+    @classmethod
+    def of(cls, sample: Sample) -> Pace:
+        return cls(sample.quantile(0.5) or 0, sample.quantile(0.75) or 0)
+
+
+class Paces(NamedTuple):
+    recent: Pace
+    earlier: Pace | None  # None if there were too few runs to tell
+
+
+def paces(db: sqlite3.Connection, capabilities: Iterable[str], now: float) -> dict[str, Paces]:
+    """Of those that have run enough in the last minutes."""
+    found = {}
     for name in capabilities:
-        recent = figures.Sample()
+        recent = Sample()
         for sample in reversed(figures.series(db, figures.WINDOWS["15m"], now, name)[-RECENT_SLOTS:]):
             if recent.runs < RECENT_RUNS:
                 recent.merge(sample)
-        if recent.runs < RECENT_RUNS:
-            continue
-        usual = figures.totals(db, figures.WINDOWS["7d"], now, name)
-        usual.merge(recent, -1)
-        median, bar = recent.quantile(0.5) or 0, usual.quantile(0.75) or 0
-        if usual.runs >= USUAL_RUNS and median > max(SLOW_FACTOR * bar, bar + SLOW_MARGIN_MS):
-            detail = f"Runs take {duration(median)}, and usually {duration(usual.quantile(0.5))}."
-            found.append(Alert("slow", name, detail))
+        if recent.runs >= RECENT_RUNS:
+            earlier = figures.totals(db, figures.WINDOWS["7d"], now, name)
+            earlier.merge(recent, -1)
+            found[name] = Paces(Pace.of(recent), Pace.of(earlier) if earlier.runs >= USUAL_RUNS else None)
     return found
+
+
+def slow(capability: str, recent: Pace, usual: Pace | None) -> Alert | None:
+    """If the recent median is far above the usual upper quartile."""
+    if not usual or recent.median <= max(
+        SLOW_FACTOR * usual.upper_quartile, usual.upper_quartile + SLOW_MARGIN_MS
+    ):
+        return None
+    return Alert(
+        "slow", capability, f"Runs take {duration(recent.median)}, and usually {duration(usual.median)}."
+    )

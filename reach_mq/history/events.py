@@ -66,7 +66,10 @@ class EventLog:
         # Each event says where its task belongs, because a foreign producer sends no `created`.
         if request.parent_id:
             fields.update(
-                parent_id=request.parent_id, caller=next(reversed(request.path), None), step=request.step
+                parent_id=request.parent_id,
+                caller=next(reversed(request.path), None),
+                called_by=request.called_by,
+                step=request.step,
             )
         if request.idempotency_key:
             fields.update(idempotency_key=request.idempotency_key, replay_of=request.replay_of)

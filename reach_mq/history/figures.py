@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from reach_mq.protocol.events import Event
 from reach_mq.protocol.messages import Status
@@ -24,8 +24,8 @@ CREATE TABLE IF NOT EXISTS endings (
     PRIMARY KEY (width, capability, slot, bin)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS backlog (width INTEGER, slot INTEGER, ready INTEGER, PRIMARY KEY (width, slot));
 CREATE TABLE IF NOT EXISTS calls (
-    day INTEGER, caller TEXT, capability TEXT, refusal TEXT, tasks INTEGER,
-    PRIMARY KEY (day, caller, capability, refusal)) WITHOUT ROWID;
+    day INTEGER, agent TEXT, caller TEXT, capability TEXT, refusal TEXT, tasks INTEGER,
+    PRIMARY KEY (day, agent, caller, capability, refusal)) WITHOUT ROWID;
 """
 
 
@@ -40,6 +40,7 @@ class Window(NamedTuple):
         return int(now // self.width) - self.slots + 1
 
 
+WindowName = Literal["15m", "1h", "24h", "7d"]
 WINDOWS = {
     "15m": Window("15 minutes", 10, 90),
     "1h": Window("an hour", 60, 60),
@@ -81,7 +82,12 @@ class Sample:
         return None
 
 
+def bin_of(ms: float) -> int:
+    return int(4 * math.log2(1 + ms * 100)) if ms > 0 else NOT_RUN
+
+
 class Call(NamedTuple):
+    agent: str  # empty if its worker is of a release that does not say
     caller: str
     capability: str
     refusal: str  # the guard's code, or empty
@@ -93,20 +99,19 @@ class Tally:
 
     def __init__(self) -> None:
         self._endings: dict[tuple[str, int, int], list[float]] = defaultdict(lambda: [0, 0, 0])
-        self._calls: Counter[tuple[int, str, str, str]] = Counter()
+        self._calls: Counter[tuple[int, str, str, str, str]] = Counter()
 
     def ended(self, capability: str, status: Status, event: Event) -> None:
         ms = 0 if event.replayed else event.runtime_ms or 0
-        bin = int(4 * math.log2(1 + ms * 100)) if ms > 0 else NOT_RUN
         name = UNKNOWN if event.code == "capability_not_found" or not capability else capability
-        sums = self._endings[name, int(event.at // 10) * 10, bin]
+        sums = self._endings[name, int(event.at // 10) * 10, bin_of(ms)]
         sums[0] += 1
         sums[1] += status is not Status.SUCCEEDED
         sums[2] += ms
 
     def called(self, caller: str, capability: str, event: Event) -> None:
         refusal = event.code or "refused" if event.kind == "refused" else ""
-        self._calls[int(event.at // DAY), caller, capability, refusal] += 1
+        self._calls[int(event.at // DAY), event.called_by or "", caller, capability, refusal] += 1
 
     def save(self, db: sqlite3.Connection) -> None:
         now = time.time()
@@ -122,7 +127,7 @@ class Tally:
             ),
         )
         db.executemany(
-            "INSERT INTO calls VALUES (?, ?, ?, ?, ?) ON CONFLICT (day, caller, capability, refusal) "
+            "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (day, agent, caller, capability, refusal) "
             "DO UPDATE SET tasks = tasks + excluded.tasks",
             ((*edge, tasks) for edge, tasks in self._calls.items()),
         )
@@ -180,7 +185,10 @@ def backlog(db: sqlite3.Connection, window: Window, now: float) -> list[float | 
 
 
 def calls(db: sqlite3.Connection) -> list[Call]:
-    sql = "SELECT caller, capability, refusal, sum(tasks) FROM calls GROUP BY 1, 2, 3 ORDER BY 4 DESC LIMIT 1000"
+    sql = (
+        "SELECT agent, caller, capability, refusal, sum(tasks) FROM calls "
+        "GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC LIMIT 1000"
+    )
     return [Call(*row) for row in db.execute(sql)]
 
 

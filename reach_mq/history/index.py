@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from reach_mq.background import in_our_thread
-from reach_mq.history import figures
+from reach_mq.history import figures, versions
 from reach_mq.history.story import Moment, Story
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.protocol.events import Event
@@ -33,11 +33,12 @@ T = TypeVar("T")
 P = ParamSpec("P")
 log = get_logger("reach_mq.history")
 
-VERSION = 4  # part of the file's name, so that two releases can share a folder
+VERSION = 5  # part of the file's name, so that two releases can share a folder
 KEEP = 7 * 86400
 MAX_TASKS = 2_000_000
 MAX_NOTICES = 1000
 PRUNE_STEP = 5000
+SHORT_ID = 12  # lists print this many characters from the end of an id
 
 # A label is one `KEY=VALUE` of a task's meta.
 _LABEL = "INSERT INTO labels SELECT DISTINCT key || '=' || value, new.rowid FROM json_each(new.meta)"
@@ -46,9 +47,11 @@ PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS tasks (
     task_id TEXT NOT NULL UNIQUE, trace_id TEXT, capability TEXT, parent_id TEXT, caller TEXT, step TEXT,
-    key TEXT, replay_of TEXT, meta TEXT, status TEXT, at REAL, moments BLOB, usage BLOB);
+    key TEXT, replay_of TEXT, meta TEXT, status TEXT, at REAL, moments BLOB, usage BLOB, folded_key TEXT);
 CREATE INDEX IF NOT EXISTS by_trace ON tasks (trace_id);
-CREATE INDEX IF NOT EXISTS by_key ON tasks (key) WHERE key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS by_key ON tasks (folded_key) WHERE folded_key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS by_id_end ON tasks (substr(task_id, -{SHORT_ID}));
+CREATE INDEX IF NOT EXISTS spenders ON tasks (at) WHERE usage IS NOT NULL;
 CREATE INDEX IF NOT EXISTS by_status ON tasks (status, at);
 CREATE INDEX IF NOT EXISTS by_capability ON tasks (capability, status, at);
 CREATE TABLE IF NOT EXISTS labels (label TEXT, task INTEGER, PRIMARY KEY (label, task)) WITHOUT ROWID;
@@ -62,16 +65,17 @@ CREATE TABLE IF NOT EXISTS notices (at REAL, event BLOB, UNIQUE (at, event));
 CREATE TABLE IF NOT EXISTS position (file TEXT, stream_offset INTEGER, fingerprint TEXT);
 INSERT INTO position SELECT hex(randomblob(8)), NULL, NULL WHERE NOT EXISTS (SELECT 1 FROM position);
 {figures.SCHEMA}
+{versions.SCHEMA}
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
 EVERY_STATUS = ", ".join(f"'{status}'" for status in Status)
 _SAVE = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET
     trace_id = excluded.trace_id, capability = excluded.capability, parent_id = excluded.parent_id,
     caller = excluded.caller, step = excluded.step, key = excluded.key, replay_of = excluded.replay_of,
     meta = excluded.meta, status = excluded.status, at = excluded.at, moments = excluded.moments,
-    usage = excluded.usage
+    usage = excluded.usage, folded_key = excluded.folded_key
 """
 
 
@@ -165,24 +169,40 @@ def add(db: sqlite3.Connection, events: Sequence[Event], reached: Position) -> b
                 "INSERT OR IGNORE INTO notices VALUES (?, ?)", (event.at, to_json(event, exclude_none=True))
             )
     known, tally, rows = stories(db, by_task), figures.Tally(), []
+    by_version = versions.Tally()
     for task_id, news in by_task.items():
         story = known.get(task_id) or Story(task_id)
-        had_caller = story.caller
+        had_caller, setbacks = story.caller, story.new_setbacks(news)
         if ending := story.tell(news):
             tally.ended(story.capability, story.status, ending)
+            by_version.add(story.capability, story.status.value, ending)
+        for event in setbacks:
+            by_version.add(
+                story.capability, versions.RETRIED if event.kind == "retrying" else "rejected", event
+            )
         if story.caller and not had_caller:
-            tally.called(story.caller, story.capability, news[0])
+            tally.called(story.caller, story.capability, next(event for event in news if event.caller))
         rows.append(_row(story))
     db.executemany(_SAVE, rows)
     tally.save(db)
+    by_version.save(db)
     _prune_tasks(db, 2 * len(rows))  # faster than they come
     db.execute("UPDATE position SET stream_offset = ?, fingerprint = ?", reached[1:])
     return True
 
 
+def set_open_status(db: sqlite3.Connection, task_id: str, status: Status) -> None:
+    """It holds until the task's next event."""
+    ended = ", ".join(f"'{each}'" for each in Status if each.ended)
+    db.execute(
+        f"UPDATE tasks SET status = ? WHERE task_id = ? AND status NOT IN ({ended})", (status.value, task_id)
+    )
+
+
 def prune(db: sqlite3.Connection) -> bool:
     """Forget some of what is old. True if there may be more."""
     figures.prune(db, time.time())
+    versions.prune(db, time.time())
     db.execute(
         "DELETE FROM notices WHERE at < ? OR rowid <= (SELECT max(rowid) FROM notices) - ?",
         (time.time() - KEEP, MAX_NOTICES),
@@ -197,7 +217,7 @@ def stories(db: sqlite3.Connection, ids: Iterable[str]) -> dict[str, Story]:
 
 def select(db: sqlite3.Connection, clauses: str, *values: Any) -> list[Story]:
     found = []
-    for *place, meta, status, at, moments, usage in db.execute(f"SELECT * FROM tasks {clauses}", values):
+    for *place, meta, status, at, moments, usage, _ in db.execute(f"SELECT * FROM tasks {clauses}", values):
         story = Story(*place)
         story.meta, story.usage = meta and from_json(meta), usage and from_json(usage)
         story.status, story.at, story.moments = Status(status), at, [Moment(*m) for m in from_json(moments)]
@@ -206,7 +226,7 @@ def select(db: sqlite3.Connection, clauses: str, *values: Any) -> list[Story]:
 
 
 def notices(db: sqlite3.Connection, limit: int) -> list[Event]:
-    """The latest events that are about no task: alerts and breakers."""
+    """The latest events that are about no task: alerts, breakers and changed settings."""
     rows = db.execute("SELECT event FROM notices ORDER BY at DESC LIMIT ?", (limit,))
     return [Event.model_validate_json(event) for (event,) in rows]
 
@@ -221,6 +241,7 @@ def _row(story: Story) -> tuple[Any, ...]:
             to_json(story.moments),
             to_json(story.usage) if story.usage else None,
         ),
+        story.key and story.key.casefold(),
     )
 
 

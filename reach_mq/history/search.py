@@ -1,4 +1,4 @@
-"""Finding tasks in the index. Every query but the one for a part of a key is served by an index."""
+"""Finding tasks in the index. Only the search for a part of a key takes a scan, and that is of an index."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
-from reach_mq.history.index import select
+from reach_mq.history.index import SHORT_ID, select
 from reach_mq.history.story import Story
 from reach_mq.protocol.messages import Status
 
@@ -15,7 +15,7 @@ MAX_PARTIAL_MATCHES = 5000
 
 @dataclass(frozen=True)
 class Search:
-    text: str = ""  # a task's id, a trace's id, a `KEY=VALUE` of meta, or all or part of a key
+    text: str = ""  # a task's id or its end, a trace's id, a `KEY=VALUE` of meta, or all or part of a key
     status: Status | None = None
     capability: str = ""
     before: tuple[float, str] | None = None  # the time and id of the last task on the page before
@@ -24,26 +24,13 @@ class Search:
 
 def find(db: sqlite3.Connection, search: Search) -> list[Story]:
     """Newest first."""
-    if not search.text:
-        # The indexes are ordered by time within a status.
-        found = [
-            story
-            for status in Status
-            if search.status in (None, status)
-            for story in _with(db, search, status)
-        ]
-        return sorted(found, key=lambda story: (story.at, story.task_id), reverse=True)[: search.limit]
-    exact = "SELECT rowid FROM tasks WHERE task_id = ? OR trace_id = ? OR key = ?"
-    if db.execute(exact, [search.text] * 3).fetchone():
-        return _among(db, search, exact, *[search.text] * 3)
-    labelled = f"SELECT task FROM labels WHERE label = ? ORDER BY task DESC LIMIT {MAX_PARTIAL_MATCHES}"
-    if db.execute(labelled, [search.text]).fetchone():
-        return _among(db, search, labelled, search.text)
-    partial = (
-        f"SELECT rowid FROM tasks INDEXED BY by_key WHERE key IS NOT NULL AND instr(key, ?) "
-        f"ORDER BY key DESC LIMIT {MAX_PARTIAL_MATCHES}"
-    )
-    return _among(db, search, partial, search.text)
+    if search.text:
+        return _matching(db, search)
+    # The indexes are ordered by time within a status.
+    found = [
+        story for status in Status if search.status in (None, status) for story in _with(db, search, status)
+    ]
+    return sorted(found, key=lambda story: (story.at, story.task_id), reverse=True)[: search.limit]
 
 
 def _with(db: sqlite3.Connection, search: Search, status: Status) -> list[Story]:
@@ -51,10 +38,22 @@ def _with(db: sqlite3.Connection, search: Search, status: Status) -> list[Story]
     return select(db, f"WHERE {tests} ORDER BY at DESC, task_id DESC LIMIT ?", *values, search.limit)
 
 
-def _among(db: sqlite3.Connection, search: Search, rows: str, *needles: str) -> list[Story]:
+def _matching(db: sqlite3.Connection, search: Search) -> list[Story]:
+    """The text may mean several things at once, and no match hides another."""
+    text, folded = search.text, search.text.casefold()
     tests, values = _filters(search, search.status)
+    ways: dict[str, list[Any]] = {
+        "SELECT rowid FROM tasks WHERE task_id = ? OR trace_id = ? OR folded_key = ?": [text, text, folded],
+        f"SELECT task FROM labels CROSS JOIN tasks ON tasks.rowid = task WHERE label = ? AND {tests} "
+        f"ORDER BY task DESC LIMIT {MAX_PARTIAL_MATCHES}": [text, *values],
+        "SELECT rowid FROM tasks INDEXED BY by_key WHERE folded_key IS NOT NULL AND instr(folded_key, ?) "
+        f"AND {tests} ORDER BY folded_key DESC LIMIT {MAX_PARTIAL_MATCHES}": [folded, *values],
+    }
+    if len(end := text.removeprefix("…").removeprefix("...")) == SHORT_ID:
+        ways[f"SELECT rowid FROM tasks INDEXED BY by_id_end WHERE substr(task_id, -{SHORT_ID}) = ?"] = [end]
+    rows = " UNION ALL ".join(f"SELECT * FROM ({way})" for way in ways)
     clauses = f"NOT INDEXED WHERE rowid IN ({rows}) AND {tests} ORDER BY at DESC, task_id DESC LIMIT ?"
-    return select(db, clauses, *needles, *values, search.limit)
+    return select(db, clauses, *(value for each in ways.values() for value in each), *values, search.limit)
 
 
 def _filters(search: Search, status: Status | None) -> tuple[str, list[Any]]:

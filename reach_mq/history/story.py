@@ -13,7 +13,7 @@ MAX_MOMENTS = 200
 MAX_PROGRESS = 20
 MAX_NAME = 300
 ENDINGS = ("finished", "refused")
-_DERIVED = re.compile("[0-9a-f]{32}")
+_DERIVED = re.compile("([^~]+~)?[0-9a-f]{32}")  # in a space, it may have that one's prefix
 _STATUS_AFTER = {"started": Status.RUNNING, "retrying": Status.RETRYING, "suspended": Status.WAITING}
 
 
@@ -28,8 +28,10 @@ class Moment(NamedTuple):
     code: str | None = None
     amount: float | None = None  # the run time or the delay in milliseconds, or the fraction done
     replayed: bool | None = None
-    name: str | None = None  # of a step, wait or signal, or what a suspended task awaits
+    name: str | None = None  # of a step, wait or signal, what a suspended task awaits, or what was done to it
     status: str | None = None  # of a step
+    by: str | None = None
+    graph: str | None = None
 
 
 @dataclass(slots=True)
@@ -62,7 +64,9 @@ class Story:
             facts = event.attempt, event.agent, event.instance, event.code, amount, event.replayed
             step_status = event.status if event.kind == "step_finished" else None
             name = event.name and event.name[:MAX_NAME]
-            self.moments.append(Moment(event.at, event.kind, *facts, name, step_status))
+            self.moments.append(
+                Moment(event.at, event.kind, *facts, name, step_status, event.by, event.graph)
+            )
         self.moments = _bounded(sorted(dict.fromkeys(self.moments), key=lambda moment: moment.at))
         self.at = self.moments[0].at
         if not ended:
@@ -72,6 +76,17 @@ class Story:
             ]
             self.status = max(turns)[2] if turns else Status.QUEUED
         return ending
+
+    def new_setbacks(self, events: list[Event]) -> list[Event]:
+        """Ask before `tell`. They are the failed attempts and refused params that did not end the task."""
+        found = {
+            (event.at, str(event.kind)): event
+            for event in events
+            if event.kind in ("retrying", "passed_on") and event.code != "handed_back"
+        }
+        for moment in self.moments if found else ():
+            found.pop((moment.at, moment.kind), None)
+        return list(found.values())
 
     def _place(self, event: Event) -> None:
         # A producer may have used an alias; a worker, which counts attempts, knows the real name.

@@ -83,7 +83,7 @@ class TracedTask(Model):
         )
         starts = [moment for moment in story.moments if moment.kind == "started"]
         ending = next((moment for moment in story.moments if moment.kind in ENDINGS), None)
-        for moment in story.moments:
+        for moment in (each for each in story.moments if each.kind != "passed_on"):
             task.attempts = max(task.attempts, moment.attempt or 0)
             task.agent, task.instance = moment.agent or task.agent, moment.instance or task.instance
             if moment.code and moment.kind != "step_finished":

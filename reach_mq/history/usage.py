@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from reach_mq.protocol.messages import Usage
@@ -19,6 +21,19 @@ def added_up(usages: Iterable[Usage]) -> Usage:
         for budget, amounts in usage.items():
             add_amounts(total.setdefault(budget, {}), amounts)
     return total
+
+
+def by_meta(db: sqlite3.Connection, key: str, since: float) -> dict[str | None, Usage]:
+    """What the tasks that were created since then, and have ended, spent. None is for those without the key."""
+    sql = """
+        SELECT (SELECT value FROM json_each(tasks.meta) WHERE key = ?), budget.key, unit.key, sum(unit.value)
+        FROM tasks INDEXED BY spenders, json_each(CAST(usage AS TEXT)) AS budget, json_each(budget.value) AS unit
+        WHERE usage IS NOT NULL AND at >= ? GROUP BY 1, 2, 3
+    """
+    found: dict[str | None, Usage] = defaultdict(dict)
+    for value, budget, unit, amount in db.execute(sql, (key, since)):
+        add_amounts(found[value].setdefault(budget, {}), {unit: amount})
+    return found
 
 
 def amounts_in_words(amounts: Mapping[str, float]) -> str:

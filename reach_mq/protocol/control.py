@@ -12,7 +12,7 @@ from reach_mq.protocol.names import POOL
 HEARTBEAT_INTERVAL = 5.0
 SILENCE = 15.0
 #: What a request may name in `requires` and still run here. Anything else is left to another worker.
-FEATURES = {"files", "meta"}
+FEATURES = {"files", "meta", "spaces"}
 
 # Why an instance does or does not take tasks. `directed` is weight 0; `open` and `trial` are the breaker.
 State = Literal["serving", "directed", "standby", "paused", "open", "trial", "stalled", "stopping"]
@@ -33,6 +33,10 @@ class Offer(Model):
     group_by: str | None = Field(None, description="A producer with the store parks such tasks itself.")
     per_group: int | None = None
     on_budget: dict[str, int] | None = Field(None, description="How many running tasks wait for each budget.")
+    has_rate: bool | None = None
+    stranded: list[str] | None = Field(
+        None, description="The agents without a live instance to which it has just seen tasks directed."
+    )
 
     @field_validator("state", mode="before")
     @classmethod

@@ -12,6 +12,7 @@ from reach_mq.protocol.meta import Meta
 Kind = Literal[
     "created",
     "routed",
+    "passed_on",
     "started",
     "progress",
     "retrying",
@@ -26,6 +27,7 @@ Kind = Literal[
     "breaker_opened",
     "breaker_closed",
     "alert",
+    "operated",
 ]
 
 
@@ -39,9 +41,11 @@ class Event(Model):
     trace_id: str | None = None
     parent_id: str | None = None
     caller: str | None = Field(None, description="The parent's capability.")
+    called_by: str | None = Field(None, description="The parent's agent.")
     step: str | None = None
     name: str | None = Field(
-        None, description="Of a step, wait, signal or schedule, or what a suspended task awaits."
+        None,
+        description="Of a step, wait, signal or schedule, what a suspended task awaits, or what was done to a task.",
     )
     idempotency_key: str | None = None
     replay_of: str | None = None
@@ -57,7 +61,9 @@ class Event(Model):
     delay_ms: float | None = None
     fraction: float | None = None
     usage: Usage | None = None
-    detail: str | None = Field(None, description="What an alert saw.")
+    detail: str | None = Field(None, description="What an alert saw, or which setting was changed.")
+    by: str | None = Field(None, description="The name of the token that has done it.")
+    graph: str | None = Field(None, description="The digest of the graph with which a workflow starts.")
 
 
 class Events(Wire):

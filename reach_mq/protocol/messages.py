@@ -116,6 +116,12 @@ class Request(Wire):
     )
     first_key: str | None = Field(None, max_length=500, description="Of a step that has got another key.")
     scheduled_at: Moment | None = Field(None, description="The tick of the schedule that has made it.")
+    space: str | None = Field(
+        None,
+        max_length=50,
+        description="The token that has sent it, or an ancestor. Its key and group are apart.",
+    )
+    called_by: str | None = Field(None, max_length=50, description="The agent of its parent.")
 
     @property
     def key(self) -> str:

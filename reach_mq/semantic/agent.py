@@ -14,7 +14,7 @@ from reach_mq.agents.agent import Agent, BuiltinAgent
 from reach_mq.client.client import Client
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Route
-from reach_mq.protocol.names import ROUTE
+from reach_mq.protocol.names import ROUTE, matches
 from reach_mq.semantic.router import MAX_CHARACTERS, Router
 
 log = get_logger("reach_mq.router")
@@ -59,10 +59,16 @@ def router_agent(router: Router, client: Client) -> Agent:
 
     @agent.capability(ROUTE, concurrency=4, text_param=False)
     async def route(
-        text: Annotated[str, Field(max_length=MAX_CHARACTERS)], split: bool = False
+        text: Annotated[str, Field(max_length=MAX_CHARACTERS)],
+        split: bool = False,
+        among: Annotated[
+            list[str] | None, Field(description="Only routes that match one of these patterns.")
+        ] = None,
     ) -> list[Route]:
         """Name the capabilities that fit a text."""
         router = await follower.current()
-        return await asyncio.to_thread(router.route, text, split)
+        routes = await asyncio.to_thread(router.route, text, split)
+        patterns = ["*"] if among is None else among
+        return [each for each in routes if any(matches(pattern, each.capability) for pattern in patterns)]
 
     return agent

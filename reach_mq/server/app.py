@@ -8,18 +8,20 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI, Request, Response
 
 from reach_mq.agents.agent import Agent
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.errors import ConfigError, ReachError
-from reach_mq.server import console, errors
+from reach_mq.server import console, errors, roles
 from reach_mq.server.api import agents, durable, files, operations, service, sharing, tasks
 from reach_mq.server.callbacks import courier
 from reach_mq.server.config import GatewaySettings
-from reach_mq.server.guard import Guard, is_loopback
+from reach_mq.server.doorkeeper import FRESH, Doorkeeper
+from reach_mq.server.guard import Guard, is_console, is_loopback
 from reach_mq.server.outbound import LOOPBACK, AllowList, Outbound
 from reach_mq.server.registry import Registry
+from reach_mq.server.visitor import SCOPE_KEY
 from reach_mq.settings import Settings
 from reach_mq.worker.runtime import WorkerRuntime
 
@@ -52,16 +54,30 @@ def create_app(
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         lifespan=_running,
+        dependencies=[Depends(_authorise)],
     )
     app.state.settings, app.state.stopping = own, asyncio.Event()
     app.state.allowed = AllowList(own.outbound_allow.strip() or (LOOPBACK if is_loopback(host) else ""))
-    app.add_middleware(Guard, settings=own)
-    errors.install(app)
+    app.add_middleware(Guard, settings=own, refuse=_refuse)
+    errors.install(app, _refuse)
     for module in (tasks, durable, files, agents, operations, sharing, service):
         app.include_router(module.router)
     console.install(app)
     _install_mcp(app, expose, underscores)
     return app
+
+
+async def _authorise(request: Request) -> None:
+    roles.require(request.scope[SCOPE_KEY], f"{request.method} {request.scope['route'].path}")
+
+
+def _refuse(request: Request, error: ReachError, status: int | None = None) -> Response:
+    """A person gets a page, also after a slip in the address. Some programs ask for HTML too, but of the API."""
+    path = request.scope["path"]
+    is_api = path.startswith(("/v1", "/mcp", "/healthz", "/metrics", "/openapi.json"))
+    if is_console(path) or (not is_api and "text/html" in request.headers.get("accept", "")):
+        return console.refusal(request, error, status)
+    return errors.refusal(error, status)
 
 
 def _check(settings: Settings, host: str) -> None:
@@ -85,9 +101,10 @@ def _install_mcp(app: FastAPI, expose: Sequence[str], underscores: bool) -> None
 
     app.state.mcp = None
 
-    @app.post("/mcp", include_in_schema=False)
-    async def missing() -> None:
+    async def missing(_: Request) -> Response:
         raise ReachError("not_found", "MCP needs an extra: pip install 'reach-mq[mcp]'")
+
+    app.add_route("/mcp", missing, ["POST"], include_in_schema=False)
 
 
 @asynccontextmanager
@@ -104,9 +121,12 @@ async def _running(app: FastAPI) -> AsyncIterator[None]:
         stack.push_async_callback(backend.close)
         store = await fabric.store()
         await backend.open()
+        state.doorkeeper = Doorkeeper(backend)
+        await state.doorkeeper.read()
+        fabric.background.every(FRESH, state.doorkeeper.end_revoked_requests)
         await stack.enter_async_context(console.running(app))
         outbound = await stack.enter_async_context(Outbound(state.allowed))
-        await stack.enter_async_context(new_worker(courier(settings, outbound, fabric.events)))
+        await stack.enter_async_context(new_worker(courier(settings, outbound, fabric)))
         state.registry = Registry(store, state.allowed, outbound, new_worker, settings.agent_silence)
         await stack.enter_async_context(state.registry)
         if state.mcp:

@@ -12,9 +12,11 @@ from standardwebhooks import Webhook
 
 from reach_mq.agents.agent import Agent, BuiltinAgent
 from reach_mq.agents.context import Context, request_of
-from reach_mq.history.events import EventLog
+from reach_mq.fabric.connection import FabricConnection
+from reach_mq.files import grants
 from reach_mq.manifest.endpoint import check_url, retry_after
 from reach_mq.protocol.errors import Fail, Retry
+from reach_mq.protocol.files import mentions_files
 from reach_mq.protocol.messages import utc_now
 from reach_mq.protocol.names import CALLBACK, callback_id
 from reach_mq.server.config import GatewaySettings
@@ -34,7 +36,9 @@ def _usual_delay(attempt: int) -> float:
     return FIRST_DELAYS[attempt - 1] if attempt <= len(FIRST_DELAYS) else LATER_DELAY
 
 
-def courier(settings: GatewaySettings, transport: httpx.AsyncBaseTransport, events: EventLog) -> Agent:
+def courier(
+    settings: GatewaySettings, transport: httpx.AsyncBaseTransport, fabric: FabricConnection
+) -> Agent:
     agent = BuiltinAgent("gateway")
     signer = Webhook(settings.webhook_secret.get_secret_value()) if settings.webhook_secret else None
     delays = schedule(settings.callback_patience)
@@ -55,10 +59,18 @@ def courier(settings: GatewaySettings, transport: httpx.AsyncBaseTransport, even
         # Outside callers cannot set a parent. So no alias gets their text signed.
         if not task_id or task_id != reply.get("task_id"):
             raise Fail("forbidden", f"Only workers publish `{CALLBACK}`. Submit with `callback_url`.")
+        if (
+            mentions_files(reply)
+            and (record := await (await fabric.store()).record(task_id))
+            and record.space
+        ):
+            await grants.grant_all(fabric.storage, record.space, reply)
         request = _request(check_url(url), reply, callback_id(task_id), signer)
         status = await _post(transport, request, _usual_delay(ctx.attempt))
         capability = str(reply.get("capability", ""))
-        events.emit("callback_delivered", task_id=task_id, trace_id=ctx.trace_id, capability=capability)
+        fabric.events.emit(
+            "callback_delivered", task_id=task_id, trace_id=ctx.trace_id, capability=capability
+        )
         return {"http_status": status}
 
     return agent

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Protocol
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -46,7 +46,7 @@ STATUSES = {
 MEANINGS = {
     400: "The body is not JSON.",
     401: "The token is missing or wrong.",
-    403: "The origin, the capability or the outbound address is not allowed.",
+    403: "The token's role or grants, the origin or the outbound address do not allow it.",
     404: "No such task, capability, agent, schedule or budget.",
     409: "The fabric's present state does not allow it.",
     410: "The file is not in the storage.",
@@ -63,37 +63,51 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem, "description": MEANINGS[status]} for status in statuses}
 
 
-def refusal(
-    error: ReachError, status: int | None = None, headers: Mapping[str, str] | None = None
-) -> Response:
+class Refuse(Protocol):
+    """Gives the answer for an error. Its status follows from the code, unless one is given."""
+
+    def __call__(self, request: Request, error: ReachError, status: int | None = None) -> Response: ...
+
+
+def status_of(error: ReachError) -> int:
+    return STATUSES.get(error.code, 422)
+
+
+def refusal(error: ReachError, status: int | None = None) -> Response:
     problem = Problem(
         error=ErrorInfo(code=error.code, message=error.message.encode(errors="replace").decode()),
         task_id=error.task_id,
         idempotency_key=error.idempotency_key,
         reply=error.reply if isinstance(error, TaskError) else None,
     )
-    body = problem.model_dump_json(exclude_none=True)
-    return Response(body, status or STATUSES.get(error.code, 422), headers, "application/json")
+    body, status = problem.model_dump_json(exclude_none=True), status or status_of(error)
+    return Response(
+        body, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None, "application/json"
+    )
 
 
-def install(app: FastAPI) -> None:
+def install(app: FastAPI, refuse: Refuse) -> None:
     @app.exception_handler(ReachError)
-    async def ours(_: Request, error: ReachError) -> Response:
-        return refusal(error)
+    async def ours(request: Request, error: ReachError) -> Response:
+        return refuse(request, error)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
-        return refusal(ConfigError(" ".join(map(_explain, error.errors()[:5]))))
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        return refuse(request, ConfigError(" ".join(map(_explain, error.errors()[:5]))))
 
     @app.exception_handler(HTTPException)
-    async def starlettes(_: Request, error: HTTPException) -> Response:
+    async def starlettes(request: Request, error: HTTPException) -> Response:
         code = HTTPStatus(error.status_code).name.lower()
         message = f"{str(error.detail).rstrip('.')}. /openapi.json lists the routes."
-        return refusal(ReachError(code, message), error.status_code, error.headers)
+        response = refuse(request, ReachError(code, message), error.status_code)
+        response.headers.update(error.headers or {})
+        return response
 
     @app.exception_handler(Exception)
-    async def unexpected(_: Request, error: Exception) -> Response:
-        return refusal(ReachError("internal_error", "The gateway failed. Its log has the cause."), 500)
+    async def unexpected(request: Request, error: Exception) -> Response:
+        return refuse(
+            request, ReachError("internal_error", "The gateway failed. Its log has the cause."), 500
+        )
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

@@ -1,25 +1,30 @@
-"""What every request passes first: the token or else the Host and Origin checks, and the size limit."""
+"""What every request passes first: its token or cookie, the Host and Origin checks, and the size limit."""
 
 from __future__ import annotations
 
 import asyncio
-import hashlib
-import hmac
 import re
 from contextlib import suppress
+from dataclasses import replace
 from ipaddress import ip_address
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from reach_mq.admin.tokens import Token, is_named_token
 from reach_mq.files.storage import check_file_size
 from reach_mq.protocol.codec import ENVELOPE
 from reach_mq.protocol.errors import ReachError
-from reach_mq.server.errors import refusal
+from reach_mq.server.doorkeeper import SESSION_COOKIE, Doorkeeper, Revoked
+from reach_mq.server.errors import Refuse
+from reach_mq.server.visitor import SCOPE_KEY, Visitor
 from reach_mq.settings import Settings
 
 LINGER_SECONDS, LINGER_BYTES = 3, 16 * 2**20
-BODY_SECONDS, FORM_BYTES = 120, 64 * 1024
+BODY_SECONDS, STRANGERS_BYTES = 120, 64 * 1024
+SIGN_IN = "/console/sign-in"
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::\d+)?")
 
 
@@ -29,57 +34,51 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-def is_token(settings: Settings, offered: str) -> bool:
-    """Digests are compared, so that the time taken tells neither the token's text nor its length."""
-    if settings.api_token is None:
-        return False
-    texts = offered.strip(), settings.api_token.get_secret_value().strip()
-    return hmac.compare_digest(*(hashlib.sha256(text.encode(errors="replace")).digest() for text in texts))
-
-
-def has_bearer(settings: Settings, headers: Headers) -> bool:
-    scheme, _, offered = headers.get("authorization", "").partition(" ")
-    return scheme.lower() == "bearer" and is_token(settings, offered)
-
-
 def is_console(path: str) -> bool:
-    """The console's pages sign in by a cookie, and check it themselves."""
+    """The console's pages also take a cookie, and ask a stranger to sign in."""
     return path in ("/", "/console") or path.startswith("/console/")
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app, self._settings = app, settings
+    def __init__(self, app: ASGIApp, settings: Settings, refuse: Refuse) -> None:
+        self._app, self._settings, self._refuse = app, settings, refuse
         self._limit = settings.max_message_bytes + ENVELOPE
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
-        headers = Headers(scope=scope)
+        request = Request(scope)
         try:
-            self._admit(scope["path"], headers)
-            # These paths are read before anyone has signed in, so a stranger must not fill memory through them.
-            is_open = scope["path"] == "/healthz" or is_console(scope["path"])
-            if (scope.get("method"), scope["path"]) == ("POST", "/v1/files"):
-                check_file_size(int(headers.get("content-length", 0)), self._settings.max_file_bytes)
-                unread = []  # its route reads it piece by piece
-            else:
-                unread = [await _read_body(headers, receive, FORM_BYTES if is_open else self._limit)]
+            visitor = scope[SCOPE_KEY] = await self._admit(request)
+            unread = await self._body(request, receive, visitor)
         except ReachError as error:
-            await _turn_away(error, receive, send)
+            await _turn_away(self._refuse(request, error), receive, send)
             return
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._app(scope, receive_again, send)
+        if visitor and visitor.token:
+            await self._serve_until_revoked(request, visitor.token, receive_again, send)
+        else:
+            await self._app(scope, receive_again, send)
 
-    def _admit(self, path: str, headers: Headers) -> None:
-        if path == "/healthz" or has_bearer(self._settings, headers):
-            return
+    async def _admit(self, request: Request) -> Visitor | None:
+        """None is a stranger, on a path that asks for no token."""
+        path, headers, state = request.scope["path"], request.headers, request.app.state
+        doorkeeper: Doorkeeper = state.doorkeeper
+        if path == "/healthz":
+            return None
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            if visitor := await doorkeeper.by_secret(secret):
+                return replace(visitor, in_console=is_console(path))
+            if is_named_token(secret.strip()):
+                raise ReachError("unauthorized", "This token is unknown, or has been revoked.")
         if self._settings.api_token and not is_console(path):
-            raise ReachError("unauthorized", "Send REACH_API_TOKEN as `Authorization: Bearer TOKEN`.")
+            message = "Send REACH_API_TOKEN, or a token from `reach token create`, as `Authorization: Bearer TOKEN`."
+            raise ReachError("unauthorized", message)
         # A page whose own name resolves to 127.0.0.1 is of the same origin, and only its Host gives it away.
         host = _HOST.fullmatch(headers.get("host", "").lower())
         if not self._settings.api_token and not (host and is_loopback(host["v6"] or host["name"])):
@@ -88,6 +87,44 @@ class Guard:
             )
         if _from_another_origin(headers):
             raise ReachError("forbidden", "The gateway takes no request from a page of another origin.")
+        if not self._settings.api_token:
+            return Visitor(state.backend, in_console=is_console(path))
+        if path.startswith("/console/static/"):
+            return None
+        cookie = request.cookies.get(SESSION_COOKIE, "")
+        visitor = await doorkeeper.by_cookie(cookie, only_reads=request.method == "GET")
+        return visitor and replace(visitor, in_console=True)
+
+    async def _body(self, request: Request, receive: Receive, visitor: Visitor | None) -> list[Message]:
+        headers, path = request.headers, request.scope["path"]
+        if (request.method, path) == ("POST", "/v1/files"):
+            check_file_size(int(headers.get("content-length", 0)), self._settings.max_file_bytes)
+            return []  # its route reads it piece by piece
+        if visitor and path != SIGN_IN:
+            # A form spells each byte of most scripts with three.
+            return [await _read_body(headers, receive, self._limit * (3 if is_console(path) else 1))]
+        # Nobody has signed in, and a stranger must not fill memory.
+        if int(headers.get("content-length", 0)) > STRANGERS_BYTES and path not in ("/healthz", SIGN_IN):
+            raise ReachError("unauthorized", "You are signed out, so nothing was sent.")
+        return [await _read_body(headers, receive, STRANGERS_BYTES)]
+
+    async def _serve_until_revoked(
+        self, request: Request, token: Token, receive: Receive, send: Send
+    ) -> None:
+        last: Message = {}
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal last
+            await send(last := message)
+
+        try:
+            async with request.app.state.doorkeeper.until_revoked(token):
+                await self._app(request.scope, receive, send_and_note)
+        except Revoked as error:
+            if not last:
+                await self._refuse(request, error)(request.scope, receive, send)
+            elif last["type"] == "http.response.start" or last.get("more_body"):
+                await send({"type": "http.response.body"})
 
 
 async def _read_body(headers: Headers, receive: Receive, limit: int) -> Message:
@@ -106,15 +143,14 @@ async def _read_body(headers: Headers, receive: Receive, limit: int) -> Message:
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
         advice = "Upload the data to /v1/files, or raise REACH_MAX_MESSAGE_BYTES."
-        if limit == FORM_BYTES:
-            advice = "Send larger params with `reach call`, or to /v1/tasks."
+        if limit == STRANGERS_BYTES:
+            advice = "This address takes no more."
         raise ReachError("too_large", f"The body is over the limit of {limit:,} bytes. {advice}")
 
 
-async def _turn_away(error: ReachError, receive: Receive, send: Send) -> None:
+async def _turn_away(response: Response, receive: Receive, send: Send) -> None:
     """Answer at once, and close soon. Many clients read only when they have sent all, so some is discarded."""
-    challenge = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else {}
-    response = refusal(error, headers={"Connection": "close", **challenge})
+    response.headers["Connection"] = "close"
     await send(
         {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
     )

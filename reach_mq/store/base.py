@@ -32,7 +32,19 @@ from reach_mq.store.records import (
 T = TypeVar("T")
 Change = tuple[Callable[..., Any], tuple[Any, ...]]  # a rule, and its arguments after the ledger
 Pending = tuple[Change, bool, "asyncio.Future[Any]"]  # with whether it must be durable, and its result
-Section = Literal["meta", "capabilities", "names", "lanes", "weights", "paused", "http_agents", "delaying"]
+Section = Literal[
+    "meta",
+    "capabilities",
+    "names",
+    "lanes",
+    "weights",
+    "paused",
+    "http_agents",
+    "delaying",
+    "tokens",
+    "signed_out",
+    "usual",
+]
 
 # Version 2 only adds to version 1. Its number keeps out 0.1.0, which would mishandle what is new.
 SCHEMA_VERSION = 2

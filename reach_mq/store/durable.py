@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import ErrorInfo, Request, Status
-from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
+from reach_mq.protocol.spaces import whose
 from reach_mq.store import endings, family, groups, parking, signals
 from reach_mq.store.journal import BEHIND, head_of
 from reach_mq.store.parts import Envelope, Sent
@@ -114,7 +114,7 @@ def note_replay(ledger: Ledger, replay: Record, request: Request) -> None:
     if not holder or not holder.origin or not holder.reply or holder.success or holder.doubt:
         return
     same_params = holder.params_digest in (None, digest(request.params))
-    if same_params and tenant_of(holder.meta) == tenant_of(replay.meta):
+    if same_params and whose(holder) == whose(replay):
         holder.continued_as, replay.tie = replay.task_id, family.tie_for_replay(holder)
         rewrite(ledger, holder)
 

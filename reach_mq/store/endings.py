@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status
-from reach_mq.store import groups, parking
+from reach_mq.store import asking, groups, parking
 from reach_mq.store.journal import BELOW, REQUEST
 from reach_mq.store.parts import Head
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
@@ -52,6 +52,8 @@ def _follow_up(ledger: Ledger, record: Record) -> None:
 def _close(ledger: Ledger, record: Record, head: Head) -> None:
     for ancestor in head.above or ():
         ledger.put_entry(ancestor, "ties", BELOW + record.task_id, None)
+    for name in head.asking:
+        asking.note(ledger, record, name, is_open=False)
     settled = filter(None, map(ledger.record, head.settled_children))
     head.settled_children = [child.task_id for child in settled if not child.has_passed_on]
     if not record.doubt:

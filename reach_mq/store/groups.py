@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import Request, Status
 from reach_mq.protocol.names import digest
+from reach_mq.protocol.spaces import within
 from reach_mq.store import parking
 from reach_mq.store.parts import Grouping, Place, Sent, Stored
 from reach_mq.store.records import Ledger, Record, Suspend, UnreadableRecord
@@ -64,6 +65,11 @@ def declare(ledger: Ledger, capability: str, grouping: Grouping, live: list[Grou
 
 
 def group_of(request: Request, grouping: Grouping | None) -> str | None:
+    name = _name_in(request, grouping)
+    return name and within(request.space, name)
+
+
+def _name_in(request: Request, grouping: Grouping | None) -> str | None:
     if not grouping or not grouping.by:
         return None
     value: Any = request.params

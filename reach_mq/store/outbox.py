@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from reach_mq.protocol.messages import Status
-from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
+from reach_mq.protocol.spaces import whose
 from reach_mq.store import endings, family, parking
 from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Ledger
@@ -92,7 +92,7 @@ def admit(ledger: Ledger, staged: Staged, can_send: bool) -> Literal["new", "kno
     if (
         record.capability != request.capability
         or record.submitted not in (None, digest(request.params))
-        or tenant_of(record.meta) != tenant_of(request.meta)
+        or whose(record) != whose(request)
     ):
         return "conflict"
     # As with any submit, the same id again replaces a message that was lost.

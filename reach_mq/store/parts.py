@@ -57,6 +57,7 @@ class Head(Stored):
     resumed: bool = False  # its latest run goes on from a suspension
     variant: list[int] | None = None  # see `Request.variant`
     early: list[str] = Field(default_factory=list)  # the signals that came before it had an origin
+    asking: list[str] = Field(default_factory=list)  # its waits that are listed; see `asking.py`
     signals: int = 0
     signal_bytes: int = 0
     # The effects that may or may not have happened: a step's name with "", or a child's with the task in doubt.

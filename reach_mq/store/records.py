@@ -13,7 +13,8 @@ from pydantic_core import from_json, to_json
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, Usage, error_reply
-from reach_mq.protocol.meta import private, public, tenant_of
+from reach_mq.protocol.meta import private, public
+from reach_mq.protocol.spaces import whose
 from reach_mq.store.parts import Envelope, Grouping, Head, Parking, Place, Sent, Tie, Unconfirmed
 
 Part = Literal["outputs", "waits", "ties"]  # of a journal; see `journal.py`
@@ -41,6 +42,7 @@ class Record:
     parent_id: str | None = None
     depth: int | None = None  # how many ancestors it has, if it has been parked
     idempotency_key: str | None = None
+    space: str | None = None
     submitted: str | None = None  # the digest of the params with which its id was first submitted
     callback_url: str | None = None
     meta: dict[str, str] | None = None  # without its private keys
@@ -144,9 +146,9 @@ class Record:
     def end_for(self, request: Request) -> End | None:
         """As `end`. But another tenant's message with this id gets a refusal, and leaves the record alone."""
         # A record that was made only to note a cancel knows no meta.
-        comparable = self.meta or (request.requires and (self.instance or self.submitted))
-        if comparable and tenant_of(self.meta) != tenant_of(request.meta):
-            message = "This `task_id` was used under another `meta.tenant`. Use a new one."
+        comparable = self.meta or self.space or (request.requires and (self.instance or self.submitted))
+        if comparable and whose(self) != whose(request):
+            message = "This `task_id` was used under another `meta.tenant` or token. Use a new one."
             return End(error_reply(request, Status.REJECTED, "idempotency_conflict", message))
         return self.end
 
@@ -183,6 +185,7 @@ class Record:
             trace_id=request.trace_id,
             parent_id=request.parent_id,
             idempotency_key=request.idempotency_key,
+            space=request.space,
             callback_url=request.callback_url,
             meta=public(request.meta) if request.meta else None,
             updates=request.updates,
@@ -295,6 +298,7 @@ class Query:
     limit: int = 100
     meta: dict[str, str] = field(default_factory=dict)
     group: str | None = None
+    sent_by: str | None = None  # a token, whose tasks' children do not count
 
     def __post_init__(self) -> None:
         if private(self.meta):
@@ -305,8 +309,8 @@ class Query:
     @property
     def texts(self) -> list[bytes]:
         """What a stored record must hold. The same text may stand in a result, so `takes` has the last word."""
-        pairs = [*self.meta.items(), *([] if self.group is None else [("group", self.group)])]
-        return [to_json({key: value})[1:-1] for key, value in pairs]
+        pairs = [*self.meta.items(), ("group", self.group), ("space", self.sent_by)]
+        return [to_json({key: value})[1:-1] for key, value in pairs if value is not None]
 
     def takes(self, record: Record) -> bool:
         return (
@@ -314,6 +318,7 @@ class Query:
             and self.capability in (None, record.capability)
             and self.key in (None, record.key)
             and self.group in (None, record.place and record.place.group)
+            and (self.sent_by is None or (record.space == self.sent_by and not record.parent_id))
             and self.meta.items() <= (record.meta or {}).items()
             and (self.created_before is None or record.created_at < self.created_before)
         )

@@ -6,10 +6,11 @@ All are safe to repeat, because a store's answer can be lost after its write.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
-from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
+from reach_mq.protocol.spaces import whose
 from reach_mq.store import durable, endings, family, groups, parking, settling, steps
 from reach_mq.store.endings import advice, end, end_if_overdue, last_error, save, still_runs, unless_it_ran
 from reach_mq.store.parts import Envelope
@@ -251,6 +252,14 @@ def keep_for_replay(ledger: Ledger, task_id: str, private_meta: dict[str, str] |
         rewrite(ledger, record)
 
 
+def letter_is_gone(ledger: Ledger, task_id: str) -> None:
+    """Its dead letter was purged, so nothing may offer to replay it."""
+    with suppress(UnreadableRecord):
+        if (record := ledger.record(task_id)) and record.dead:
+            record.dead = False
+            rewrite(ledger, record)
+
+
 def in_doubt(ledger: Ledger, capability: str, key: str, forgive: bool) -> bool:
     """Whether the key is barred by an unknown outcome. With `forgive`, lift the bar."""
     holder = ledger.record(ledger.holder(capability, key) or key)
@@ -325,9 +334,11 @@ def _end_as_too_late(ledger: Ledger, record: Record) -> None:
 
 def _end_if_answered(ledger: Ledger, record: Record, holder: Record, other_params: bool) -> None:
     """End the task if another with its key has settled the matter."""
-    if tenant_of(record.meta) != tenant_of(holder.meta):
+    if whose(record) != whose(holder):
         # The other task is not named, because its id gives its result to whoever has it.
-        message = "This key was used under another `meta.tenant`. Make the tenant a part of your keys."
+        message = (
+            "This key was used under another `meta.tenant` or token. Make the tenant a part of your keys."
+        )
         end(ledger, record, Status.REJECTED, "idempotency_conflict", message)
     elif other_params:
         message = f"The task {holder.task_id} used this key with other params. Use a new key for new params."

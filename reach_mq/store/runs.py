@@ -10,7 +10,7 @@ from typing import NamedTuple
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import Request, Update
 from reach_mq.protocol.names import digest
-from reach_mq.store import endings, family, settling, signals
+from reach_mq.store import asking, endings, family, settling, signals
 from reach_mq.store.journal import REQUEST, SIGNAL, UNDO, UNDO_NAME, WaitEntry, Writing
 from reach_mq.store.parts import Envelope, Head
 from reach_mq.store.records import Ledger, Record
@@ -97,8 +97,10 @@ def look_at_wait(
         return None
     record, head, origin = running
     found = signals.answer(ledger, origin, name, wait, time_is_up)
-    if isinstance(found, WaitEntry) and head.above is None:
+    is_news = asking.note(ledger, record, name, is_open=isinstance(found, WaitEntry) and found.open)
+    if must_link := isinstance(found, WaitEntry) and head.above is None:
         family.link(ledger, record, request)
+    if is_news or must_link:
         rewrite(ledger, record)
     return found
 

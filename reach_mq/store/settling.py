@@ -196,7 +196,7 @@ def replay_of(original: Request, task_id: str, now: float) -> Request:
     return Request(
         **original.model_dump(include={"params", "priority", "agent", "updates", "callback_url", "topic"}),
         **original.model_dump(include={"parent_id", "path", "step", "variant", "first_key", "requires"}),
-        scheduled_at=original.scheduled_at,
+        **original.model_dump(include={"scheduled_at", "space", "called_by"}),
         # A later release may depend on the fields that this one does not know.
         **{name: value for name, value in (original.model_extra or {}).items() if name != HIDDEN},
         meta=original.meta,

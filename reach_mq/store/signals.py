@@ -9,8 +9,8 @@ from pydantic_core import from_json
 
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import ErrorInfo, Status
-from reach_mq.protocol.meta import tenant_of
 from reach_mq.protocol.names import digest
+from reach_mq.protocol.spaces import whose
 from reach_mq.store import parking
 from reach_mq.store.journal import MAX_BYTES, MAX_ENTRIES, SIGNAL, WaitEntry, head_of, home_of, wait_entry
 from reach_mq.store.records import Ledger, Record
@@ -89,7 +89,7 @@ def _will_share_its_journal(record: Record, holder: Record) -> bool:
     was_behind = record.journal and record.journal.above is not None
     same_params = record.submitted and record.submitted == holder.params_digest
     is_the_same = was_behind or same_params or record.goes_on_from(holder)
-    return bool(is_the_same) and tenant_of(record.meta) == tenant_of(holder.meta)
+    return bool(is_the_same) and whose(record) == whose(holder)
 
 
 def _kept(ledger: Ledger, record: Record, name: str) -> bytes | None:

@@ -110,6 +110,8 @@ def _offer(intake: Intake, budgets: Budgets) -> Offer:
         group_by=policy.group_by,
         per_group=policy.per_group if policy.group_by else None,
         on_budget=budgets.waiting(intake.capability.name) or None,
+        has_rate=bool(policy.rate) or None,
+        stranded=health.stranded() or None,
     )
 
 

@@ -8,10 +8,10 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from reach_mq.history import alerts, figures, index, metrics, search, story, traces
+from reach_mq.history import alerts, figures, index, metrics, search, story, traces, versions
 from reach_mq.history.search import Search
 from reach_mq.protocol.errors import Unavailable
-from reach_mq.server.console import diagrams
+from reach_mq.server.console import graphs
 
 WEEK = figures.WINDOWS["7d"]
 
@@ -78,7 +78,7 @@ async def test_writers_that_share_a_file_count_each_task_once(file):
     events = [ended(f"t{n}", parent_id="p", caller="b") for n in range(200)]
     await asyncio.gather(*(add(index.Index(file.path), *events) for _ in range(6)))
     assert (await file.read(figures.totals, WEEK, time.time())).tasks == 200
-    assert await file.read(figures.calls) == [("b", "a", "", 200)]
+    assert await file.read(figures.calls) == [("", "b", "a", "", 200)]
 
 
 async def test_a_long_story_is_bounded_and_keeps_its_ends(file):
@@ -101,10 +101,10 @@ async def test_search(file):
         ended("2", 2, idempotency_key="order-12345", status="failed", capability="b", trace_id="other"),
         ended("3", 1, idempotency_key="1234".ljust(32, "f"), parent_id="1"),
     )
-    assert await found(file, "order-1234") == ["1"]
+    assert await found(file, "ORDER-1234") == ["2", "1"]
     assert await found(file, "1234") == ["2", "1"]
     assert await found(file, "tr") == ["3", "1"]
-    assert await found(file, "2") == await found(file, capability="b") == ["2"]
+    assert await found(file, "other") == await found(file, capability="b") == ["2"]
     assert await found(file, "1234", traces.Status.FAILED) == ["2"]
     assert await found(file, "%") == await found(file, "' OR 1 --") == []
 
@@ -162,8 +162,23 @@ async def test_quantiles_are_within_a_bin(file):
 async def test_slow_is_measured_against_its_own_history(file, usual, runs, recent, fires):
     await add(file, *(ended(f"u{n}", 3600, runtime_ms=usual) for n in range(runs)))
     await add(file, *(ended(f"r{n}", runtime_ms=recent) for n in range(10)))
-    details = [alert.detail for alert in await file.read(alerts.slow, ["a"], time.time())]
-    assert details == (["Runs take 900 ms, and usually 100 ms."] if fires else [])
+    alert = alerts.slow("a", *(await file.read(alerts.paces, ["a"], time.time()))["a"])
+    assert (alert and alert.detail) == ("Runs take 900 ms, and usually 100 ms." if fires else None)
+
+
+async def test_a_version_s_setbacks_count_once_however_often_their_events_come(file):
+    life = [
+        event("passed_on", ago=4, agent="x@3", code="invalid_params"),
+        event("retrying", ago=3, attempt=1, agent="x@2", code="handler_error"),
+        event("retrying", ago=2, attempt=2, agent="x@2", code="handed_back"),
+        ended("t", agent="x@1"),
+        ended("copy", agent="x@1", replayed=True),
+    ]
+    await add(file, *life, *life)
+    await add(file, *life)
+    figures = await file.read(versions.read, WEEK, time.time())
+    counts = {each.pool: (each.tasks, each.succeeded, each.rejected, each.retried) for each in figures}
+    assert counts == {"x@1": (1, 1, 0, 0), "x@2": (0, 0, 0, 1), "x@3": (1, 0, 1, 0)}
 
 
 def test_labels_are_bounded_and_a_task_counts_once():
@@ -186,10 +201,10 @@ def test_a_workflows_nodes_take_the_state_of_their_calls():
         ("each[1]", "do.each", "failed"),
     ]
     steps = [traces.Step("id", n, c, traces.Status(s)) for n, c, s in [*calls, (None, "do.keyed", "running")]]
-    boxes = diagrams.workflow(graph, traces.Status.RUNNING, steps).boxes
+    boxes = graphs.workflow(graph, traces.Status.RUNNING, steps).boxes
     assert [box.state for box in boxes] == ["succeeded", "skipped", "failed", "running", "not yet"]
     assert boxes[2].text == "1/2 do.each"
-    assert diagrams.workflow({"nodes": [{"node_id": "a", "route_key": "a", "waits_for": ["a"]}]}) is None
+    assert graphs.workflow({"nodes": [{"node_id": "a", "route_key": "a", "waits_for": ["a"]}]}) is None
 
 
 async def test_a_resumption_is_no_further_attempt_and_a_step_s_failure_is_not_the_task_s(file):
@@ -222,7 +237,7 @@ def test_a_workflow_s_waits_and_sleeps_are_drawn():
     happened = [("signalled", "yes"), ("wait_opened", "sure"), ("suspended", "signal sure, sleep nap")]
     timeline = [traces.Milestone(kind=kind, name=name, at=0) for kind, name in happened]
     waiting = story.Status.WAITING
-    boxes = diagrams.workflow(
+    boxes = graphs.workflow(
         {"nodes": nodes}, waiting, [traces.Step("c", "child", "a", waiting)], timeline
     ).boxes
     assert [(box.text, box.state) for box in boxes] == [

@@ -109,7 +109,7 @@ class DurableChildren:
             children=self._children,
             slot=next(slot for slot in slots if slot not in scope.slots),
             request=request,
-            given_id=options.get("task_id"),
+            given_id=request.task_id if options.get("task_id") else None,
             require_agent=require_agent,
             wants_reply=reply,
         )

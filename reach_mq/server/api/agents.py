@@ -6,6 +6,8 @@ from fastapi import Body, Depends, Request
 from pydantic import Field
 
 from reach_mq.admin import overview
+from reach_mq.admin.traces import History
+from reach_mq.history.figures import WINDOWS, WindowName
 from reach_mq.protocol.messages import Model
 from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
 from reach_mq.server.errors import documented
@@ -33,9 +35,10 @@ Registrations = Annotated[Registry, Depends(_registry)]
 
 
 @router.get("/agents")
-async def list_agents(fabric: Fabric) -> list[overview.AgentInfo]:
-    """The live instances, of workers and of HTTP agents."""
-    return await overview.agents(fabric)
+async def list_agents(http: Request, fabric: Fabric, since: WindowName = "1h") -> list[overview.AgentInfo]:
+    """The live instances, of workers and of HTTP agents. `since` is the period of their `outcomes`."""
+    history: History = http.app.state.history
+    return await overview.agents(fabric, await history.versions(WINDOWS[since]) if history.on else None)
 
 
 @router.post(

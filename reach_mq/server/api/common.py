@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ReachError
 from reach_mq.server.errors import documented
+from reach_mq.server.visitor import SCOPE_KEY, Visitor
 
 WITH_A_BODY = (400, 415)
 
@@ -58,4 +59,10 @@ async def _fabric(request: Request) -> FabricConnection:
     return fabric
 
 
+async def _visitor(request: Request) -> Visitor:
+    visitor: Visitor = request.scope[SCOPE_KEY]
+    return visitor
+
+
 Fabric = Annotated[FabricConnection, Depends(_fabric)]
+Who = Annotated[Visitor, Depends(_visitor)]

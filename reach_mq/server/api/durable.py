@@ -1,18 +1,19 @@
-"""Signalling a durable task, and settling an unknown outcome."""
+"""Listing and answering waits, and settling an unknown outcome."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Self
 from urllib.parse import unquote
 
-from fastapi import Request
+from fastapi import Query, Request
 from pydantic import Field, model_validator
 
-from reach_mq.admin import settling
+from reach_mq.admin import settling, waits
 from reach_mq.client.rest import Order
-from reach_mq.client.tracking import BrokerTracker
-from reach_mq.protocol.messages import Model
-from reach_mq.protocol.names import check_step_name
-from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
+from reach_mq.protocol.messages import Model, Wait
+from reach_mq.server.api.common import WITH_A_BODY, Fabric, Who, new_router
 from reach_mq.server.errors import documented
+from reach_mq.store.asking import Listed
 
 router = new_router("tasks")
 REFUSALS = documented(*WITH_A_BODY, 404, 409, 410)
@@ -25,6 +26,14 @@ class Signal(Order):
 class Signalled(Model):
     task_id: str
     name: str
+
+
+@dataclass(frozen=True)
+class WaitInfo(Wait):
+    """An open wait, with the capability of its task and the time when it opened."""
+
+    capability: str
+    since: datetime
 
 
 class Verdict(Order):
@@ -43,19 +52,46 @@ class Verdict(Order):
 
 @router.post("/tasks/{id:path}/signals/{name:path}", responses=REFUSALS)
 async def signal_task(
-    http: Request, fabric: Fabric, id: str, name: str, body: Signal | None = None
+    http: Request, visitor: Who, id: str, name: str, body: Signal | None = None
 ) -> Signalled:
     """Answer the task's wait with this name, now or when it comes. The same data again is fine."""
     # Both may hold slashes, so only the path as it was sent tells where the id ends.
     sent = http.scope["raw_path"].decode("latin-1").partition("/v1/tasks/")[2]
     if "/signals/" in sent:
         id, name = map(unquote, sent.rsplit("/signals/", 1))
-    await BrokerTracker(fabric, id).signal(check_step_name(name, "a signal"), body.data if body else None)
-    return Signalled(task_id=id, name=name)
+    task_id, _ = await visitor.signal(id, name, body.data if body else None)
+    return Signalled(task_id=task_id, name=name)
+
+
+@router.get("/waits")
+async def list_waits(
+    fabric: Fabric,
+    visitor: Who,
+    capability: str | None = None,
+    name: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> list[WaitInfo]:
+    """The open waits, oldest first. A caller gets those that it may answer."""
+
+    def takes(each: Listed) -> bool:
+        is_wanted = capability in (None, each.capability) and name in (None, each.name)
+        caller = visitor.caller
+        return is_wanted and (not caller or caller.may_signal(each.capability, each.name, each.space))
+
+    found = [
+        WaitInfo(**vars(each.wait), capability=each.record.capability, since=each.since)
+        for each in await waits.oldest(await fabric.store(), limit, takes)
+    ]
+    await visitor.grant_files(found)
+    return found
 
 
 # Below `/tasks/{id}`, an id that ends in `/signals` would turn this into a signal.
 @router.post("/dead/{id:path}/settle", responses=REFUSALS)
-async def settle_task(fabric: Fabric, id: str, body: Verdict) -> settling.Settlement:
+async def settle_task(fabric: Fabric, visitor: Who, id: str, body: Verdict) -> settling.Settlement:
     """Say what became of an `outcome_unknown`. This works whether or not its dead letter is still there."""
-    return await settling.settle(fabric, id, happened=not body.failed, result=body.result, step=body.step)
+    settlement = await settling.settle(
+        fabric, id, happened=not body.failed, result=body.result, step=body.step
+    )
+    await visitor.note("settled", [id])
+    return settlement

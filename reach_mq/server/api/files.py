@@ -15,7 +15,8 @@ from reach_mq.files.reference import DIGEST, Reference
 from reach_mq.files.sending import store_file
 from reach_mq.files.storage import CHUNK, Storage
 from reach_mq.protocol.errors import FileGone, ReachError, Unavailable
-from reach_mq.server.api.common import Fabric, new_router
+from reach_mq.protocol.files import KIND
+from reach_mq.server.api.common import Fabric, Who, new_router
 from reach_mq.server.errors import documented
 
 PATIENCE = 60  # seconds that an upload may stand still
@@ -33,7 +34,7 @@ router = new_router("files")
     openapi_extra={"requestBody": {"content": BYTES}},
 )
 async def upload_file(
-    http: Request, fabric: Fabric, name: Annotated[str | None, Query(max_length=255)] = None
+    http: Request, fabric: Fabric, visitor: Who, name: Annotated[str | None, Query(max_length=255)] = None
 ) -> Response:
     """The body is the file's content, of up to REACH_MAX_FILE_BYTES. The answer stands for it in params."""
     content_type = http.headers.get("content-type", "")
@@ -47,7 +48,9 @@ async def upload_file(
         await _receive(http, spool, fabric.storage)
         file = File.from_path(spool.name)
         file.name, file.content_type = described.name, described.content_type
-        return JSONResponse(await store_file(file, fabric.storage))
+        reference = await store_file(file, fabric.storage)
+    await visitor.grant_files(reference)
+    return JSONResponse(reference)
 
 
 @router.get(
@@ -55,9 +58,12 @@ async def upload_file(
     response_class=StreamingResponse,
     responses={200: {"content": BYTES}, **documented(404, 409, 410)},
 )
-async def download_file(fabric: Fabric, digest: Annotated[str, Path(pattern=DIGEST)]) -> Response:
+async def download_file(
+    fabric: Fabric, visitor: Who, digest: Annotated[str, Path(pattern=DIGEST)]
+) -> Response:
     """The content. Its name and type are in its reference."""
     try:
+        await visitor.check_files({"kind": KIND, "digest": digest})
         chunks = await in_our_thread(fabric.storage.read, digest)
     except FileGone as error:
         hint = "If its reference has `data`, that is its content, in base64, and it was never stored."

@@ -12,7 +12,7 @@ from reach_mq.history.traces import Trace
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.messages import DeadLetter, Model
 from reach_mq.protocol.names import POOL
-from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
+from reach_mq.server.api.common import WITH_A_BODY, Fabric, Who, new_router
 from reach_mq.server.errors import documented
 
 router = new_router("operations")
@@ -59,9 +59,12 @@ class Replay(Letters):
 
 
 @router.get("/capabilities")
-async def list_capabilities(fabric: Fabric, prefix: str = "") -> list[overview.CapabilityInfo]:
+async def list_capabilities(fabric: Fabric, visitor: Who, prefix: str = "") -> list[overview.CapabilityInfo]:
     """With schemas and live instances. One that has had a worker stays listed without instances."""
-    return await overview.capabilities(fabric, prefix)
+    found = [each for each in await overview.capabilities(fabric, prefix) if visitor.sees(each.name)]
+    for each in found if visitor.caller else ():
+        each.graph = None  # it names the capabilities that a workflow calls
+    return found
 
 
 @router.get("/queues")
@@ -78,9 +81,11 @@ async def get_trace(http: Request, id: str) -> Trace:
 
 
 @router.put("/weights/{pool}", responses=documented(*WITH_A_BODY, 404))
-async def set_weight(fabric: Fabric, pool: Pool, body: Weight) -> list[controls.Share]:
+async def set_weight(fabric: Fabric, visitor: Who, pool: Pool, body: Weight) -> list[controls.Share]:
     """Set the weight of `name@version`. Gives the resulting shares."""
-    return await controls.set_weight(fabric, pool, body.weight)
+    shares = await controls.set_weight(fabric, pool, body.weight)
+    visitor.note_setting(controls.weight_in_words(pool, body.weight))
+    return shares
 
 
 @router.put("/aliases/{name}", status_code=204, responses=documented(*WITH_A_BODY, 404, 409))
@@ -96,9 +101,11 @@ async def clear_alias(fabric: Fabric, name: str) -> None:
 
 
 @router.put("/capabilities/{name}/paused", responses=documented(*WITH_A_BODY, 404))
-async def set_paused(fabric: Fabric, name: str, body: Pause) -> Paused:
+async def set_paused(fabric: Fabric, visitor: Who, name: str, body: Pause) -> Paused:
     """While it is paused, running tasks finish and new ones queue."""
-    return Paused(capability=await controls.set_paused(fabric, name, body.paused), paused=body.paused)
+    name = await controls.set_paused(fabric, name, body.paused)
+    visitor.note_setting(controls.pause_in_words(name, body.paused), name)
+    return Paused(capability=name, paused=body.paused)
 
 
 @router.get("/dead", responses=documented(404))
@@ -112,15 +119,19 @@ async def list_dead_letters(
 
 
 @router.post("/dead/replay", responses=documented(*WITH_A_BODY, 404))
-async def replay_dead_letters(fabric: Fabric, body: Replay) -> list[dead.Handled]:
+async def replay_dead_letters(fabric: Fabric, visitor: Who, body: Replay) -> list[dead.Handled]:
     """Run the tasks again, under the same key and trace."""
-    return await dead.replay(fabric, body.ids, capability=body.capability, force=body.force)
+    handled = await dead.replay(fabric, body.ids, capability=body.capability, force=body.force)
+    await visitor.note_letters(handled)
+    return handled
 
 
 @router.post("/dead/purge", responses=documented(*WITH_A_BODY, 404))
-async def purge_dead_letters(fabric: Fabric, body: Letters) -> list[dead.Handled]:
+async def purge_dead_letters(fabric: Fabric, visitor: Who, body: Letters) -> list[dead.Handled]:
     """Delete dead letters for good."""
-    return await dead.purge(fabric, body.ids, capability=body.capability)
+    handled = await dead.purge(fabric, body.ids, capability=body.capability)
+    await visitor.note_letters(handled)
+    return handled
 
 
 @router.get("/dead/{id:path}", responses=documented(404))

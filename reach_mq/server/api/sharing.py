@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import Query
 
-from reach_mq.admin import accounts, schedules
-from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
+from reach_mq.admin import accounts, controls, schedules
+from reach_mq.server.api.common import WITH_A_BODY, Fabric, Who, new_router
 from reach_mq.server.api.operations import Pause
 from reach_mq.server.errors import documented
 
@@ -31,12 +31,16 @@ async def list_schedules(fabric: Fabric) -> list[schedules.ScheduleInfo]:
 
 # A schedule's name may hold a slash.
 @router.post("/schedules/{name:path}/run", status_code=202, responses=documented(404, 409))
-async def run_schedule(fabric: Fabric, name: str) -> schedules.Started:
+async def run_schedule(fabric: Fabric, visitor: Who, name: str) -> schedules.Started:
     """Make its task now, even if it is paused. A refusal for `overlap` has the `task_id` that is in the way."""
-    return await schedules.run(fabric, name)
+    started = await schedules.run(fabric, name)
+    await visitor.note("submitted", [started.task_id])
+    return started
 
 
 @router.put("/schedules/{name:path}/paused", responses=documented(*WITH_A_BODY, 404, 409))
-async def set_schedule_paused(fabric: Fabric, name: str, body: Pause) -> schedules.ScheduleInfo:
+async def set_schedule_paused(fabric: Fabric, visitor: Who, name: str, body: Pause) -> schedules.ScheduleInfo:
     """The ticks of a pause are not caught up."""
-    return await schedules.set_paused(fabric, name, body.paused)
+    info = await schedules.set_paused(fabric, name, body.paused)
+    visitor.note_setting(f"The schedule {controls.pause_in_words(name, body.paused)}", info.capability)
+    return info

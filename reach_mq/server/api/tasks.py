@@ -22,8 +22,10 @@ from reach_mq.protocol.codec import encode
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import Reply, Status, rejection
 from reach_mq.protocol.names import CALLBACK
-from reach_mq.server.api.common import WITH_A_BODY, Fabric, new_router
+from reach_mq.protocol.spaces import within
+from reach_mq.server.api.common import WITH_A_BODY, Fabric, Who, new_router
 from reach_mq.server.errors import documented
+from reach_mq.server.visitor import Visitor
 from reach_mq.store import records
 
 PING_INTERVAL = 15
@@ -50,6 +52,7 @@ EVENT = {
 @router.post("/tasks", responses=OUTCOMES | documented(*WITH_A_BODY, 404, 409, 410))
 async def submit_task(
     http: Request,
+    visitor: Who,
     submission: Submission,
     wait: Wait = 0,
     idempotency_key: Annotated[str | None, Header(alias="Idempotency-Key", max_length=500)] = None,
@@ -61,6 +64,7 @@ async def submit_task(
     # The state may come as several headers, of which the parameter has only the first.
     span = TraceContext.parse(traceparent, ",".join(http.headers.getlist("tracestate")))
     request = _request(submission, idempotency_key, span, backend.fabric.settings.max_message_bytes)
+    await visitor.admit(request)
     if request.callback_url:
         await _check_callback(http, request)
     await backend.routing.resolve(request)
@@ -71,16 +75,19 @@ async def submit_task(
     tracker = await backend.submit(
         request, reply=submission.reply and wait > 0, require_agent=submission.require_agent
     )
+    if visitor.role == "operator":
+        await visitor.note("submitted", [request.task_id])
     accepted = Accepted(task_id=request.task_id, trace_id=request.trace_id, status=Status.QUEUED)
     if wait:
         with suppress(Unavailable):  # the task is accepted, whatever has become of the store since
-            return await _outcome(http, tracker, wait)
+            return await _outcome(http, visitor, tracker, wait)
     return _json(accepted, 202)
 
 
 @router.get("/tasks")
 async def list_tasks(
     fabric: Fabric,
+    visitor: Who,
     status: Status | None = None,
     capability: str | None = None,
     key: Annotated[str | None, Query(description="The idempotency key.")] = None,
@@ -89,17 +96,19 @@ async def list_tasks(
     meta: Annotated[list[Pair] | None, Query(max_length=16, description="Each as `KEY=VALUE`.")] = None,
     group: str | None = None,
 ) -> list[overview.TaskInfo]:
-    """Newest first."""
+    """Newest first. A caller gets only its own."""
     before = None if older_than is None else time.time() - older_than
     pairs = dict(pair.split("=", 1) for pair in meta or ())
-    return await overview.tasks(fabric, records.Query(status, capability, key, before, limit, pairs, group))
+    key, group = (name and within(visitor.space, name) for name in (key, group))
+    query = records.Query(status, capability, key, before, limit, pairs, group, visitor.space)
+    return [await visitor.shown(info) for info in await overview.tasks(fabric, query)]
 
 
 # An id may hold a slash, so the longer paths come first.
 @router.get("/tasks/{id:path}/reply", responses=OUTCOMES | documented(404))
-async def await_reply(http: Request, fabric: Fabric, id: str, wait: Wait = 0) -> Response:
+async def await_reply(http: Request, fabric: Fabric, visitor: Who, id: str, wait: Wait = 0) -> Response:
     """The task's reply, waiting for it if asked to."""
-    return await _outcome(http, BrokerTracker(fabric, id), wait)
+    return await _outcome(http, visitor, BrokerTracker(fabric, await visitor.own_task(id)), wait)
 
 
 @router.get(
@@ -110,30 +119,32 @@ async def await_reply(http: Request, fabric: Fabric, id: str, wait: Wait = 0) ->
 async def follow_task(
     http: Request,
     fabric: Fabric,
+    visitor: Who,
     id: str,
     after: Annotated[int, Header(alias="Last-Event-ID", ge=0, le=2**53)] = 0,
 ) -> Response:
     """Server-sent events: each update under its `kind`, with its `seq` as id, and then one `reply`."""
-    tracker = BrokerTracker(fabric, id)
+    tracker = BrokerTracker(fabric, await visitor.own_task(id))
     await tracker.record()  # while an unknown id can still be a 404
     return StreamingResponse(
-        _with_pings(_events(tracker, after), http.app.state.stopping),
+        _with_pings(_events(visitor, tracker, after), http.app.state.stopping),
         media_type="text/event-stream",
         headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
     )
 
 
 @router.get("/tasks/{id:path}", responses=documented(404))
-async def get_task(fabric: Fabric, id: str) -> overview.TaskInfo:
+async def get_task(fabric: Fabric, visitor: Who, id: str) -> overview.TaskInfo:
     """The status, its waits and steps and, once the task has ended, the fields of its reply."""
-    return await overview.task(fabric, id)
+    return await visitor.shown(await overview.task(fabric, await visitor.own_task(id)))
 
 
 @router.delete("/tasks/{id:path}", responses=documented(404))
-async def cancel_task(fabric: Fabric, id: str) -> overview.TaskInfo:
+async def cancel_task(fabric: Fabric, visitor: Who, id: str) -> overview.TaskInfo:
     """Cancel the task unless it has ended."""
-    await BrokerTracker(fabric, id).cancel()
-    return await overview.task(fabric, id)
+    task_id = await visitor.own_task(id)
+    await visitor.cancel(task_id)
+    return await visitor.shown(await overview.task(fabric, task_id))
 
 
 def _request(
@@ -170,7 +181,7 @@ async def _check_callback(http: Request, request: messages.Request) -> None:
         raise rejection(request, error.code, error.message) from None
 
 
-async def _outcome(http: Request, tracker: BrokerTracker, wait: float) -> Response:
+async def _outcome(http: Request, visitor: Visitor, tracker: BrokerTracker, wait: float) -> Response:
     """The wait ends early if the caller leaves or the gateway stops."""
 
     async def hung_up() -> None:
@@ -182,12 +193,14 @@ async def _outcome(http: Request, tracker: BrokerTracker, wait: float) -> Respon
     try:
         await asyncio.wait(waits, timeout=wait, return_when=asyncio.FIRST_COMPLETED)
         if result.done():
+            await visitor.grant_files(result.result())
             return _json(result.result(), 200)
     finally:
         for each in waits:
             each.cancel()
     record = await tracker.record()
     if record.reply:
+        await visitor.grant_files(record.reply)
         return _json(record.reply, 200)
     return _json(Accepted(task_id=record.task_id, trace_id=record.trace_id, status=record.status), 202)
 
@@ -196,12 +209,14 @@ def _json(body: Reply | Accepted, status: int) -> Response:
     return Response(encode(body), status, media_type="application/json")
 
 
-async def _events(tracker: BrokerTracker, after: int) -> AsyncIterator[bytes]:
+async def _events(visitor: Visitor, tracker: BrokerTracker, after: int) -> AsyncIterator[bytes]:
     with suppress(ReachError):  # the stream just ends, and the reader's next request gets the error
         async for update in tracker.updates(after):
+            await visitor.grant_files(update.data)
             data = update.model_dump_json()
             yield f"id: {update.seq}\nevent: {update.kind}\ndata: {data}\n\n".encode()
-        yield b"event: reply\ndata: %b\n\n" % encode(await tracker.result())
+        await visitor.grant_files(reply := await tracker.result())
+        yield b"event: reply\ndata: %b\n\n" % encode(reply)
 
 
 async def _with_pings(events: AsyncIterator[bytes], stopping: asyncio.Event) -> AsyncIterator[bytes]:

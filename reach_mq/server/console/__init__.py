@@ -12,17 +12,20 @@ from fastapi.staticfiles import StaticFiles
 from reach_mq.admin.traces import History
 from reach_mq.admin.watch import INTERVAL, Watch
 from reach_mq.background import Background
-from reach_mq.server.console import dead, fleet, session, tasks
+from reach_mq.server.console import capabilities, dead, fleet, session, sharing, tasks, waiting
+from reach_mq.server.console.pages import refusal
 from reach_mq.server.metrics import FabricMetrics
+
+__all__ = ["install", "refusal", "running"]
 
 PRUNE_INTERVAL = 60
 
 
 def install(app: FastAPI) -> None:
-    for module in (session, fleet, tasks, dead):
+    for module in (session, fleet, capabilities, tasks, waiting, sharing, dead):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/console/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    app.add_route("/metrics", _metrics, include_in_schema=False)
+    app.add_api_route("/metrics", _metrics, methods=["GET", "HEAD"], include_in_schema=False)
 
 
 @asynccontextmanager

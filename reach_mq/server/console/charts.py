@@ -24,14 +24,18 @@ class Chart:
     since: str
 
 
-def throughput(series: list[Sample], window: Window) -> Chart:
+def of_tasks(series: list[Sample], window: Window) -> list[Chart]:
+    return [_throughput(series, window), _latency(series, window)]
+
+
+def _throughput(series: list[Sample], window: Window) -> Chart:
     ended = [sample.tasks or None for sample in series]
     failed = [sample.failed or None for sample in series]
     title = f"Tasks per {_short(window.width * 1000)}"
     return _chart(title, window, _count, [("ended", "bars", ended), ("unsuccessful", "bars bad", failed)])
 
 
-def latency(series: list[Sample], window: Window) -> Chart:
+def _latency(series: list[Sample], window: Window) -> Chart:
     p95, median = ([sample.quantile(share) for sample in series] for share in (0.95, 0.5))
     return _chart("Latency", window, _short, [("p95", "line warn", p95), ("median", "line", median)])
 

@@ -1,36 +1,26 @@
-"""What all pages share: the sign-in check, the templates, and errors as HTML."""
+"""What all pages share: their route, their frame, and how they say what a form did or why it did not."""
 
 from __future__ import annotations
 
 import asyncio
-import hmac
-import time
-from collections.abc import Awaitable, Callable, Coroutine
-from datetime import UTC, datetime
-from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+from urllib.parse import quote, unquote
 
-import jinja2
-from fastapi import Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi import Form, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 from fastapi.routing import APIRoute
-from markupsafe import Markup, escape
-from pydantic_core import to_json
 
 from reach_mq.admin.traces import History
 from reach_mq.admin.watch import Watch
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.history.traces import duration
-from reach_mq.protocol.errors import ReachError
-from reach_mq.server import guard
-from reach_mq.server.errors import STATUSES
-from reach_mq.settings import Settings
+from reach_mq.protocol.errors import ReachError, Unavailable
+from reach_mq.server import roles
+from reach_mq.server.console.templating import templates
+from reach_mq.server.errors import status_of
+from reach_mq.server.visitor import SCOPE_KEY, Visitor
 
-SESSION_COOKIE = "reach_session"
 NOTE_COOKIE = "reach_note"
-SIGN_IN = "/console/sign-in"
-MAX_SHOWN = 50_000  # characters of one value
 PATIENCE = 20
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -40,6 +30,8 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
+Text = Annotated[str, Form()]
+
 
 class Page(APIRoute):
     """A route for people. The gateway's guard has already refused what other sites send."""
@@ -48,50 +40,20 @@ class Page(APIRoute):
         handle = super().get_route_handler()
 
         async def page(request: Request) -> Response:
-            if self.path == SIGN_IN or signed_in(request):
-                response = await _explaining(request, handle)
-            else:
-                back = (
-                    f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
-                )
-                response = render(request, "sign_in", status=401, back=back)
-                response.headers["WWW-Authenticate"] = "Bearer"
-            response.headers.update(HEADERS)
-            return response
+            if request.method == "POST":
+                # The guard has bounded the body. Without a script, a refusal shows what was typed.
+                form = await request.form(max_part_size=2**62)
+                request.state.typed = form.get("params") or form.get("result")
+            try:
+                # A change is never cut short: replaying many letters takes as long as it takes.
+                async with asyncio.timeout(PATIENCE if request.method == "GET" else None):
+                    return await handle(request)
+            except TimeoutError:
+                raise Unavailable(
+                    "The broker or the store does not answer. `reach doctor` may say why."
+                ) from None
 
         return page
-
-
-async def _explaining(request: Request, handle: Callable[[Request], Awaitable[Response]]) -> Response:
-    try:
-        # A change is never cut short: replaying many letters takes as long as it takes.
-        async with asyncio.timeout(PATIENCE if request.method == "GET" else None):
-            return await handle(request)
-    except TimeoutError:
-        status, message = 503, "The broker or the store does not answer. `reach doctor` may say why."
-    except ReachError as error:
-        status, message = STATUSES.get(error.code, 422), error.message
-    except RequestValidationError as error:
-        status, message = 422, " ".join(f"`{e['loc'][-1]}`: {e['msg']}." for e in error.errors())
-    return render(request, "problem", status=status, message=message)
-
-
-def session_for(settings: Settings, expires: str) -> str:
-    """Signed with the token, so it holds on every gateway, and on none once the token is changed."""
-    token = settings.api_token.get_secret_value() if settings.api_token else ""
-    return f"{expires}.{hmac.new(token.encode(), f'console {expires}'.encode(), 'sha256').hexdigest()}"
-
-
-def signed_in(request: Request) -> bool:
-    settings: Settings = request.app.state.settings
-    if not settings.api_token or guard.has_bearer(settings, request.headers):
-        return True
-    offered = request.cookies.get(SESSION_COOKIE, "")
-    expires = offered.partition(".")[0]
-    return (
-        hmac.compare_digest(offered.encode(), session_for(settings, expires).encode())
-        and int(expires) > time.time()
-    )
 
 
 def parts(request: Request) -> tuple[FabricConnection, History, Watch]:
@@ -99,87 +61,87 @@ def parts(request: Request) -> tuple[FabricConnection, History, Watch]:
     return state.fabric, state.history, state.watch
 
 
+def visitor_of(request: Request) -> Visitor:
+    visitor: Visitor = request.scope[SCOPE_KEY]
+    return visitor
+
+
+def is_periodic(request: Request) -> bool:
+    """The script asks for an open page again. It then keeps what it has of each element with `data-keep`."""
+    return "reach-refresh" in request.headers
+
+
 def render(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
     fabric, history, watch = parts(request)
-    note = None if "reach-refresh" in request.headers else request.cookies.get(NOTE_COOKIE)
-    text = _templates.get_template(f"{template}.html").render(
+    visitor: Visitor | None = request.scope.get(SCOPE_KEY)
+    shows_note = request.method == "GET" and not is_periodic(request)
+    note = request.cookies.get(NOTE_COOKIE) if shows_note else None
+    text = templates.get_template(f"{template}.html").render(
         namespace=fabric.settings.namespace,
         has_token=bool(fabric.settings.api_token),
+        visitor=visitor,
+        is_inside=bool(visitor and roles.may(visitor, "GET /")),
+        may_change=bool(visitor and roles.may(visitor, "POST /console/cancel")),
         connected=fabric.transport.connected,
         has_history=history.on,
         current=history.follower.current,
         watch=watch,
+        here=_here(request),
         refresh=request.method == "GET",
+        keep="data-keep" if is_periodic(request) else "",
         note=note and unquote(note),
+        typed=getattr(request.state, "typed", None),
         **values,
     )
-    response = HTMLResponse(text.encode(errors="replace"), status)
+    response = HTMLResponse(text.encode(errors="replace"), status, HEADERS)
     if note:
         response.delete_cookie(NOTE_COOKIE)
     return response
 
 
-def done(to: str, note: str) -> Response:
+def refusal(request: Request, error: ReachError, status: int | None = None) -> Response:
+    status = status or status_of(error)
+    if status != 401:
+        is_no_page = status in (404, 405) and error.message.endswith("lists the routes.")
+        return render(
+            request,
+            "problem",
+            status=status,
+            message="There is no such page." if is_no_page else error.message,
+        )
+    problem = None if request.method == "GET" else "You are signed out, so nothing was sent."
+    return ask_to_sign_in(request, _here(request), problem)
+
+
+def ask_to_sign_in(request: Request, back: str, problem: str | None) -> Response:
+    response = render(request, "sign_in", status=401, back=back, problem=problem)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def done(request: Request, to: str, note: str) -> Response:
     """After a change: go on to a page that can be reloaded, and say there what happened."""
-    response = RedirectResponse(to, 303)
+    if "reach-form" in request.headers:  # a redirect would be followed unseen, and use up the note
+        response: Response = PlainTextResponse(
+            note, headers={**HEADERS, "Reach-Location": quote(to, safe="/?&=%+")}
+        )
+    else:
+        response = RedirectResponse(to, 303, HEADERS)
     response.set_cookie(NOTE_COOKIE, quote(note[:400], safe=""), max_age=60, httponly=True, samesite="strict")
     return response
 
 
-def url(page: str, **query: Any) -> str:
-    """Ids go into the query, since a producer may put anything in one."""
-    given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"/console/{page}?{urlencode(given)}".removesuffix("?")
+def saved(request: Request, what: str) -> str:
+    """The note for a setting."""
+    if parts(request)[0].transport.connected:
+        return what
+    return f"{what} It is saved, and holds when the broker is back."
 
 
-def _ago(moment: datetime | float) -> Markup:
-    moment = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
-    seconds = max(0, time.time() - moment.timestamp())
-    units = ((86400, "d"), (3600, "h"), (60, "min"))
-    size, unit = next((each for each in units if seconds >= each[0]), (1, "s"))
-    return Markup('<time title="{}">{:.0f} {} ago</time>').format(_stamp(moment), seconds // size, unit)
+def own_page(address: str, otherwise: str = "/") -> str:
+    """A form says where to go back to, and that must not be another site."""
+    return address if address.startswith(("/console/", "/?")) or address == "/" else otherwise
 
 
-def _stamp(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def _pretty(value: Any) -> str:
-    text = value if isinstance(value, str) else to_json(value, indent=2).decode()
-    return (
-        text
-        if len(text) <= MAX_SHOWN
-        else f"{text[:MAX_SHOWN]}\n… and {len(text) - MAX_SHOWN:,} more characters"
-    )
-
-
-def _prose(text: str) -> Markup:
-    """Our messages put names between backticks."""
-    pieces = [escape(piece) for piece in text.split("`")]
-    if len(pieces) % 2 == 0:
-        return escape(text)
-    return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(pieces))
-
-
-def _percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}".replace(".0%", "%")
-
-
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_templates.globals["url"] = url
-_templates.filters.update(
-    ago=_ago,
-    stamp=_stamp,
-    pretty=_pretty,
-    prose=_prose,
-    percent=_percent,
-    duration=duration,
-    number="{:,.0f}".format,
-)
+def _here(request: Request) -> str:
+    return own_page(f"{request.url.path}?{request.url.query}".rstrip("?")) if request.method == "GET" else "/"

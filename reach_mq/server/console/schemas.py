@@ -2,62 +2,142 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from reach_mq.directory.views import Capability
 
-_BLANKS: dict[str, Any] = {
-    "string": "",
-    "integer": 0,
-    "number": 0,
-    "boolean": False,
-    "array": [],
-    "object": {},
+MAX_DEPTH, MAX_FIELDS = 5, 300
+EACH = None  # in a path: any item of a list
+_BLANKS: dict[str, Any] = {"string": "", "integer": 0, "number": 0, "boolean": False}
+_LIMITS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "above {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "below {}",
+    "multipleOf": "a multiple of {}",
+    "minLength": "at least {} characters",
+    "maxLength": "at most {} characters",
+    "minItems": "at least {} items",
+    "maxItems": "at most {} items",
+    "pattern": "matching `{}`",
+    "format": "as {}",
 }
+
+Schema = dict[str, Any]
+Path = tuple[str | None, ...]
 
 
 class Field(NamedTuple):
-    name: str
+    path: Path
+    about: Schema  # with its reference followed, and without an option of null
     type: str
-    required: bool
-    default: str | None
-    description: str
+    required: bool  # within its object
+
+    @property
+    def name(self) -> str:
+        return "".join("[]" if part is EACH else f".{part}" for part in self.path).removeprefix(".")
+
+    @property
+    def default(self) -> str | None:
+        return to_json(self.about["default"]).decode() if "default" in self.about else None
+
+    @property
+    def description(self) -> str:
+        return str(self.about.get("description", ""))
+
+    @property
+    def limits(self) -> str:
+        return ", ".join(words.format(self.about[key]) for key, words in _LIMITS.items() if key in self.about)
 
 
-def fields(schema: dict[str, Any]) -> list[Field]:
-    properties, required = schema.get("properties"), schema.get("required")
-    return [
-        Field(
-            name,
-            _type(about),
-            isinstance(required, list) and name in required,
-            to_json(about["default"]).decode() if "default" in about else None,
-            str(about.get("description", "")),
-        )
-        for name, given in (properties.items() if isinstance(properties, dict) else ())
-        for about in [given if isinstance(given, dict) else {}]
-    ]
+def whole(schema: Schema) -> Field:
+    return Field((), _resolved(schema, schema), _type(schema, schema), True)
+
+
+def fields(schema: Schema) -> list[Field]:
+    """Each is followed by those within it."""
+    return list(islice(_below(whole(schema), schema, []), MAX_FIELDS))
+
+
+def _below(field: Field, root: Schema, above: list[Any]) -> Iterator[Field]:
+    about, path = field.about, field.path
+    if isinstance(about.get("items"), dict):
+        about, path = _resolved(about["items"], root), (*path, EACH)
+    properties, required = _properties(about), about.get("required")
+    # A model may hold others of its own kind.
+    if len(above) < MAX_DEPTH and not any(properties is each for each in above):
+        for name, given in properties.items():
+            is_required = isinstance(required, list) and name in required
+            yield (inner := Field((*path, name), _resolved(given, root), _type(given, root), is_required))
+            yield from _below(inner, root, [*above, properties])
 
 
 def example(capability: Capability) -> str:
-    params = {
-        field.name: _BLANKS.get(field.type) for field in fields(capability.input_schema) if field.required
-    }
+    objects: dict[Path, dict[str | None, Any]] = {(): {}}
+    for field in fields(capability.input_schema):
+        if field.required and (parent := objects.get(field.path[:-1])) is not None:
+            parent[field.path[-1]] = blank = _blank(field)
+            if isinstance(blank, dict):
+                objects[field.path] = blank
     if capability.text_param and capability.examples:
-        params[capability.text_param] = capability.examples[0]
-    return to_json(params, indent=2).decode()
+        objects[()][capability.text_param] = capability.examples[0]
+    return to_json(objects[()], indent=2).decode()
 
 
-def _type(about: Any) -> str:
+def _blank(field: Field) -> Any:
+    match field.about:
+        case {"const": value} | {"enum": [value, *_]}:
+            return value
+        case {"type": "object"}:
+            return {}
+        case {"type": "array"}:
+            return []
+    return _BLANKS.get(str(field.about.get("type")))
+
+
+def _properties(about: Schema) -> Schema:
+    properties = about.get("properties")
+    return properties if isinstance(properties, dict) else {}
+
+
+def _resolved(about: Any, root: Schema) -> Schema:
+    for _ in range(MAX_DEPTH):  # references may go in a circle
+        match about:
+            case {"$ref": str(reference), **rest}:
+                about = _target(reference, root) | rest
+            case {"anyOf": [dict(one), {"type": "null"}] | [{"type": "null"}, dict(one)], **rest}:
+                about = one | rest
+            case {"allOf": [dict(one)], **rest}:
+                about = one | rest
+    return about if isinstance(about, dict) else {}
+
+
+def _target(reference: str, root: Schema) -> Schema:
+    found: Any = root if reference.startswith("#") else {}
+    for part in reference.split("/")[1:]:
+        found = found.get(part) if isinstance(found, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def _type(about: Any, root: Schema) -> str:
     match about:
         case {"enum": list(values)}:
             return " | ".join(to_json(value).decode() for value in values)
+        case {"const": value}:
+            return to_json(value).decode()
         case {"$ref": str(reference)}:
-            return reference.rpartition("/")[2]
+            choices = _target(reference, root).get("enum")
+            return (
+                _type({"enum": choices}, root) if isinstance(choices, list) else reference.rpartition("/")[2]
+            )
         case {"anyOf": list(options)} | {"oneOf": list(options)}:
-            return " | ".join(map(_type, options))
+            return " | ".join(_type(option, root) for option in options)
+        case {"type": "array", "items": dict(items)} if items:
+            return f"list of {_type(items, root)}"
         case {"type": list(names)}:
             return " | ".join(map(str, names))
         case {"type": str(name)}:

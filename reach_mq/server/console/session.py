@@ -1,32 +1,30 @@
-"""Signing in with the gateway's token, and out."""
+"""Signing in with a token, and out."""
 
 from __future__ import annotations
 
-import time
-from typing import Annotated
-
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from reach_mq.server import guard
-from reach_mq.server.console.pages import SESSION_COOKIE, SIGN_IN, Page, render, session_for
+from reach_mq.server import roles
+from reach_mq.server.console.pages import HEADERS, Page, Text, ask_to_sign_in, own_page
+from reach_mq.server.doorkeeper import SESSION_COOKIE, SESSION_SECONDS, Doorkeeper
+from reach_mq.server.guard import SIGN_IN
 
 router = APIRouter(route_class=Page)
-SESSION_SECONDS = 12 * 3600
 
 
 @router.post(SIGN_IN)
-async def sign_in(
-    request: Request, token: Annotated[str, Form()] = "", back: Annotated[str, Form()] = "/"
-) -> Response:
-    settings = request.app.state.settings
-    back = back if back.startswith("/console/") else "/"
-    if not guard.is_token(settings, token):
-        return render(request, "sign_in", status=401, back=back, wrong=True)
-    response = RedirectResponse(back, 303)
+async def sign_in(request: Request, token: Text = "", back: Text = "/") -> Response:
+    doorkeeper: Doorkeeper = request.app.state.doorkeeper
+    if not (visitor := await doorkeeper.by_secret(token)):
+        return ask_to_sign_in(request, own_page(back), "That is not this gateway's token.")
+    if not roles.may(visitor, "GET /"):
+        problem = f"That token's role is {visitor.role}. The console needs a viewer or an operator."
+        return ask_to_sign_in(request, own_page(back), problem)
+    response = RedirectResponse(own_page(back), 303, HEADERS)
     response.set_cookie(
         SESSION_COOKIE,
-        session_for(settings, str(int(time.time() + SESSION_SECONDS))),
+        doorkeeper.new_cookie(visitor.token),
         max_age=SESSION_SECONDS,
         httponly=True,
         samesite="lax",  # so that a link to a trace in a chat or a pager opens it
@@ -36,8 +34,9 @@ async def sign_in(
 
 
 @router.post("/console/sign-out")
-async def sign_out() -> Response:
-    response = RedirectResponse("/", 303)
+async def sign_out(request: Request) -> Response:
+    await request.app.state.doorkeeper.sign_out(request.cookies.get(SESSION_COOKIE, ""))
+    response = RedirectResponse("/", 303, HEADERS)
     response.delete_cookie(SESSION_COOKIE)
     return response
 
@@ -46,4 +45,4 @@ async def sign_out() -> Response:
 @router.get("/console")
 @router.get("/console/")
 async def home() -> Response:
-    return RedirectResponse("/", 303)
+    return RedirectResponse("/", 303, HEADERS)

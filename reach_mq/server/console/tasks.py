@@ -1,26 +1,39 @@
-"""The search for tasks, one task, and one trace."""
+"""The search for tasks, one task and one trace, and the forms that cancel and settle a task."""
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Form, Request, Response
 
-from reach_mq.admin import journals
+from reach_mq.admin import journals, settling
 from reach_mq.admin.traces import History
 from reach_mq.client.signals import open_waits
+from reach_mq.history import index
 from reach_mq.history.search import Search
 from reach_mq.history.traces import TracedTask
 from reach_mq.protocol.messages import Status
-from reach_mq.protocol.names import replay_id
-from reach_mq.server.console import diagrams
-from reach_mq.server.console.pages import Page, parts, render, url
+from reach_mq.protocol.names import digest, replay_id
+from reach_mq.server.console import forms, graphs, outcomes, sequence, timeline
+from reach_mq.server.console.pages import Page, Text, done, parts, render, visitor_of
+from reach_mq.server.console.templating import url
+from reach_mq.store import progress
+from reach_mq.store.base import Store
+from reach_mq.store.endings import is_unsure
+from reach_mq.store.records import Record
+from reach_mq.store.settling import is_unknown, source_of_doubt
 
 router = APIRouter(route_class=Page)
 PAGE = 50
 DRAWN = 150  # tasks in a diagram
 GRAPHS = 3
 STEPS = 200  # rows on a task's page
+
+
+class DrawnRun(NamedTuple):
+    run: TracedTask
+    graph: graphs.Graph
+    is_outdated: bool  # the workflow has changed since it started
 
 
 @router.get("/console/tasks")
@@ -52,41 +65,94 @@ async def search(
 async def task(request: Request, id: str) -> Response:
     fabric, history, _ = parts(request)
     found, moments, record = await history.task(id)
-    again, store = replay_id(id), await fabric.store()
-    waits = await open_waits(store, record) if record else []
+    store = await fabric.store()
+    journal = await journals.read(store, record) if record else journals.JournalInfo()
+    undos = (journal.undos or [])[:STEPS]
+    related = await history.records([replay_id(id), *(undo.task_id for undo in undos if undo.task_id)])
+    notes = await progress.read(store, id) if record else []
     return render(
         request,
         "task",
         task=found,
-        moments=moments,
+        timeline=timeline.entries(found, moments, notes, undos, related),
         record=record,
-        waits=[(wait, journals.answering_command(wait)) for wait in waits],
-        journal=await journals.read(store, record) if record else journals.JournalInfo(),
+        waits=await open_waits(store, record) if record else [],
+        inputs=forms.inputs,
+        command=journals.answering_command,
+        journal=journal,
         most=STEPS,
-        replay=(await history.records([again])).get(again) if record and record.dead else None,
-        graph=await _run_graph(history, found),
+        replay=related.get(replay_id(id)),
+        doubt=await _doubt(store, record) if record else None,
+        is_risky=record
+        and (is_unsure(record) or (record.status is Status.RUNNING and not record.repeatable)),
+        drawn=await _drawn(history, found),
     )
+
+
+async def _doubt(store: Store, record: Record) -> Record | None:
+    """The task whose outcome a person must settle: this one, or an earlier one with its key."""
+    source = await store.change(source_of_doubt, record) if is_unknown(record) else None
+    return source if source and source.doubt else None
+
+
+@router.post("/console/cancel")
+async def cancel(request: Request, id: Text) -> Response:
+    before, after = await visitor_of(request).cancel(id)
+    if before.reply or not after.cancelled:
+        note = f"Nothing was changed: the task had already ended as {after.status}."
+    elif is_unknown(after):
+        note = "It was stopped, but may have had its effect. Find out, and then settle it below."
+    else:
+        note = "Cancelled." + (" Its handler is told to stop." if after.owner else "")
+        note += " Its undos run next." if after.journal and after.journal.undoing else ""
+    return done(request, url("task", id=id), note)
+
+
+@router.post("/console/settle")
+async def settle(
+    request: Request, id: Text, happened: Annotated[bool, Form()], result: Text = "", step: Text = ""
+) -> Response:
+    value = forms.json_in(result, "The result is", blank=None) if happened else None
+    settled = await settling.settle(parts(request)[0], id, happened=happened, result=value, step=step or None)
+    await visitor_of(request).note("settled", [id])
+    note = f"Settled: it {'had' if happened else 'did not have'} its effect."
+    if settled.new_task_id:
+        return done(request, url("task", id=settled.new_task_id), f"{note} It goes on as this task.")
+    if settled.still_unknown:
+        note += f" Still unknown: {', '.join(settled.still_unknown)}."
+    elif settled.undoing:
+        note += " It does not go on, and its undos run."
+    elif not settled.durable:
+        note += f" A task with its key now gets {'this result' if happened else '`settled_failed`'}."
+    return done(request, url("task", id=id), note)
 
 
 @router.get("/console/trace")
 async def trace(request: Request, id: str) -> Response:
     history = parts(request)[1]
     found = await history.trace(id, DRAWN, patient=False)
-    graphs = await history.graphs({task.capability for task in found.tasks})
-    runs = [task for task in found.tasks if task.capability in graphs][:GRAPHS]
+    summary = outcomes.summarise(found.tasks, id)
+    workflows = await history.graphs({task.capability for task in found.tasks})
+    runs = [task for task in found.tasks if task.capability in workflows]
+    runs.sort(key=lambda run: run.task_id in summary.replays)
     return render(
         request,
         "trace",
         trace=found,
         chosen=id,
-        sequence=diagrams.sequence(found.tasks),
-        waterfall=diagrams.waterfall(found.tasks),
-        graphs=[(run, graph) for run in runs if (graph := await _run_graph(history, run))],
+        summary=summary,
+        sequence=sequence.draw(found.tasks, summary.replayed),
+        waterfall=sequence.waterfall(found.tasks),
+        runs=[drawn for run in runs[:GRAPHS] if (drawn := await _drawn(history, run))],
     )
 
 
-async def _run_graph(history: History, run: TracedTask) -> diagrams.Graph | None:
+async def _drawn(history: History, run: TracedTask) -> DrawnRun | None:
     graph = (await history.graphs({run.capability})).get(run.capability)
     if not graph or run.replayed or not history.on:  # only events say which step a child was
         return None
-    return diagrams.workflow(graph, run.status, await history.steps(run), run.timeline)
+    stopped_by = (run.error.details or {}).get("node") if run.error and run.status.ended else None
+    drawing = graphs.workflow(graph, run.status, await history.steps(run), run.timeline, stopped_by)
+    story = (await history.index.read(index.stories, [run.task_id])).get(run.task_id)
+    ran_on = {moment.graph for moment in story.moments if moment.graph} if story else set()
+    return DrawnRun(run, drawing, bool(ran_on - {digest(graph)})) if drawing else None

@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult
 from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -25,7 +26,9 @@ from reach_mq.client.streaming import take_updates
 from reach_mq.protocol.aliases import reader_for
 from reach_mq.protocol.errors import ReachError, did_you_mean
 from reach_mq.protocol.messages import Wait
+from reach_mq.server import roles
 from reach_mq.server.mcp.tools import Chunks, Exposure, Tool
+from reach_mq.server.visitor import SCOPE_KEY, Visitor
 
 WATCH_INTERVAL = 1.0
 SESSION_HEADER = "mcp-session-id"
@@ -41,7 +44,7 @@ class Bridge:
         self._known: dict[str, Tool] = {}
         self._changes = InMemorySubscriptionBus()
         self._tell_older_host: Callable[[], Awaitable[None]] | None = None
-        #: The calls under way, by HTTP session and request id.
+        #: The calls under way, by token, HTTP session and request id.
         self.calls: dict[Hashable, Tracker] = {}
         self.listeners = ListenHandler(self._changes)
         self.server: Server[Any] = Server(
@@ -51,6 +54,7 @@ class Bridge:
             on_call_tool=self._call_tool,
             on_subscriptions_listen=self.listeners,
         )
+        self.server.middleware.append(_authorise)
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -82,14 +86,15 @@ class Bridge:
             self._tell_older_host = ctx.session.send_tool_list_changed  # on stdio, it does not subscribe
         tools = await self._tools()
         self._known = self._known or tools
-        return types.ListToolsResult(tools=[tool.listing for tool in tools.values()])
+        return types.ListToolsResult(tools=[tool.listing for tool in _for_visitor(ctx, tools).values()])
 
     async def _call_tool(
         self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         # Only a listed name is taken: a pattern or an alias could lead to what is not exposed.
-        if not (tool := self._known.get(params.name) or (await self._tools()).get(params.name)):
-            hint = did_you_mean(params.name, self._known)
+        known = _for_visitor(ctx, self._known)
+        if not (tool := known.get(params.name) or _for_visitor(ctx, await self._tools()).get(params.name)):
+            hint = did_you_mean(params.name, known)
             raise MCPError(types.INVALID_PARAMS, f"No tool `{params.name:.120}`.{hint}")
         try:
             return await self._run(ctx, tool, params.arguments)
@@ -100,19 +105,47 @@ class Bridge:
 
     async def _run(self, ctx: ServerRequestContext[Any], tool: Tool, arguments: Any) -> types.CallToolResult:
         request = build_request(tool.capability, arguments, limit=self._limit, timeout=self._timeout)
+        if visitor := _visitor(ctx):
+            await visitor.admit(request)
         session = ctx.request.headers.get(SESSION_HEADER) if ctx.request else None
-        key = (session or request.task_id, ctx.request_id)
+        key = call_key(visitor, session or request.task_id, ctx.request_id)
         with anyio.CancelScope(shield=True):  # or a cancel could leave a task that nobody knows of
             tracker = self.calls[key] = await self._backend.submit(request, reply=True, require_agent=False)
         try:
+            if visitor and visitor.role == "operator":
+                await visitor.note("submitted", [request.task_id])
             chunks = await _relay_progress(tracker, ctx, self._limit)
-            return tool.result(await tracker.result(), chunks)
+            reply = await tracker.result()
+            if visitor:
+                await visitor.grant_files([reply, chunks.kept])
+            return tool.result(reply, chunks)
         except asyncio.CancelledError:
             with anyio.move_on_after(3, shield=True), suppress(ReachError, TimeoutError):
                 await tracker.cancel()
             raise
         finally:
             self.calls.pop(key, None)
+
+
+def call_key(visitor: Visitor | None, session: str, request_id: object) -> Hashable:
+    return visitor and visitor.token and visitor.token.name, session, request_id
+
+
+def _visitor(ctx: ServerRequestContext[Any]) -> Visitor | None:
+    """None on stdio, where the process itself has the broker's URL or a token."""
+    return ctx.request.scope[SCOPE_KEY] if ctx.request else None
+
+
+def _for_visitor(ctx: ServerRequestContext[Any], tools: dict[str, Tool]) -> dict[str, Tool]:
+    visitor = _visitor(ctx)
+    return {name: tool for name, tool in tools.items() if not visitor or visitor.sees(tool.capability)}
+
+
+async def _authorise(ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
+    # Hosts try methods to learn what a server has, and expect this code for those that it has not.
+    if (visitor := _visitor(ctx)) and not roles.may(visitor, f"MCP {ctx.method}"):
+        raise MCPError(types.METHOD_NOT_FOUND, "Your token may not use this method.")
+    return await call_next(ctx)
 
 
 async def _relay_progress(tracker: Tracker, ctx: ServerRequestContext[Any], limit: int) -> Chunks:

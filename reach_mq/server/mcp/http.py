@@ -18,8 +18,10 @@ from reach_mq.background import Background
 from reach_mq.client.backend import Backend
 from reach_mq.protocol.codec import ENVELOPE
 from reach_mq.protocol.errors import ReachError
-from reach_mq.server.mcp.bridge import SESSION_HEADER, Bridge
+from reach_mq.server import roles
+from reach_mq.server.mcp.bridge import SESSION_HEADER, Bridge, call_key
 from reach_mq.server.mcp.tools import Exposure
+from reach_mq.server.visitor import SCOPE_KEY, Visitor
 from reach_mq.settings import Settings
 
 
@@ -58,6 +60,7 @@ class Endpoint:
             await background.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        roles.require(visitor := scope[SCOPE_KEY], "MCP")
         headers = Headers(scope=scope)
         session = headers.get(SESSION_HEADER)
         needs_one = not session and headers.get("mcp-protocol-version") not in MODERN_PROTOCOL_VERSIONS
@@ -65,7 +68,7 @@ class Endpoint:
         async def notice_cancels() -> Message:
             message = await receive()  # the guard hands over the body in one piece
             if session and b"cancelled" in message.get("body", b""):
-                await self._cancel(session, message["body"])
+                await self._cancel(visitor, session, message["body"])
             return message
 
         async def name_the_session(message: Message) -> None:
@@ -75,8 +78,8 @@ class Endpoint:
 
         await self._manager.handle_request(scope, notice_cancels, name_the_session)
 
-    async def _cancel(self, session: str, body: bytes) -> None:
+    async def _cancel(self, visitor: Visitor, session: str, body: bytes) -> None:
         with suppress(ValidationError, ReachError):
             request_id = types.CancelledNotification.model_validate_json(body).params.request_id
-            if tracker := self._bridge.calls.get((session, request_id)):
+            if tracker := self._bridge.calls.get(call_key(visitor, session, request_id)):
                 await tracker.cancel()

@@ -13,7 +13,6 @@ import trustme
 from reach_mq import Client, ReachError
 from reach_mq.server.app import create_app
 from reach_mq.server.config import GatewaySettings
-from reach_mq.server.guard import is_token
 from reach_mq.server.outbound import AllowList, Outbound
 from tests.support import eventually
 from tests.support.gateway import Receiver, gateway, problem
@@ -54,13 +53,14 @@ async def test_the_client_sends_the_token_and_names_it_when_it_is_wrong(working,
             assert (await client.call("math.add", {"a": 1})).ok
 
 
-def test_the_token_is_compared_in_constant_time_and_at_one_length(monkeypatch):
+async def test_the_token_is_compared_in_constant_time_and_at_one_length(memory, monkeypatch):
     compared, compare = [], hmac.compare_digest
     monkeypatch.setattr(
         hmac, "compare_digest", lambda a, b: compared.append((len(a), len(b))) or compare(a, b)
     )
-    settings = GatewaySettings.load(api_token="s3cret")
-    assert [is_token(settings, offer) for offer in ("", "s3cret", "x" * 999)] == [False, True, False]
+    async with gateway(memory, api_token="s3cret") as served:
+        visitors = [await served.app.state.doorkeeper.by_secret(offer) for offer in ("", "s3cret", "x" * 999)]
+    assert list(map(bool, visitors)) == [False, True, False]
     assert compared == [(32, 32)] * 3
 
 
@@ -93,13 +93,13 @@ async def test_without_a_token_no_web_page_can_drive_the_gateway(served, shop):
 )
 async def test_a_body_over_the_limit_is_refused_before_it_has_ended(memory, rest):
     async with gateway(memory, max_message_bytes=1024) as served:
-        for path in (b"/v1/tasks", b"/mcp", b"/console/login"):
+        for path in (b"/v1/tasks", b"/mcp", b"/console/sign-in"):
             reader, writer = await asyncio.open_connection("127.0.0.1", httpx.URL(served.url).port)
             writer.write(b"POST %b HTTP/1.1\r\nHost: localhost\r\n%b" % (path, rest))
-            answer = await asyncio.wait_for(reader.readuntil(b"}}"), 30)
+            answer = await asyncio.wait_for(reader.readuntil(b"</html>" if b"console" in path else b"}}"), 30)
             writer.close()
             assert answer.startswith(b"HTTP/1.1 413")
-            assert b'"too_large"' in answer
+            assert b"over the limit" in answer
 
 
 async def test_the_client_gets_too_large_from_a_gateway_with_a_lower_limit(working):

@@ -1,27 +1,28 @@
 """The console's pages, over HTTP and in the system's Chromium."""
 
 import logging
-import os
-import shutil
-import time
-from contextlib import asynccontextmanager
 
 import httpx
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from reach_mq import Agent, Client, Context, Worker
 from reach_mq.history import index
-from reach_mq.server.console import pages
+from reach_mq.server import doorkeeper
+from reach_mq.server.console.templating import url
+from reach_mq.server.guard import SIGN_IN
 from tests.support import eventually
+from tests.support.browser import TOKEN, browsing
 from tests.support.gateway import gateway
 
-TOKEN = "open-sesame"
 MARKUP = '</pre></textarea></title>"><img id=injected src=/x>'
-PAGES = ["/", *(f"/console/{name}" for name in ("tasks", "agents", "capabilities", "calls", "dead"))]
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-WAIT = 60_000
-expect.set_options(timeout=WAIT)
+PAGES = [
+    "/",
+    *(
+        f"/console/{name}"
+        for name in ("tasks", "agents", "capabilities", "calls", "dead", "waiting", "schedules", "sharing")
+    ),
+]
 
 
 def shop(broken):
@@ -56,33 +57,6 @@ async def shows(g, path, *texts):
 
 async def post(g, path, **form):
     return await g.http.post(f"/console/{path}", data=form, follow_redirects=True)
-
-
-@asynccontextmanager
-async def browsing(g):
-    """A page that has signed in. Afterwards: it met no script error, and asked no other host."""
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not chromium:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
-            "no Chromium on PATH: browser test left out"
-        )
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        page, trouble = await browser.new_page(), []
-        page.set_default_timeout(WAIT)
-        page.on("pageerror", trouble.append)
-        page.on(
-            "console", lambda message: "Content Security Policy" in message.text and trouble.append(message)
-        )
-        page.on("request", lambda request: request.url.startswith(g.url) or trouble.append(request.url))
-        page.on("dialog", lambda dialog: dialog.accept())
-        await page.goto(g.url)
-        await page.get_by_label("Token").fill(TOKEN)
-        await page.get_by_role("button", name="Sign in").click()
-        await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
-        yield page
-        await browser.close()
-        assert not trouble
 
 
 @pytest.mark.browser
@@ -141,11 +115,11 @@ async def test_markup_stays_text(where):
         await task.result()
         for path in (
             *("/", "/console/capabilities", "/console/dead"),
-            *(pages.url(name, id=task.id) for name in ("task", "trace", "letter")),
+            *(url(name, id=task.id) for name in ("task", "trace", "letter")),
             *(
-                pages.url("capability", name="charge"),
-                pages.url("tasks", q=MARKUP),
-                pages.url("task", id=MARKUP),
+                url("capability", name="charge"),
+                url("tasks", q=MARKUP),
+                url("task", id=MARKUP),
             ),
         ):
             await page.goto(g.url + path)
@@ -156,7 +130,7 @@ async def test_markup_stays_text(where):
         await expect(page.get_by_role("status")).to_contain_text("1 purged")
 
 
-async def test_the_token_signs_in_and_other_sites_cannot_post(where):
+async def test_the_token_signs_in_and_other_sites_cannot_post(where, monkeypatch):
     async with (
         gateway(where, api_token=TOKEN) as g,
         httpx.AsyncClient(base_url=g.url, trust_env=False, timeout=60) as person,
@@ -166,16 +140,16 @@ async def test_the_token_signs_in_and_other_sites_cannot_post(where):
             assert (await person.get(path)).status_code == 401
         for path in ("weight", "pause", "try", "dead"):
             assert (await person.post(f"/console/{path}", data=weight)).status_code == 401
-        assert (await person.post(pages.SIGN_IN, data={"token": "wrong"})).status_code == 401
-        expired = pages.session_for(g.app.state.settings, str(int(time.time() - 1)))
-        for cookie in (expired, "9999999999.0", TOKEN):
+        assert (await person.post(SIGN_IN, data={"token": "wrong"})).status_code == 401
+        with monkeypatch.context() as patch:
+            patch.setattr(doorkeeper, "SESSION_SECONDS", -1)
+            expired = g.app.state.doorkeeper.new_cookie(None)
+        for cookie in (expired, "9" + expired, "9999999999.0", TOKEN):
             assert (
-                await person.get("/", headers={"Cookie": f"{pages.SESSION_COOKIE}={cookie}"})
+                await person.get("/", headers={"Cookie": f"{doorkeeper.SESSION_COOKIE}={cookie}"})
             ).status_code == 401
 
-        entered = await person.post(
-            pages.SIGN_IN, data={"token": f" {TOKEN}\n", "back": "//elsewhere.invalid"}
-        )
+        entered = await person.post(SIGN_IN, data={"token": f" {TOKEN}\n", "back": "//elsewhere.invalid"})
         assert entered.headers["location"] == "/"
         assert "HttpOnly" in entered.headers["set-cookie"] and TOKEN not in entered.headers["set-cookie"]
         for path in PAGES:
