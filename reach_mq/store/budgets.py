@@ -62,7 +62,7 @@ class Spending(Stored):
     starved: Starved | None = None
 
     def window(self, unit: str, limit: Limit, now: float) -> dict[int, float]:
-        name, oldest = f"{unit}/{limit.period}", _bucket(now, limit) - BUCKETS
+        name, oldest = f"{unit}/{limit.period:.10g}", _bucket(now, limit) - BUCKETS
         self.windows[name] = {
             at: used for at, used in self.windows.get(name, {}).items() if at >= oldest and used
         }

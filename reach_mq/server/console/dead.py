@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, Request, Response
-from pydantic import Json
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from reach_mq.admin import controls, dead
 from reach_mq.admin.dead import Handled
-from reach_mq.protocol.errors import ReachError, Unavailable
+from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import utc_now
+from reach_mq.server.console import forms
 from reach_mq.server.console.pages import Page, Text, done, is_periodic, own_page, parts, render, visitor_of
 from reach_mq.server.console.templating import url
 
@@ -70,7 +71,7 @@ async def handle(
     request: Request,
     action: Annotated[Literal["replay", "force", "purge", "replay_all", "purge_all"], Form()],
     id: Text = "",
-    ids: Annotated[Json[list[str]] | None, Form()] = None,
+    ids: Text = "",
     capability: Text = "",
     back: Text = "",
 ) -> Response:
@@ -78,7 +79,7 @@ async def handle(
     fabric, _, watch = parts(request)
     controls.require_broker(fabric)
     is_bulk = action.endswith("_all")
-    wanted, within = (ids, capability or None) if is_bulk else ([id], _queue_of(request, capability))
+    wanted, within = (_listed(ids), capability or None) if is_bulk else ([id], _queue_of(request, capability))
     if action.startswith("purge"):
         handled = await dead.purge(fabric, wanted, capability=within)
     else:
@@ -96,6 +97,13 @@ async def handle(
     return done(
         request, own_page(back, url("dead", capability=capability if is_bulk else "")), _summary(handled)
     )
+
+
+def _listed(ids: str) -> list[str] | None:
+    try:
+        return TypeAdapter(list[str]).validate_json(ids) if ids else None
+    except ValidationError:
+        raise ConfigError(forms.DAMAGED) from None
 
 
 def _summary(handled: list[Handled]) -> str:

@@ -16,6 +16,8 @@ from reach_mq.protocol.errors import ConfigError
 from reach_mq.server.console import schemas
 from reach_mq.server.console.schemas import Field, Path
 
+DAMAGED = "This form is damaged. Reload the page, and send it again."
+
 
 class Input(NamedTuple):
     widget: Literal["hidden", "text", "number", "choice", "json"]
@@ -76,7 +78,7 @@ def data_in(form: Iterable[tuple[str, Any]]) -> Any:
                 parent = parent[part]
             parent[path[-1]] = None
         except (ValueError, TypeError, LookupError):
-            raise ConfigError("This form is damaged. Reload the page, and send it again.") from None
+            raise ConfigError(DAMAGED) from None
         parent[path[-1]] = _value(kind, text, ".".join(map(str, path[1:])) or "the answer")
     return top["data"]
 

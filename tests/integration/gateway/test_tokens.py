@@ -38,8 +38,8 @@ def shop(monkeypatch):
         await shop.gate.wait()
 
     async def order(ctx: Context):
-        reply = await ctx.call("pay.card", idempotency_key="order-1", task_id="payment-1")
-        return reply.task_id, reply.unwrap()
+        task = await ctx.submit("pay.card", idempotency_key="order-1", task_id="payment-1")
+        return task.id, (await task.result()).unwrap()
 
     agent.capability("text.order")(order)
     agent.capability("text.order_durably", durable=True)(order)
