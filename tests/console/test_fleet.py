@@ -32,7 +32,7 @@ def writer(version):
 
 
 def cells(page, pool):
-    return page.locator(".versions").get_by_role("row").filter(has_text=pool).locator("td.n")
+    return page.locator(f".versions [data-key='write {pool}'] td.n")
 
 
 @pytest.mark.on_broker

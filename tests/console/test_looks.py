@@ -112,7 +112,7 @@ async def test_every_page(console, page, tmp_path):
         if name == "sign-in":
             await page.context.clear_cookies()
         assert (await page.goto(f"/console/{path}")).ok or name in ("problem", "sign-in")
-        for width in (1400, 1010, 360):
+        for width in (1400, 1110, 360):
             await page.set_viewport_size({"width": width, "height": 700})
             for scheme in ("light", "dark"):
                 await page.emulate_media(color_scheme=scheme)

@@ -183,7 +183,7 @@ async def test_usage_and_calls_include_what_happened_before_the_gateway(where):
             page = await shows(g, "/console/capabilities", "90%")
             rows = {
                 name: row
-                for row in page.split("<tr>")
+                for row in page.split("<tr")
                 for name in ("stock", "charge", "idle")
                 if f">{name}<" in row
             }

@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright, expect
 
 TOKEN = "open-sesame"
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-WAIT = int(os.environ.get("QUICK_WAIT", 60_000))
+WAIT = 60_000
 expect.set_options(timeout=WAIT)
 
 
