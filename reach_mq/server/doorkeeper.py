@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from reach_mq.admin import tokens
 from reach_mq.admin.tokens import Token
-from reach_mq.background import Together
+from reach_mq.background import Together, retry_while_unavailable
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.spaces import MARK
@@ -23,6 +23,7 @@ from reach_mq.server.visitor import Visitor
 SESSION_COOKIE = "reach_session"
 SESSION_SECONDS = 12 * 3600
 FRESH = 1.0  # seconds for which the tokens that were read are taken to stand
+STALE = 4.0  # seconds after which nothing more is sent on their word
 STORE_PATIENCE = 3.0
 
 
@@ -45,6 +46,7 @@ class Doorkeeper:
         self._master = master.get_secret_value().strip() if master else None
         self._tokens: dict[str, Token] = {}  # by hash
         self._signed_out: Collection[str] = ()
+        self._signed_out_here: dict[str, int] = {}  # with when each expires
         self._read_at = -math.inf
         self._reading: Together[None, None] = Together(self._read, most=10_000)
         self._under_way: dict[asyncio.Timeout, str] = {}  # each request of a named token, with its hash
@@ -70,7 +72,7 @@ class Doorkeeper:
             # During an outage, the console is where its operators look.
             if session.token_name or not only_reads:
                 raise
-        if session.id in self._signed_out:
+        if session.id in self._signed_out or session.id in self._signed_out_here:
             return None
         if not session.token_name:
             return Visitor(self._backend)
@@ -83,13 +85,24 @@ class Doorkeeper:
         fields = str(int(time.time() + SESSION_SECONDS)), session_id, token.name if token else ""
         return MARK.join([*fields, self._signature(*fields)])
 
-    async def sign_out(self, cookie: str) -> None:
-        if session := self._signed(cookie):
-            store = await self._fabric.store()
-            await store.put("signed_out", session.id, int(session.expires))
-            for session_id, expires in (await store.entries("signed_out")).items():
-                if expires < time.time() - SESSION_SECONDS:  # with room for gateways whose clocks are behind
-                    await store.put("signed_out", session_id, None)
+    async def sign_out(self, cookie: str) -> bool:
+        """False if the store is away. Other gateways then learn of it when that is back."""
+        if not (session := self._signed(cookie)):
+            return True
+        self._signed_out_here = {
+            key: until for key, until in self._signed_out_here.items() if until > time.time()
+        }
+        self._signed_out_here[session.id] = int(session.expires)
+        saving = self._fabric.background.spawn(retry_while_unavailable(lambda: self._save_sign_out(session)))
+        await asyncio.wait([saving], timeout=STORE_PATIENCE)
+        return saving.done()
+
+    async def _save_sign_out(self, session: _Session) -> None:
+        store = await self._fabric.store()
+        await store.put("signed_out", session.id, int(session.expires))
+        for session_id, expires in (await store.entries("signed_out")).items():
+            if expires < time.time() - SESSION_SECONDS:  # with room for gateways whose clocks are behind
+                await store.put("signed_out", session_id, None)
 
     @asynccontextmanager
     async def until_revoked(self, token: Token) -> AsyncIterator[None]:
@@ -105,6 +118,13 @@ class Doorkeeper:
             raise
         finally:
             self._under_way.pop(limit, None)
+
+    async def vouch_for(self, token: Token) -> None:
+        """Before a request that is under way gets more. An outage only holds it up, so no call is lost to one."""
+        if time.monotonic() > self._read_at + STALE:
+            await retry_while_unavailable(self.read)
+        if token.hash not in self._tokens:
+            await asyncio.Future()  # `end_revoked_requests` ends it
 
     async def end_revoked_requests(self) -> None:
         if self._under_way:

@@ -24,7 +24,7 @@ from reach_mq.settings import Settings
 
 LINGER_SECONDS, LINGER_BYTES = 3, 16 * 2**20
 BODY_SECONDS, STRANGERS_BYTES = 120, 64 * 1024
-SIGN_IN = "/console/sign-in"
+SIGN_IN, SIGN_OUT = "/console/sign-in", "/console/sign-out"
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::\d+)?")
 
 
@@ -89,7 +89,7 @@ class Guard:
             raise ReachError("forbidden", "The gateway takes no request from a page of another origin.")
         if not self._settings.api_token:
             return Visitor(state.backend, in_console=is_console(path))
-        if path.startswith("/console/static/"):
+        if path.startswith("/console/static/") or path in (SIGN_IN, SIGN_OUT):
             return None
         cookie = request.cookies.get(SESSION_COOKIE, "")
         visitor = await doorkeeper.by_cookie(cookie, only_reads=request.method == "GET")
@@ -111,14 +111,19 @@ class Guard:
     async def _serve_until_revoked(
         self, request: Request, token: Token, receive: Receive, send: Send
     ) -> None:
+        doorkeeper: Doorkeeper = request.app.state.doorkeeper
         last: Message = {}
+        status = 0
 
         async def send_and_note(message: Message) -> None:
-            nonlocal last
+            nonlocal last, status
+            status = message.get("status", status)
+            if status < 500:  # that the store is away may be said without it
+                await doorkeeper.vouch_for(token)
             await send(last := message)
 
         try:
-            async with request.app.state.doorkeeper.until_revoked(token):
+            async with doorkeeper.until_revoked(token):
                 await self._app(request.scope, receive, send_and_note)
         except Revoked as error:
             if not last:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,7 +18,7 @@ from reach_mq.protocol import spaces
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError, FileGone, ReachError, did_you_mean
 from reach_mq.protocol.log import get_logger
-from reach_mq.protocol.messages import Request, rejection
+from reach_mq.protocol.messages import Request, Wait, rejection
 from reach_mq.protocol.names import ROUTE, check_step_name, is_pattern
 from reach_mq.store.records import Record
 
@@ -106,7 +106,8 @@ class Visitor:
         if not (caller := self.caller):
             return task_id
         records = await self._records(task_id)
-        for record in records:
+        # An id that `/v1/waits` has given must reach that task, even if the token has used the same one itself.
+        for record in reversed(records):
             if caller.may_signal(record.capability, name, record.space):
                 return record.task_id
         if any(record.space == self.space for record in records):
@@ -126,8 +127,22 @@ class Visitor:
             info.idempotency_key = spaces.as_given(space, info.idempotency_key)
             info.group = spaces.as_given(space, info.group)
             info.steps = None  # their values are the handler's own business
+            info.waits = info.waits and await self._waits_shown(info.task_id, info.waits)
             await self.grant_files(info)
         return info
+
+    async def _waits_shown(self, task_id: str, waits: list[Wait]) -> list[Wait]:
+        """A descendant's question is for those who may answer it."""
+        assert self.caller
+        records = await (await self.backend.fabric.store()).records([wait.task_id for wait in waits])
+        shown = []
+        for wait in waits:
+            record = records.get(wait.task_id)
+            may_answer = record and self.caller.may_signal(record.capability, wait.name, record.space)
+            shown.append(
+                wait if may_answer or wait.task_id == task_id else replace(wait, question=None, schema=None)
+            )
+        return shown
 
     async def check_files(self, data: Any) -> None:
         """Raises `FileGone` for a stored file that the token has neither uploaded nor been given."""

@@ -56,8 +56,15 @@ def write(ledger: Ledger, claim: Claim, writing: Writing) -> bool | None:
 def _put(ledger: Ledger, running: _Running, writing: Writing) -> bool:
     """Gives whether the record has changed. A plain step leaves it as it is."""
     record, head, origin = running
+    closes_a_wait = False
     for (part, name), data in writing.entries.items():
         ledger.put_entry(origin, part, name, data)
+        if (
+            part == "waits"
+            and name in head.asking
+            and not (data and WaitEntry.model_validate_json(data).open)
+        ):
+            closes_a_wait = asking.note(ledger, record, name, is_open=False)
     if writing.request:
         ledger.put_entry(record.task_id, "outputs", REQUEST, writing.request)
     if writing.begins:
@@ -66,7 +73,7 @@ def _put(ledger: Ledger, running: _Running, writing: Writing) -> bool:
     counts_anew = writing.progress and bool(record.retries or record.crashes)
     if counts_anew:
         record.retries = record.crashes = 0
-    return bool(counts_anew or writing.begins or record.expires_at)
+    return bool(closes_a_wait or counts_anew or writing.begins or record.expires_at)
 
 
 def add_updates(ledger: Ledger, claim: Claim, updates: list[Update]) -> bool | None:
@@ -97,10 +104,11 @@ def look_at_wait(
         return None
     record, head, origin = running
     found = signals.answer(ledger, origin, name, wait, time_is_up)
-    is_news = asking.note(ledger, record, name, is_open=isinstance(found, WaitEntry) and found.open)
-    if must_link := isinstance(found, WaitEntry) and head.above is None:
+    # A signal leaves it listed, because the handler may yet refuse the data.
+    if isinstance(found, WaitEntry) and (
+        asking.note(ledger, record, name, is_open=found.open) or head.above is None
+    ):
         family.link(ledger, record, request)
-    if is_news or must_link:
         rewrite(ledger, record)
     return found
 

@@ -56,7 +56,8 @@ def settle(ledger: Ledger, task_id: str, step: str | None, happened: bool, resul
     """None if there is no such task."""
     if not (asked := ledger.record(task_id)):
         return None
-    record = source_of_doubt(ledger, asked) if is_unknown(asked) else None
+    # What is unknown under its key by now is another effect, for which this answer was not meant.
+    record = source_of_doubt(ledger, asked) if is_unknown(asked) and not asked.settled else None
     if not record or not record.doubt:
         return _nothing_to_settle(asked, record)
     settled = Settled()

@@ -178,6 +178,34 @@ async def test_an_unknown_outcome_is_settled_either_way(console, page):
     assert shop.did == ["read", "pay", "wire"]
 
 
+async def test_a_form_that_comes_again_does_not_settle_the_next_unknown_outcome(console, page):
+    payroll = Agent("payroll", calls=["wire"])
+
+    @payroll.capability("payroll", durable=True)
+    async def pay_both(ctx: Context):
+        return [(await ctx.call("wire")).unwrap() for _ in range(2)]
+
+    await console.serve(durable_shop().agent, payroll)
+    first = await console.client.call("payroll")
+    await page.goto(f"/console/task?id={first.task_id}")
+    await page.locator(".banner").filter(has_text="Settle it at").get_by_role("link").click()
+    await page.get_by_label("Result").fill('"first receipt"')
+    async with page.expect_request(lambda request: request.method == "POST") as sent:
+        await press(page, "It happened")
+    await shows(page, "It goes on as this task", "Settle it at")
+    again = await page.request.fetch(await sent.value)
+    by_its_parent = await console.http.post(
+        f"/v1/dead/{first.task_id}/settle", json={"result": "first receipt"}
+    )
+    assert (again.status, by_its_parent.status_code, "It went on as" in by_its_parent.text) == (
+        409,
+        409,
+        True,
+    )
+    await page.goto(f"/console/task?id={first.task_id}")
+    await expect(page.get_by_text("Settle it")).to_have_count(0)
+
+
 async def test_a_viewer_is_offered_no_change_and_is_out_once_revoked(console, office):
     task = await suspended(await console.client.submit("decide"))
     page = await console.open(await tokens.create(console.fabric, "audit", role="viewer"))

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from reach_mq.server import roles
 from reach_mq.server.console.pages import HEADERS, Page, Text, ask_to_sign_in, own_page
 from reach_mq.server.doorkeeper import SESSION_COOKIE, SESSION_SECONDS, Doorkeeper
-from reach_mq.server.guard import SIGN_IN
+from reach_mq.server.guard import SIGN_IN, SIGN_OUT
 
 router = APIRouter(route_class=Page)
 
@@ -33,10 +33,15 @@ async def sign_in(request: Request, token: Text = "", back: Text = "/") -> Respo
     return response
 
 
-@router.post("/console/sign-out")
+@router.post(SIGN_OUT)
 async def sign_out(request: Request) -> Response:
-    await request.app.state.doorkeeper.sign_out(request.cookies.get(SESSION_COOKIE, ""))
-    response = RedirectResponse("/", 303, HEADERS)
+    if await request.app.state.doorkeeper.sign_out(request.cookies.get(SESSION_COOKIE, "")):
+        response: Response = RedirectResponse("/", 303, HEADERS)
+    else:
+        problem = (
+            "You are signed out here. The store is away, so other gateways learn of it when that is back."
+        )
+        response = ask_to_sign_in(request, "/", problem)
     response.delete_cookie(SESSION_COOKIE)
     return response
 

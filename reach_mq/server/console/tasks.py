@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, Form, Request, Response
 
-from reach_mq.admin import journals, settling
+from reach_mq.admin import controls, journals, settling
 from reach_mq.admin.traces import History
 from reach_mq.client.signals import open_waits
 from reach_mq.history import index
@@ -91,7 +91,9 @@ async def task(request: Request, id: str) -> Response:
 
 async def _doubt(store: Store, record: Record) -> Record | None:
     """The task whose outcome a person must settle: this one, or an earlier one with its key."""
-    source = await store.change(source_of_doubt, record) if is_unknown(record) else None
+    source = (
+        await store.change(source_of_doubt, record) if is_unknown(record) and not record.settled else None
+    )
     return source if source and source.doubt else None
 
 
@@ -112,6 +114,7 @@ async def cancel(request: Request, id: Text) -> Response:
 async def settle(
     request: Request, id: Text, happened: Annotated[bool, Form()], result: Text = "", step: Text = ""
 ) -> Response:
+    controls.require_broker(parts(request)[0])
     value = forms.json_in(result, "The result is", blank=None) if happened else None
     settled = await settling.settle(parts(request)[0], id, happened=happened, result=value, step=step or None)
     await visitor_of(request).note("settled", [id])

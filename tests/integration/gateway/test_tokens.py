@@ -4,15 +4,18 @@ import asyncio
 import json
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
+from typing import Annotated
 
 import httpx
 import httpx2
 import mcp
 import pytest
 from mcp.client.streamable_http import streamable_http_client
+from pydantic import AfterValidator
 
 from reach_mq import Agent, Client, Context, File, ReachError, Worker
 from reach_mq.admin import controls, dead, tokens
+from reach_mq.server import doorkeeper
 from tests.support import Proxy, eventually
 from tests.support.durable_shop import suspend_soon
 from tests.support.gateway import Receiver, gateway, problem
@@ -57,6 +60,20 @@ def shop(monkeypatch):
     @agent.capability("pay.approve", durable=True)
     async def approve(ctx: Context):
         return await ctx.wait("approval", question="Refund?")
+
+    def check_even(number):
+        assert number % 2 == 0
+        return number
+
+    @agent.capability("text.even", durable=True)
+    async def even(ctx: Context):
+        await ctx.wait("number", type=Annotated[int, AfterValidator(check_even)])
+        await ctx.sleep("rest", 600)
+
+    @agent.capability("text.hold")
+    async def hold(ctx: Context):
+        shop.began.append(ctx.task_id)
+        await shop.gate.wait()
 
     @agent.capability("text.fragile", retries=0)
     async def fragile(ctx: Context):
@@ -247,6 +264,8 @@ async def test_a_customer_cannot_approve_their_own_refund(teams):
     [wait] = await eventually(lambda: waits(approver))
     assert (wait["capability"], wait["question"], await waits(customer)) == ("pay.approve", "Refund?", [])
     assert problem(await signal(customer, wait["task_id"], "approval")) == (403, "forbidden")
+    [seen] = (await customer.get(f"/v1/tasks/{task_id}")).json()["waits"]
+    assert (seen["task_id"], seen["name"], seen["question"]) == (wait["task_id"], "approval", None)
     for response in (
         await signal(lead, wait["task_id"], "approval"),
         await signal(approver, wait["task_id"], "other"),
@@ -266,6 +285,30 @@ async def test_a_customer_cannot_approve_their_own_refund(teams):
         return [each for each in await waits(lead) if each["task_id"] != own]
 
     assert (await signal(lead, (await eventually(below))[0]["task_id"], "approval")).is_success
+
+
+async def test_a_listed_wait_is_answered_although_the_token_has_used_the_same_id(teams):
+    finance = await teams.add("finance", allow=["pay.*"], signal_any=["pay.approve:approval"])
+    for http in (teams.http, finance):
+        await call(http, "pay.approve", wait=0, task_id="refund-1")
+    assert (await finance.post("/v1/tasks/refund-1/signals/approval")).json()["task_id"] == "refund-1"
+
+
+async def test_a_refused_signal_leaves_a_wait_its_place_and_a_taken_one_unlists_it(teams):
+    async def waits():
+        return (await teams.http.get("/v1/waits")).json()
+
+    task_id = (await call(teams.http, "text.even", wait=0))["task_id"]
+    before = await eventually(waits)
+    path = f"/v1/tasks/{task_id}/signals/number"
+    assert problem(await teams.http.post(path, json={"data": 1})) == (422, "invalid_params")
+    assert await eventually(waits) == before
+    await teams.http.post(path, json={"data": 2})
+
+    async def is_unlisted():
+        return not await (await teams.fabric.store()).line("waits", 10)
+
+    await eventually(is_unlisted)
 
 
 async def test_files_are_apart(teams):
@@ -329,6 +372,48 @@ async def test_a_gateway_that_cannot_ask_the_store_lets_no_named_token_in(memory
 
             await eventually(refused)
             assert (await served.http.get("/v1")).is_success
+
+
+async def test_what_is_revoked_or_signed_out_while_a_gateway_lacks_the_store_holds(
+    memory, redis_server, shop, monkeypatch
+):
+    monkeypatch.setattr(doorkeeper, "STALE", 0)
+    monkeypatch.setattr(doorkeeper, "STORE_PATIENCE", 1)
+    where = memory | {"store": redis_server.url, "namespace": memory["url"][9:]}
+    with Proxy(redis_server.url) as proxy:
+        async with (
+            Worker(shop.agent, **where, grace=0),
+            gateway(where, api_token=MASTER) as near,
+            gateway(where | {"store": proxy.url}, api_token=MASTER) as far,
+            Client(**where) as client,
+        ):
+            fabric, body = near.app.state.fabric, {"capability": "text.hold"}
+            headers = [
+                {"Authorization": f"Bearer {await tokens.create(fabric, name, allow=['*'])}"} for name in "ab"
+            ]
+            calls = [
+                asyncio.create_task(far.http.post("/v1/tasks?wait=60", json=body, headers=each))
+                for each in headers
+            ]
+            await eventually(lambda: len(shop.began) == 2)
+            cookie = {
+                "Authorization": "",
+                "Cookie": f"reach_session={far.app.state.doorkeeper.new_cookie(None)}",
+            }
+            proxy.refuse()
+            await tokens.revoke(fabric, "a")
+            shop.gate.set()
+            for task_id in shop.began:
+                await client.task(task_id).result()
+            assert "signed out here" in (await far.http.post("/console/sign-out", headers=cookie)).text
+            assert (await far.http.get("/", headers=cookie)).status_code == 401
+            proxy.resume()
+            assert [(await each).status_code for each in calls] == [401, 200]
+
+            async def is_out():
+                return (await near.http.get("/", headers=cookie)).status_code == 401
+
+            await eventually(is_out)
 
 
 async def test_a_gateway_that_asks_for_no_token_still_holds_one_to_its_grants(served):
