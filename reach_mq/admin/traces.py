@@ -22,9 +22,10 @@ from reach_mq.history.traces import DEFAULT_LIMIT, Step, Trace, TracedTask, mome
 from reach_mq.history.usage import added_up
 from reach_mq.history.versions import VersionFigures
 from reach_mq.protocol.errors import ReachError, Unavailable
-from reach_mq.protocol.messages import Status
+from reach_mq.protocol.messages import ErrorInfo, Status
 from reach_mq.store.base import Section
 from reach_mq.store.records import Query, Record
+from reach_mq.store.settling import is_unknown
 
 IN_FLIGHT = 2 * FLUSH_INTERVAL  # how long an event may take to reach the index
 STORE_PATIENCE = 2
@@ -228,7 +229,7 @@ def _amend(task: TracedTask, record: Record | None) -> TracedTask:
     if record is None:
         return task
     if reply := record.reply:
-        task.status, task.error, task.replayed = reply.status, reply.error, reply.replayed
+        task.status, task.error, task.replayed = reply.status, _error_of(record), reply.replayed
         if task.ended_at is None:
             task.ended_at, task.runtime_ms = moment_of(record.updated_at), reply.runtime_ms or None
             task.attempts = reply.attempts
@@ -242,6 +243,16 @@ def _amend(task: TracedTask, record: Record | None) -> TracedTask:
     task.usage = record.usage or task.usage
     task.agent, task.instance = record.agent or task.agent, record.instance or task.instance
     return task
+
+
+def _error_of(record: Record) -> ErrorInfo | None:
+    """The reply of an unknown outcome stays as it was, and would go on asking for what has been done."""
+    assert record.reply
+    if not is_unknown(record) or not (record.late or record.refusal or record.settled):
+        return record.reply.error
+    verdict = "It did have its effect." if record.late else record.refusal.message if record.refusal else ""
+    went_on = f" It went on as {record.continued_as}." if record.continued_as else ""
+    return ErrorInfo(code="outcome_unknown", message=f"It is no longer in doubt. {verdict}{went_on}".rstrip())
 
 
 def _from_record(record: Record) -> TracedTask:

@@ -8,10 +8,12 @@ import typer
 
 from reach_mq.cli import params as parsing
 from reach_mq.cli.common import AnyUrl, Json, Url, err, print_json, printable, run, with_fabric
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.errors import ConfigError, ReachError
 
 if TYPE_CHECKING:
     from reach_mq.admin.settling import Settlement
+    from reach_mq.client.task import Task
+    from reach_mq.protocol.messages import Wait
 
 app = typer.Typer()
 
@@ -48,17 +50,27 @@ async def _signal(url: str | None, task_id: str, name: str, texts: dict[str, str
     async with Client(url) as client:
         task = client.task(task_id)
         # Its own come first. That of another task is the key's holder's, or a descendant's.
-        wait = next((each for each in await task.waits() if each.name == name), None)
+        wait = next((each for each in await _open_waits(task) if each.name == name), None)
         if texts:
             data = (data or {}) | parsing.typed(texts, fields_of(wait.schema if wait else None))
         await task.signal(name, data)
-        others = [] if wait and wait.task_id == task_id else await task.waits()
+        others = [] if wait and wait.task_id == task_id else await _open_waits(task)
     if wait and wait not in others:
         err.print(f"`{name}` is answered.")
         return
     err.print(f"The task has no open wait `{name}`. The signal is kept.", style="yellow")
     for other in others:
         err.print(printable(f"Open: {answering_command(other)}"))
+
+
+async def _open_waits(task: Task) -> list[Wait]:
+    """A token may signal a task that it cannot read. If there is none, the signal says so."""
+    try:
+        return await task.waits()
+    except ReachError as error:
+        if error.code != "task_not_found":
+            raise
+        return []
 
 
 @app.command()

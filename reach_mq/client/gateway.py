@@ -142,7 +142,7 @@ def error_in(response: httpx.Response) -> ReachError:
 
 class GatewayTracker:
     def __init__(self, gateways: _Gateways, task_id: str) -> None:
-        self._gateways = gateways
+        self._gateways, self._id = gateways, task_id
         self._path = f"/v1/tasks/{_segment(task_id)}"
         self._reply: Reply | None = None
 
@@ -162,8 +162,19 @@ class GatewayTracker:
         await self._gateways.ask("POST", path, content=body, headers=headers)
 
     async def waits(self) -> list[Wait]:
-        waits: list[Wait] = reader_for(list[Wait]).validate_python((await self.info()).get("waits") or [])
+        try:
+            found = (await self.info()).get("waits") or []
+        except ReachError as error:
+            if error.code != "task_not_found" or not (found := await self._waits_to_answer()):
+                raise
+        waits: list[Wait] = reader_for(list[Wait]).validate_python(found)
         return waits
+
+    async def _waits_to_answer(self) -> Any:
+        """A token may be granted the waits of a task that it cannot read."""
+        with suppress(ConfigError):  # a 0.1.0 gateway has no such route
+            return (await self._gateways.ask("GET", "/v1/waits", params={"task_id": self._id})).json()
+        return []
 
     async def result(self) -> Reply:
         await self._gateways.open()

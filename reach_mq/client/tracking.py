@@ -31,7 +31,7 @@ def _next_page(updates: list[Update]) -> int:
     return max(1, min(PAGE_BYTES // largest, LARGEST_PAGE))
 
 
-def task_not_found(task_id: str) -> ReachError:
+def _not_found(task_id: str) -> ReachError:
     return ReachError(
         "task_not_found",
         f"No task `{task_id:.200}` in this store. Check the id, REACH_STORE_URL and REACH_NAMESPACE; "
@@ -100,7 +100,7 @@ class BrokerTracker:
         if not sent and await self._just_committed():
             sent = await send_signal(self._fabric, self._id, name, data)
         if not sent:
-            raise task_not_found(self._id)
+            raise _not_found(self._id)
         return sent.new
 
     async def waits(self) -> list[Wait]:
@@ -221,5 +221,5 @@ class BrokerTracker:
 
     def _found(self, record: Record | None) -> Record:
         if record is None:
-            raise task_not_found(self._id)
+            raise _not_found(self._id)
         return record

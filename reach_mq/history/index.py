@@ -39,6 +39,7 @@ MAX_TASKS = 2_000_000
 MAX_NOTICES = 1000
 PRUNE_STEP = 5000
 SHORT_ID = 12  # lists print this many characters from the end of an id
+GIVEN_ID = "substr(task_id, instr(task_id, '~') + 1)"  # without the prefix of its space
 
 # A label is one `KEY=VALUE` of a task's meta.
 _LABEL = "INSERT INTO labels SELECT DISTINCT key || '=' || value, new.rowid FROM json_each(new.meta)"
@@ -51,6 +52,7 @@ CREATE TABLE IF NOT EXISTS tasks (
 CREATE INDEX IF NOT EXISTS by_trace ON tasks (trace_id);
 CREATE INDEX IF NOT EXISTS by_key ON tasks (folded_key) WHERE folded_key IS NOT NULL;
 CREATE INDEX IF NOT EXISTS by_id_end ON tasks (substr(task_id, -{SHORT_ID}));
+CREATE INDEX IF NOT EXISTS by_given_id ON tasks ({GIVEN_ID}) WHERE instr(task_id, '~');
 CREATE INDEX IF NOT EXISTS spenders ON tasks (at) WHERE usage IS NOT NULL;
 CREATE INDEX IF NOT EXISTS by_status ON tasks (status, at);
 CREATE INDEX IF NOT EXISTS by_capability ON tasks (capability, status, at);

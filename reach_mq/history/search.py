@@ -6,7 +6,7 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
-from reach_mq.history.index import SHORT_ID, select
+from reach_mq.history.index import GIVEN_ID, SHORT_ID, select
 from reach_mq.history.story import Story
 from reach_mq.protocol.messages import Status
 
@@ -44,6 +44,9 @@ def _matching(db: sqlite3.Connection, search: Search) -> list[Story]:
     tests, values = _filters(search, search.status)
     ways: dict[str, list[Any]] = {
         "SELECT rowid FROM tasks WHERE task_id = ? OR trace_id = ? OR folded_key = ?": [text, text, folded],
+        f"SELECT rowid FROM tasks INDEXED BY by_given_id WHERE instr(task_id, '~') AND {GIVEN_ID} = ?": [
+            text
+        ],
         f"SELECT task FROM labels CROSS JOIN tasks ON tasks.rowid = task WHERE label = ? AND {tests} "
         f"ORDER BY task DESC LIMIT {MAX_PARTIAL_MATCHES}": [text, *values],
         "SELECT rowid FROM tasks INDEXED BY by_key WHERE folded_key IS NOT NULL AND instr(folded_key, ?) "

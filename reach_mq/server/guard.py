@@ -74,8 +74,11 @@ class Guard:
         if scheme.lower() == "bearer":
             if visitor := await doorkeeper.by_secret(secret):
                 return replace(visitor, in_console=is_console(path))
-            if is_named_token(secret.strip()):
-                raise ReachError("unauthorized", "This token is unknown, or has been revoked.")
+            if is_named_token(secret.strip()) or (self._settings.api_token and not is_console(path)):
+                message = (
+                    "This token is unknown, or has been revoked. A client takes it from REACH_API_TOKEN."
+                )
+                raise ReachError("unauthorized", message)
         if self._settings.api_token and not is_console(path):
             message = "Send REACH_API_TOKEN, or a token from `reach token create`, as `Authorization: Bearer TOKEN`."
             raise ReachError("unauthorized", message)

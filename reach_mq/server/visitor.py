@@ -12,7 +12,6 @@ from reach_mq.admin.dead import Handled
 from reach_mq.admin.overview import TaskInfo
 from reach_mq.admin.tokens import Token
 from reach_mq.client.broker import BrokerBackend
-from reach_mq.client.tracking import task_not_found
 from reach_mq.files import grants
 from reach_mq.protocol import spaces
 from reach_mq.protocol.codec import explain
@@ -100,7 +99,7 @@ class Visitor:
             # A child may be of a capability that the token may not call, so its result is not the token's.
             if record.space == self.space and not record.parent_id:
                 return record.task_id
-        raise task_not_found(task_id)
+        raise _not_found(task_id)
 
     async def _task_to_signal(self, task_id: str, name: str) -> str:
         if not (caller := self.caller):
@@ -115,7 +114,7 @@ class Visitor:
                 f"Your token may not send the signal `{name}` to this task. That needs a --signal grant."
             )
             raise ReachError("forbidden", message, task_id=task_id)
-        raise task_not_found(task_id)
+        raise _not_found(task_id)
 
     async def _records(self, task_id: str) -> list[Record]:
         ids = list(dict.fromkeys([spaces.within(self.space, task_id, spaces.LONGEST_ID), task_id]))
@@ -194,3 +193,11 @@ class Visitor:
             by = self.token and self.token.name
             log.info("setting changed", what=what, by=by)
             self.backend.fabric.events.emit("operated", capability=capability, detail=what, by=by)
+
+
+def _not_found(task_id: str) -> ReachError:
+    message = (
+        f"No task `{task_id:.200}` on which your token may do this. Check the id, and a signal's name. "
+        "A task is kept only for a while after it has ended."
+    )
+    return ReachError("task_not_found", message, task_id=task_id)

@@ -69,8 +69,8 @@ async def test_everything_updates_and_typing_is_kept(console, page, where):
     other = await console.open()
     async with Worker(writer("2"), **where):
         await page.goto("/console/agents")
-        typed = page.get_by_role("spinbutton", name="Weight of writer@1")
-        await page.get_by_role("spinbutton", name="Weight of writer@2").fill("7")
+        typed = page.get_by_role("textbox", name="Weight of writer@1")
+        await page.get_by_role("textbox", name="Weight of writer@2").fill("7")
         await typed.fill("2")
         await other.goto("/console/capability?name=write")
         await other.get_by_label("Params, as JSON").fill("half a thought")
@@ -81,7 +81,7 @@ async def test_everything_updates_and_typing_is_kept(console, page, where):
     await page.keyboard.type("5")
     await expect(typed).to_have_value("25")
     await expect(page.locator("#left-over")).to_contain_text("writer@2 is no longer on this page")
-    await expect(page.locator("#left-over").get_by_role("spinbutton")).to_have_value("7")
+    await expect(page.locator("#left-over").get_by_role("textbox")).to_have_value("7")
 
     await press(page, "Resume write")
     await expect(other.get_by_role("button", name="Pause write")).to_be_visible()
@@ -187,7 +187,7 @@ async def test_during_an_outage_of_the_broker_pages_show_the_last_known_and_sett
             await expect(page.locator(".instances .pill")).to_have_text(["last known", "last known"])
             await expect(page.locator("#stale")).to_be_hidden()
 
-            await page.get_by_role("spinbutton", name="Weight of writer@1").fill("25")
+            await page.get_by_role("textbox", name="Weight of writer@1").fill("25")
             await press(page, "Save the weight of writer@1")
             await expect(page.get_by_role("status")).to_contain_text("is 25. It is saved, and holds when")
             assert (await served.http.put("/v1/capabilities/write/paused", json={"paused": True})).is_success

@@ -128,9 +128,13 @@ async def test_a_wait_is_answered_in_a_form_from_its_schema_and_a_second_answer_
         await fill_in(each, amount)
     await press(page, "Answer")
     await expect(page.get_by_role("alert")).to_contain_text("amount: must have maximum 500")
+    await page.get_by_label("amount").clear()
+    await page.keyboard.type("1,50")
+    await press(page, "Answer")
+    await expect(page.get_by_role("alert")).to_contain_text("amount is not a number")
     await page.get_by_label("amount").fill(".5")
     await press(page, "Answer")
-    await shows(page, "decision is answered.", "No open question")
+    await shows(page, "decision is answered", "No open question")
     address = {"city": "Oslo\nNorway", "floor": 0, "care_of": None}
     wanted = {"ok": True, "reason": "late", "amount": 0.5, "to": address, "note": "none", "tags": ["vip"]}
     assert (await task.result()).result == wanted
@@ -163,9 +167,10 @@ async def test_an_unknown_outcome_is_settled_either_way(console, page):
     await console.serve((shop := durable_shop()).agent)
     await page.goto(f"/console/task?id={(await console.client.call('pay')).task_id}")
     await shows(page, "The outcome of pay is unknown")
-    await page.get_by_label("Result").fill("receipt 7")
-    await press(page, "It happened")
-    await expect(page.locator(".form-error")).to_contain_text("The result is not JSON")
+    for text, said in (("", "Give the result"), ("receipt 7", "The result is not JSON")):
+        await page.get_by_label("Result").fill(text)
+        await press(page, "It happened")
+        await expect(page.locator(".form-error")).to_contain_text(said)
     await page.get_by_label("Result").fill('"receipt 7"')
     await press(page, "It happened")
     await expect(page.locator("#result pre")).to_have_text("receipt 7")
@@ -174,8 +179,26 @@ async def test_an_unknown_outcome_is_settled_either_way(console, page):
     await press(page, "It did not happen, and is not wanted")
     await expect(page.get_by_role("status")).to_contain_text("now gets settled_failed")
     await expect(page.locator("main").get_by_role("button")).to_have_count(0)
+    await page.get_by_role("link", name="Diagram").click()
+    await expect(page.locator("#summary")).to_contain_text("It is no longer in doubt. A person has settled")
     assert (await console.client.call("wire", idempotency_key="w")).error.code == "settled_failed"
     assert shop.did == ["read", "pay", "wire"]
+
+
+async def test_a_result_of_the_wrong_type_is_refused_and_a_purge_warns_of_an_unknown_outcome(console, page):
+    @(mail := Agent("mail")).capability("mail", repeatable=False)
+    async def send() -> str:
+        raise ConnectionError
+
+    await console.serve(mail)
+    await page.goto(f"/console/task?id={(await console.client.call('mail')).task_id}")
+    await page.get_by_label("Result").fill("5")
+    await press(page, "It happened")
+    await expect(page.locator(".form-error")).to_contain_text("That is no result of mail")
+    await page.goto("/console/dead")
+    await press(page, "Purge all 1")
+    await shows(page, "1 purged")
+    assert "1 task will still have an unknown outcome" in page.questions[-1]
 
 
 async def test_a_form_that_comes_again_does_not_settle_the_next_unknown_outcome(console, page):
@@ -222,17 +245,17 @@ async def test_a_viewer_is_offered_no_change_and_is_out_once_revoked(console, of
     ("schema", "widgets", "data"),
     [
         (None, ["json"], None),
-        ({"type": "string"}, ["hidden", "text"], ""),
-        ({"type": "object", "properties": {"a": {"type": "string"}}}, ["hidden", "text"], {}),
+        ({"type": "string"}, ["text"], None),
+        ({"type": "object", "properties": {"a": {"type": "string"}}}, ["object", "text"], {}),
         ({"type": "object"}, ["json"], None),
         ({"$ref": "#"}, ["json"], None),
-        ({"properties": {"a": True, "b": {"$ref": "#/none"}}, "required": 3}, ["hidden", "json", "json"], {}),
+        ({"properties": {"a": True, "b": {"$ref": "#/none"}}, "required": 3}, ["object", "json", "json"], {}),
     ],
 )
 def test_any_schema_has_a_form(schema, widgets, data):
     found = forms.inputs(schema)
     assert [each.widget for each in found] == widgets
-    assert forms.data_in((each.name, each.value) for each in found) == data
+    assert forms.data_in((each.name, "{}") for each in found if each.widget == "object") == data
 
 
 def test_a_model_that_holds_itself_is_listed_once():

@@ -91,7 +91,7 @@ async def test_find_a_failed_task_replay_it_and_change_a_weight(where):
         await expect(page.get_by_text("No dead letters")).to_be_visible()
 
         await page.get_by_role("link", name="Agents").click()
-        await page.get_by_role("spinbutton", name="Weight of shop@1").fill("25")
+        await page.get_by_role("textbox", name="Weight of shop@1").fill("25")
         async with page.expect_response(lambda response: "reach-refresh" in response.request.headers):
             pass  # an update must leave what is being typed alone
         await page.get_by_role("button", name="Save the weight of shop@1").click()

@@ -106,6 +106,8 @@ async def test_search(file):
     assert await found(file, "tr") == ["3", "1"]
     assert await found(file, "other") == await found(file, capability="b") == ["2"]
     assert await found(file, "1234", traces.Status.FAILED) == ["2"]
+    await add(file, ended("billing~t1", trace_id="another"))
+    assert await found(file, "t1") == ["billing~t1"]
     assert await found(file, "%") == await found(file, "' OR 1 --") == []
 
 

@@ -69,12 +69,14 @@ async def list_waits(
     visitor: Who,
     capability: str | None = None,
     name: str | None = None,
+    task_id: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> list[WaitInfo]:
     """The open waits, oldest first. A caller gets those that it may answer."""
 
     def takes(each: Listed) -> bool:
         is_wanted = capability in (None, each.capability) and name in (None, each.name)
+        is_wanted = is_wanted and task_id in (None, each.task_id)
         caller = visitor.caller
         return is_wanted and (not caller or caller.may_signal(each.capability, each.name, each.space))
 

@@ -44,6 +44,7 @@ async def letters(request: Request, capability: str = "", q: str = "", start: in
         has_more=len(found) > most,
         bulk=len(found[:AT_ONCE]),
         bulk_ids=to_json([letter.task_id for letter in found[:AT_ONCE]]).decode(),
+        unknown=sum(letter.error.code == "outcome_unknown" for letter in found[:AT_ONCE]),
         read_at=utc_now(),
         filters=filters,
         capabilities=sorted(filter(None, {*names, capability, *(letter.capability for letter in found)})),
@@ -109,7 +110,8 @@ def _listed(ids: str) -> list[str] | None:
 def _summary(handled: list[Handled]) -> str:
     counts = Counter(each.outcome.replace("_", " ") for each in handled)
     note = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) or "Nothing was there"
-    return f"{note}. {next((each.reason for each in handled if each.reason), '')}"
+    reason = next((each.reason for each in handled if each.reason), "")
+    return f"{note}. {reason.replace('replay with --force', 'press its Replay anyway')}"
 
 
 def _queue_of(request: Request, capability: str) -> str | None:

@@ -20,9 +20,8 @@ DAMAGED = "This form is damaged. Reload the page, and send it again."
 
 
 class Input(NamedTuple):
-    widget: Literal["hidden", "text", "number", "choice", "json"]
+    widget: Literal["object", "text", "number", "choice", "json"]
     field: Field
-    value: str = ""  # of a hidden one
     choices: tuple[tuple[str, str], ...] = ()  # each as JSON, and as it is shown
 
     @property
@@ -43,29 +42,28 @@ def inputs(schema: dict[str, Any] | None) -> list[Input]:
             continue
         if field.required and field.path in has_listed_fields:
             opened.add(field.path)
-            found.append(Input("hidden", field, "{}"))
+            found.append(Input("object", field))
         else:
-            found += _inputs_for(field)
+            found.append(_input_for(field))
     return found
 
 
-def _inputs_for(field: Field) -> list[Input]:
+def _input_for(field: Field) -> Input:
     match field.about:
         case {"enum": list(values)}:
             choices = ((to_json(each).decode(), each if isinstance(each, str) else None) for each in values)
-            return [Input("choice", field, choices=tuple((data, shown or data) for data, shown in choices))]
+            return Input("choice", field, tuple((data, shown or data) for data, shown in choices))
         case {"type": "boolean"}:
-            return [Input("choice", field, choices=(("true", "Yes"), ("false", "No")))]
+            return Input("choice", field, (("true", "Yes"), ("false", "No")))
         case {"type": "integer" | "number"}:
-            return [Input("number", field)]
+            return Input("number", field)
         case {"type": "string"}:
-            # An empty input is left out of the data, unless it is required.
-            return [*([Input("hidden", field, '""')] if field.required else []), Input("text", field)]
-    return [Input("json", field)]
+            return Input("text", field)
+    return Input("json", field)
 
 
 def data_in(form: Iterable[tuple[str, Any]]) -> Any:
-    """None if nothing was filled in."""
+    """Empty inputs are left out. None if nothing was filled in."""
     top: dict[str, Any] = {"data": None}
     for name, text in form:
         kind, _, place = name.partition(":")
@@ -85,7 +83,7 @@ def data_in(form: Iterable[tuple[str, Any]]) -> Any:
 
 def _value(kind: str, text: str, name: str) -> Any:
     if kind == "text":
-        return text.replace("\r\n", "\n")  # a browser sends each line break so, whatever was typed
+        return text.strip().replace("\r\n", "\n")  # a browser sends each line break so, whatever was typed
     if kind == "json":
         return json_in(text, f"`{name:.100}` is", blank=None)
     with suppress(ValueError):
@@ -93,7 +91,7 @@ def _value(kind: str, text: str, name: str) -> Any:
     with suppress(ValueError):
         if math.isfinite(number := float(text)):
             return number
-    raise ConfigError(f"`{name:.100}` is not a number. Write it as in 1250 or 12.5.")
+    raise ConfigError(f"`{name:.100}` is not a number. Write it as in 1250 or 12.5, without commas.")
 
 
 def json_in(text: str, subject: str, *, blank: Any) -> Any:
@@ -101,5 +99,5 @@ def json_in(text: str, subject: str, *, blank: Any) -> Any:
         text = text.removeprefix("\ufeff").strip()
         return from_json(text, allow_inf_nan=False) if text else blank
     except ValueError as error:
-        hint = 'Write it as in {"text": "hello"} or "hello", with straight double quotes.'
+        hint = 'Write it as in {"text": "hello"}, ["a", "b"] or "hello", with straight double quotes.'
         raise ConfigError(f"{subject} not JSON: {error}. {hint}") from None

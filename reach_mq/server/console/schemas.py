@@ -26,6 +26,7 @@ _LIMITS = {
     "pattern": "matching `{}`",
     "format": "as {}",
 }
+_SAMPLES = {"date": "2030-12-31", "date-time": "2030-12-31T09:30:00Z", "time": "09:30:00"}
 
 Schema = dict[str, Any]
 Path = tuple[str | None, ...]
@@ -51,7 +52,9 @@ class Field(NamedTuple):
 
     @property
     def limits(self) -> str:
-        return ", ".join(words.format(self.about[key]) for key, words in _LIMITS.items() if key in self.about)
+        limits = [words.format(self.about[key]) for key, words in _LIMITS.items() if key in self.about]
+        sample = _SAMPLES.get(str(self.about.get("format")))
+        return ", ".join([*limits, f"such as {sample}"] if sample else limits)
 
 
 def whole(schema: Schema) -> Field:

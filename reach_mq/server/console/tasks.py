@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Form, Request, Response
 
 from reach_mq.admin import controls, journals, settling
 from reach_mq.admin.traces import History
 from reach_mq.client.signals import open_waits
+from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import index
 from reach_mq.history.search import Search
 from reach_mq.history.traces import TracedTask
+from reach_mq.protocol.errors import ConfigError, ReachError
+from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.messages import Status
 from reach_mq.protocol.names import digest, replay_id
 from reach_mq.server.console import forms, graphs, outcomes, sequence, timeline
@@ -115,7 +118,7 @@ async def settle(
     request: Request, id: Text, happened: Annotated[bool, Form()], result: Text = "", step: Text = ""
 ) -> Response:
     controls.require_broker(parts(request)[0])
-    value = forms.json_in(result, "The result is", blank=None) if happened else None
+    value = await _result_in(parts(request)[0], id, result, step) if happened else None
     settled = await settling.settle(parts(request)[0], id, happened=happened, result=value, step=step or None)
     await visitor_of(request).note("settled", [id])
     note = f"Settled: it {'had' if happened else 'did not have'} its effect."
@@ -128,6 +131,18 @@ async def settle(
     elif not settled.durable:
         note += f" A task with its key now gets {'this result' if happened else '`settled_failed`'}."
     return done(request, url("task", id=id), note)
+
+
+async def _result_in(fabric: FabricConnection, task_id: str, text: str, step: str) -> Any:
+    """Settling is final, so a slip is refused where it can be told. A step's type is known only to its handler."""
+    if not text.strip():
+        raise ConfigError("Give the result that it had, or `null` if it has none.")
+    result, store = forms.json_in(text, "The result is", blank=None), await fabric.store()
+    if not step and (record := await store.record(task_id)) and not record.origin:
+        schema = (await store.entries("capabilities")).get(record.capability, {}).get("output_schema")
+        if schema and (problem := GivenSchema(schema, "output_schema").problem(result)):
+            raise ReachError("invalid_params", f"That is no result of `{record.capability}`: {problem}.")
+    return result
 
 
 @router.get("/console/trace")

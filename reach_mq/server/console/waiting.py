@@ -44,7 +44,7 @@ async def answer(request: Request, task: Text, name: Text, back: Text = "") -> R
             ) from None
         raise
     note = (
-        saved(request, f"`{name}` is answered.")
+        saved(request, f"`{name}` is answered, for the task {task}.")
         if is_new
         else f"`{name}` had been answered already, in the same way."
     )

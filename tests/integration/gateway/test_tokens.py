@@ -294,6 +294,20 @@ async def test_a_listed_wait_is_answered_although_the_token_has_used_the_same_id
     assert (await finance.post("/v1/tasks/refund-1/signals/approval")).json()["task_id"] == "refund-1"
 
 
+async def test_an_approver_answers_from_the_command_line(teams, offline_reach):
+    approver = await teams.add("approver", allow=[], signal_any=["pay.approve:approval"])
+    task_id = (await call(teams.http, "pay.approve", wait=0))["task_id"]
+
+    async def waits():
+        return (await approver.get("/v1/waits")).json()
+
+    await eventually(waits)
+    arguments = "signal", "--url", teams.url, task_id, "approval", "ok=true"
+    done = await asyncio.to_thread(offline_reach.run, *arguments, env={"REACH_API_TOKEN": approver.secret})
+    assert (done.returncode, done.stderr) == (0, "`approval` is answered.\n")
+    assert (await teams.http.get(f"/v1/tasks/{task_id}/reply?wait=30")).json()["result"] == {"ok": True}
+
+
 async def test_a_refused_signal_leaves_a_wait_its_place_and_a_taken_one_unlists_it(teams):
     async def waits():
         return (await teams.http.get("/v1/waits")).json()

@@ -93,7 +93,7 @@ async function refresh(whole) {
     document.title = page.title;
     updatedAt = new Date();
   } else {
-    stale.replaceChildren(`This is how things stood at ${updatedAt.toLocaleTimeString()}. `, ...reason(response, page));
+    stale.replaceChildren(`This is how things stood at ${updatedAt.toISOString().slice(11, 19)} UTC. `, ...reason(response, page));
   }
   stale.hidden = isCurrent;
 }
