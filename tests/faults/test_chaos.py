@@ -28,11 +28,11 @@ def test_every_promise_holds_in_a_short_chaos_run(tmp_path, form):
 
 
 def test_the_seed_decides_the_tasks():
-    form = plan.FORMS["million"]._replace(tasks=10_000)
+    form = plan.FORMS["million"]._replace(tasks=40_000)
     plans = [plan.plan_tasks(random.Random(seed), form) for seed in (1, 1, 2)]
     assert plans[0] == plans[1] != plans[2]
     assert {task["kind"] for task in plans[0]} == set(plan.KINDS)
-    assert len({task["key"] for task in plans[0]}) < len({task["task"] for task in plans[0]}) == 10_000
+    assert len({task["key"] for task in plans[0]}) < len({task["task"] for task in plans[0]}) == 40_000
 
 
 def test_the_tail_of_a_journal_has_its_latest_entries_and_all_that_follow(tmp_path):

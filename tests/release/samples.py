@@ -66,6 +66,16 @@ def _rare_events():
                 kind="finished", task_id="paid", status="succeeded", usage={"model": {"tokens": 12}}, **about
             ),
             Event(kind="tick_skipped", name="daily", code="overlap", **about),
+            Event(kind="passed_on", task_id="picky", code="invalid_params", **about),
+            Event(
+                kind="started",
+                task_id="node",
+                caller="shop.flow",
+                called_by="shop",
+                graph="5d41402a",
+                **about,
+            ),
+            Event(kind="operated", task_id="waiting", name="cancelled", by="night-shift", **about),
             Event(kind="breaker_opened", **about),
             Event(kind="breaker_closed", **about),
             Event(kind="alert", code="no_consumer", detail="3 tasks wait", **about),
@@ -114,5 +124,7 @@ def _full_request():
         refused_by=["shop@0.9.0#0a1b2c3d"],
         variant=[1],
         first_key="first",
+        space="billing",
+        called_by="shop",
         scheduled_at="2026-01-02T03:00:00Z",
     )

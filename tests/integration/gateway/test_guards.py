@@ -75,9 +75,11 @@ async def test_without_a_token_no_web_page_can_drive_the_gateway(served, shop):
         {"Host": f"127.0.0.1.page.example:{port}"},
         {"Host": "page.example", "Origin": "http://page.example", "Sec-Fetch-Site": "same-origin"},
     ]:
-        for method, path in [("POST", "/v1/tasks"), ("GET", "/v1/tasks"), ("POST", "/mcp"), ("GET", "/")]:
+        for method, path in [("POST", "/v1/tasks"), ("GET", "/v1/tasks"), ("POST", "/mcp")]:
             response = await served.http.request(method, path, json=ADD, headers=headers)
             assert problem(response) == (403, "forbidden"), (headers, path)
+        page = await served.http.get("/", headers=headers)
+        assert (page.status_code, "Overview</h1>" in page.text) == (403, False), headers
     assert (await served.http.get("/v1/tasks")).json() == []
     for headers in [{"Origin": served.url}, {"Host": f"localhost:{port}"}, {"Host": f"[::1]:{port}"}]:
         assert (await served.http.post("/v1/tasks", json=ADD, headers=headers)).status_code == 202
