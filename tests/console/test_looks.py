@@ -107,6 +107,9 @@ async def test_every_page(console, page, tmp_path):
     for name in NODES:  # Each is whole, so no two read alike.
         await expect(page.get_by_label("Workflow").get_by_label(f"{name}:")).to_contain_text(name)
 
+    await page.goto("/console/agents")
+    await shows(page, "partly paused")
+
     faults = {}
     for name, path in [*paths.items(), ("sign-in", "tasks")]:
         if name == "sign-in":
