@@ -70,7 +70,7 @@ class Publisher:
             with suppress(Refused):
                 if await self.send(message, pool=pool, delay=delay):
                     return True
-                await self._transport.declare(self._topology.capability(message.routing_key))
+                await self._transport.declare(self._topology.capability(message.routing_key), urgent=True)
                 raise Unavailable(f"The queue of `{message.routing_key}` was missing.")
         if not await self._send_later(message, pools[0], delay or self._until_next_try(message.routing_key)):
             raise Unavailable("The delay ladder was missing.")
@@ -114,7 +114,7 @@ class Publisher:
         """After an outage, hundreds of messages go at once. A declaration for each would hold up all others."""
         async with self._declaring_base:
             if self._must_declare_base:
-                await self._transport.declare(self._topology.base())
+                await self._transport.declare(self._topology.base(), urgent=True)
                 self._must_declare_base = False
 
     async def ensure_declared(self, name: str, layout: Callable[[], Layout]) -> bool:
@@ -124,7 +124,7 @@ class Publisher:
         async with self._declaring:
             if self._declared.get(name, 0) > time.monotonic():
                 return False
-            await self._transport.declare(layout())
+            await self._transport.declare(layout(), urgent=True)
             self._declared[name] = time.monotonic() + TRUST_SECONDS
             return True
 

@@ -119,10 +119,11 @@ class Transport(ABC):
         return False
 
     @abstractmethod
-    async def declare(self, layout: Layout) -> None:
+    async def declare(self, layout: Layout, *, urgent: bool = False) -> None:
         """Raises `ConfigError` if something exists with other arguments.
 
         Raises `Unavailable` if it binds a queue that neither exists nor is part of the layout.
+        A task waits for an `urgent` one, so that passes the many with which a worker renews its queues.
         """
 
     @abstractmethod

@@ -253,7 +253,7 @@ class MemoryTransport(Transport):
     def about(self) -> dict[str, str]:
         return {"product": "memory", "version": "1"}
 
-    async def declare(self, layout: Layout) -> None:
+    async def declare(self, layout: Layout, *, urgent: bool = False) -> None:
         self.broker.declare(layout)
 
     async def publish(self, message: Message) -> bool:

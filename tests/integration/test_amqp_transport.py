@@ -8,6 +8,7 @@ import aiormq
 import pika
 import pytest
 
+from reach_mq.fabric.publisher import Publisher
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Topology
 from reach_mq.transport import transport_for
@@ -172,3 +173,11 @@ async def test_our_connections_have_large_frame_buffers(wire, monkeypatch):
     )
     await wire.send(b"1")
     assert (channels[0].frames.maxsize, channels[0].connection.write_queue.maxsize) == (1024, 1024)
+
+
+async def test_a_senders_declaration_does_not_wait_behind_those_of_consumers(wire):
+    consumers = [asyncio.create_task(wire.consume(1)) for _ in range(30)]
+    await asyncio.wait(consumers, return_when=asyncio.FIRST_COMPLETED)
+    await Publisher(wire.transport, wire.topology).ensure_declared("one", lambda: wire.layout[:1])
+    assert sum(consumer.done() for consumer in consumers) < 15
+    await asyncio.gather(*consumers)

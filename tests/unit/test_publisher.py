@@ -11,7 +11,7 @@ from reach_mq.transport.base import Message
 async def test_the_messages_that_follow_an_outage_share_one_declaration():
     did = []
 
-    async def declare(layout):
+    async def declare(layout, urgent):
         await asyncio.sleep(0)
         did.append("declare")
 

@@ -53,7 +53,7 @@ class AmqpTransport(Transport):
         # namespace's queues are all of one type, and every process declares one of them when it connects.
         self._quorum = False
         self._subscriptions: WeakSet[AmqpSubscription] = WeakSet()
-        self._admin = Renewable(self._in)
+        self._admin, self._urgent = Renewable(self._in), Renewable(self._in)
         self._pulling = Renewable(self._in)
         self._pulled: Acks | None = None
         self._channels: set[Acks] = set()
@@ -141,7 +141,7 @@ class AmqpTransport(Transport):
     async def check_size(self, size: int) -> None:
         await self._sizes.check(size)
 
-    async def declare(self, layout: Layout) -> None:
+    async def declare(self, layout: Layout, *, urgent: bool = False) -> None:
         async def work(channel: Channel) -> None:
             for part in layout:
                 try:
@@ -155,12 +155,13 @@ class AmqpTransport(Transport):
                 self._quorum = True
 
         queues = [part for part in layout if isinstance(part, Queue)]
+        renewable = self._urgent if urgent else self._admin
         with failures_as(Unavailable, "Could not declare queues"):
             # Another process may delete a queue between our declaring and our binding it.
             for _ in range(DECLARE_TRIES - 1 if queues else 0):
                 with suppress(aiormq.ChannelNotFoundEntity):
-                    return await self._admin.run(work)
-            return await self._admin.run(work)
+                    return await renewable.run(work)
+            return await renewable.run(work)
 
     async def subscribe(self, consumer: Consumer) -> Subscription:
         subscription = AmqpSubscription(
