@@ -17,15 +17,18 @@ def taken_over(entries):
     starts, found = defaultdict(list), {}
     for start in of(entries, "start"):
         starts[start["task"]].append(start)
-    ended_at = {entry["run"]: entry["at"] for entry in entries if entry["event"] in ("end", "abort")}
+    # The checks go by the order of the lines. Two notes of the same moment may have their times the other way round.
+    lines = list(enumerate(entries))
+    start_line = {entry["run"]: line for line, entry in lines if entry["event"] == "start"}
+    end_line = {entry["run"]: line for line, entry in lines if entry["event"] in ("end", "abort")}
     for victim, since, until in spans(entries):
         for runs in starts.values():
             for run in (each for each in runs if each["pid"] == victim and each["at"] <= until):
-                last = min(until, ended_at.get(run["run"], math.inf))
                 for other in runs:
                     if (
                         other["pid"] != victim
-                        and since <= other["at"] <= last
+                        and since <= other["at"] <= until
+                        and start_line[other["run"]] < end_line.get(run["run"], math.inf)
                         and other["attempt"] > run["attempt"]
                     ):
                         found.setdefault(run["run"], other)

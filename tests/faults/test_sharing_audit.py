@@ -157,6 +157,12 @@ def test_a_frozen_run_that_was_taken_over_may_not_give_the_result():
     assert "right_outcomes" in audit.violations(entries)
 
 
+def test_a_takeover_is_seen_if_the_frozen_run_notes_its_end_late():
+    entries = journal(freeze(1, 20), run("a1", 0, 20.3, FROZEN), run("a1", 20.2, 23, attempt=2))
+    late = [entry | {"at": 20.1} if entry.get("at") == 20.3 else entry for entry in entries]
+    assert audit.violations(late) == {}
+
+
 def test_the_figures_count_what_was_excused():
     assert sharing_audit.figures(SOUND["a frozen run that was taken over"])["excused_frozen_runs"] == 1
     assert sharing_audit.figures(SOUND["a tick that was killed"])["excused_tick_reruns"] == 1
