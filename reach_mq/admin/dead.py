@@ -160,13 +160,14 @@ async def purge(
         async for delivery, letter in scan:
             await _remove(fabric, delivery, letter)
             handled[letter.task_id] = Handled(task_id=letter.task_id, outcome="purged")
-    await _note_as_gone(fabric, list(handled))
+    if fabric.has_store:
+        await _note_as_gone(fabric, list(handled))
     return _with_missing(handled, ids)
 
 
 async def _note_as_gone(fabric: FabricConnection, ids: list[str]) -> None:
     with suppress(Unavailable):  # they are purged all the same
-        for start in range(0, len(ids) if fabric.has_store else 0, MAX_BATCH):
+        for start in range(0, len(ids), MAX_BATCH):
             store = await fabric.store()
             await asyncio.gather(*(store.change(letter_is_gone, i) for i in ids[start : start + MAX_BATCH]))
 

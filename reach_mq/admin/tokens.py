@@ -16,7 +16,7 @@ from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
 from reach_mq.protocol.messages import Model, utc_now
 from reach_mq.protocol.meta import Meta, is_private
-from reach_mq.protocol.names import check_step_name, is_capability, is_pattern, matches
+from reach_mq.protocol.names import check_patterns, check_step_name, is_capability, is_pattern, matches
 from reach_mq.store.base import Store
 
 Role = Literal["caller", "viewer", "operator"]
@@ -118,12 +118,7 @@ def _check(name: str, role: Role, allow: Sequence[str], signals: Sequence[str]) 
         raise ConfigError(
             f"--allow, --signal and --signal-any narrow only a caller. The role {role} sees all."
         )
-    for pattern in allow:
-        if not (is_capability(pattern) or is_pattern(pattern)):
-            raise ConfigError(
-                f"--allow takes a capability or a pattern such as `text.*`, not `{pattern:.100}`. "
-                "Repeat the option for several."
-            )
+    check_patterns("--allow", allow)
     for grant in signals:
         pattern, _, wait = grant.partition(":")
         if not wait or not (is_capability(pattern) or is_pattern(pattern)):

@@ -159,9 +159,7 @@ class History:
         """As a caller would find them: one that nobody runs has ended at its deadline."""
         store, now = await self.fabric.store(), self.fabric.now()
         found = await store.records(ids)
-        overdue = [
-            each for each in found.values() if not each.reply and each.deadline and each.deadline <= now
-        ]
+        overdue = [each for each in found.values() if each.is_overdue(now)]
         reviewed = await asyncio.gather(*(store.review(each.task_id) for each in overdue))
         return found | {each.task_id: each for each in reviewed if each}
 

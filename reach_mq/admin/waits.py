@@ -45,7 +45,7 @@ async def _still_open(store: Store, waits: list[tuple[Listed, float]]) -> list[O
 
     async def look(listed: Listed, at: float) -> OpenWait | None:
         record = records.get(listed.task_id)
-        if not record or not record.origin or record.reply or (record.deadline and record.deadline <= now):
+        if not record or not record.origin or record.reply or record.is_overdue(now):
             return None
         entry = (await store.change(signals.unanswered, record.origin, [listed.name])).get(listed.name)
         return OpenWait(wait_of(record.task_id, listed.name, entry), record, moment_of(at)) if entry else None

@@ -5,7 +5,7 @@ During an outage, it keeps what it saw last.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from reach_mq.admin import holdups, overview, slowness
 from reach_mq.admin.holdups import Holdups
@@ -44,9 +44,8 @@ class Watch:
 
     async def count(self) -> None:
         was_scanning, queues = self._fabric.scanning.locked(), await overview.queues(self._fabric)
-        if (
-            was_scanning or self._fabric.scanning.locked()
-        ):  # the broker leaves out the letters that are being read
+        # The broker leaves out the letters that are being read.
+        if was_scanning or self._fabric.scanning.locked():
             queues = [q for q in queues if q.kind != "dead"] + [q for q in self.queues if q.kind == "dead"]
         self.queues = queues
 
@@ -58,8 +57,15 @@ class Watch:
 
     def _without_consumer(self, paused: set[str]) -> list[Alert]:
         """Seen twice in a row, so that a worker's restart is no alert."""
-        names = {queue.capability for queue in self.queues if queue.capability}
-        causes = {name: cause for name in names if (cause := self._why_unserved(name))}
+        by_capability: dict[str, list[QueueInfo]] = defaultdict(list)
+        for queue in self.queues:
+            if queue.capability:
+                by_capability[queue.capability].append(queue)
+        causes = {
+            name: cause
+            for name, queues in by_capability.items()
+            if (cause := self._why_unserved(name, queues))
+        }
         before, self._unserved = self._unserved, set(causes)
         return [
             Alert("no_consumer", name, cause + (" It is paused too." if name in paused else ""))
@@ -67,15 +73,11 @@ class Watch:
             if name in before
         ]
 
-    def _why_unserved(self, name: str) -> str:
+    def _why_unserved(self, name: str, queues: list[QueueInfo]) -> str:
         providers = self._fabric.directory.providers.get(name)
         pools = providers.pools if providers else {}
         offers = [offer for pool in pools.values() for offer in pool.offers.values()]
-        unread = [
-            q
-            for q in self.queues
-            if q.capability == name and q.kind != "dead" and q.ready and not q.consumers
-        ]
+        unread = [q for q in queues if q.kind != "dead" and q.ready and not q.consumers]
         sentences = []
         # One with a rate pulls without a consumer, a pause is meant, and a breaker has its own alert.
         if unread and not {offer.state for offer in offers} & {"serving", "paused", "open", "trial"}:

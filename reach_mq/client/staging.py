@@ -22,7 +22,6 @@ from reach_mq.protocol.messages import Reply, Request, Status, Update
 from reach_mq.protocol.names import digest
 from reach_mq.store.base import Store
 from reach_mq.store.outbox import Staged
-from reach_mq.store.records import Record
 
 NEEDS_POSTGRES = "`transaction=` needs REACH_STORE_URL to be that same PostgreSQL database"
 BROKER_PATIENCE = 1.0  # seconds, for which the caller holds its transaction open
@@ -142,11 +141,6 @@ class StagedTracker(BrokerTracker):
         await self._committed()
         async for update in super()._updates(after, keep=keep):
             yield update
-
-    def _found(self, record: Record | None) -> Record:
-        if record is None:
-            raise self._missing()
-        return record
 
     def _missing(self) -> ReachError:
         has_ended = self._transaction_ended.is_set()

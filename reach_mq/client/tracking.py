@@ -31,15 +31,6 @@ def _next_page(updates: list[Update]) -> int:
     return max(1, min(PAGE_BYTES // largest, LARGEST_PAGE))
 
 
-def _not_found(task_id: str) -> ReachError:
-    return ReachError(
-        "task_not_found",
-        f"No task `{task_id:.200}` in this store. Check the id, REACH_STORE_URL and REACH_NAMESPACE; "
-        "a record is kept for REACH_RESULT_TTL after its task has ended.",
-        task_id=task_id,
-    )
-
-
 class BrokerTracker:
     def __init__(
         self,
@@ -100,7 +91,7 @@ class BrokerTracker:
         if not sent and await self._just_committed():
             sent = await send_signal(self._fabric, self._id, name, data)
         if not sent:
-            raise _not_found(self._id)
+            raise self._missing()
         return sent.new
 
     async def waits(self) -> list[Wait]:
@@ -207,7 +198,7 @@ class BrokerTracker:
     async def record(self) -> Record:
         store = await self._fabric.store()
         record = self._found(await store.record(self._id) or await self._just_committed())
-        if not record.reply and record.deadline and record.deadline <= self._fabric.now():
+        if record.is_overdue(self._fabric.now()):
             record = self._found(await store.review(self._id))
         return record
 
@@ -221,5 +212,13 @@ class BrokerTracker:
 
     def _found(self, record: Record | None) -> Record:
         if record is None:
-            raise _not_found(self._id)
+            raise self._missing()
         return record
+
+    def _missing(self) -> ReachError:
+        return ReachError(
+            "task_not_found",
+            f"No task `{self._id:.200}` in this store. Check the id, REACH_STORE_URL and REACH_NAMESPACE; "
+            "a record is kept for REACH_RESULT_TTL after its task has ended.",
+            task_id=self._id,
+        )

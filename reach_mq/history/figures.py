@@ -49,6 +49,15 @@ WINDOWS = {
 }
 
 
+def slots_of(at: int, now: float) -> list[tuple[int, int]]:
+    """The width and the slot of each window that still shows this time."""
+    return [
+        (each.width, at // each.width)
+        for each in WINDOWS.values()
+        if at // each.width >= each.first_slot(now)
+    ]
+
+
 @dataclass
 class Sample:
     """Some ended tasks. Their run times lie in bins that are each 19% wider than the last."""
@@ -119,10 +128,9 @@ class Tally:
             "INSERT INTO endings VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (width, capability, slot, bin) DO UPDATE SET "
             "tasks = tasks + excluded.tasks, failed = failed + excluded.failed, ms = ms + excluded.ms",
             (
-                (window.width, name, at // window.width, bin, *sums)
+                (width, name, slot, bin, *sums)
                 for (capability, at, bin), sums in self._endings.items()
-                for window in WINDOWS.values()
-                if at // window.width >= window.first_slot(now)
+                for width, slot in slots_of(at, now)
                 for name in (capability, ALL)
             ),
         )
@@ -142,12 +150,16 @@ def note_backlog(db: sqlite3.Connection, ready: int) -> None:
 
 
 def prune(db: sqlite3.Connection, now: float) -> None:
-    for window in WINDOWS.values():
-        for table in ("endings", "backlog"):
-            db.execute(
-                f"DELETE FROM {table} WHERE width = ? AND slot < ?", (window.width, window.first_slot(now))
-            )
+    for table in ("endings", "backlog"):
+        prune_slots(db, table, now)
     db.execute("DELETE FROM calls WHERE day < ?", (now // DAY - 7,))
+
+
+def prune_slots(db: sqlite3.Connection, table: str, now: float) -> None:
+    for window in WINDOWS.values():
+        db.execute(
+            f"DELETE FROM {table} WHERE width = ? AND slot < ?", (window.width, window.first_slot(now))
+        )
 
 
 def series(db: sqlite3.Connection, window: Window, now: float, capability: str = ALL) -> list[Sample]:

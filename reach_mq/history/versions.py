@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from pydantic import Field
 
-from reach_mq.history.figures import WINDOWS, Sample, Window, bin_of
+from reach_mq.history.figures import Sample, Window, bin_of, prune_slots, slots_of
 from reach_mq.protocol.events import Event
 from reach_mq.protocol.messages import Model
 
@@ -62,19 +62,15 @@ class Tally:
             "ON CONFLICT (width, slot, capability, pool, outcome, bin) "
             "DO UPDATE SET tasks = tasks + excluded.tasks, ms = ms + excluded.ms",
             (
-                (window.width, at // window.width, *rest, *sums)
+                (width, slot, *rest, *sums)
                 for (at, *rest), sums in self._sums.items()
-                for window in WINDOWS.values()
-                if at // window.width >= window.first_slot(now)
+                for width, slot in slots_of(at, now)
             ),
         )
 
 
 def prune(db: sqlite3.Connection, now: float) -> None:
-    for window in WINDOWS.values():
-        db.execute(
-            "DELETE FROM versions WHERE width = ? AND slot < ?", (window.width, window.first_slot(now))
-        )
+    prune_slots(db, "versions", now)
 
 
 def read(db: sqlite3.Connection, window: Window, now: float) -> list[VersionFigures]:

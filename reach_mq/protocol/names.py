@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from reach_mq.protocol.errors import ConfigError
@@ -41,6 +42,15 @@ def check_capability(name: str, *, reserved: bool = False) -> str:
     if name.startswith("reach.") and not reserved:
         raise ConfigError(f"`{name}` cannot be used: names below `reach.` are reserved.")
     return name
+
+
+def check_patterns(option: str, patterns: Iterable[str]) -> None:
+    for pattern in patterns:
+        if not (is_capability(pattern) or is_pattern(pattern)):
+            raise ConfigError(
+                f"{option} takes a capability or a pattern such as `text.*`, not `{pattern:.100}`. "
+                "Repeat the option for several."
+            )
 
 
 def check_pool_part(what: str, value: str) -> str:

@@ -82,13 +82,16 @@ class Visitor:
             return
         asked, names = request.capability, await (await fabric.store()).entries("names")
         name = names.get(asked) or fabric.directory.resolve(asked)
-        hint = did_you_mean(asked, [each for each, target in names.items() if self.sees(target)])
+
+        def hint() -> str:
+            return did_you_mean(asked, [each for each, target in names.items() if self.sees(target)])
+
         if not self.sees(name):
-            raise rejection(request, "forbidden", f"Your token may not call `{asked:.120}`.{hint}")
+            raise rejection(request, "forbidden", f"Your token may not call `{asked:.120}`.{hint()}")
         if name not in names:
             await fabric.directory.expect(lambda: name in fabric.directory.providers)
             if name not in fabric.directory.providers:
-                raise rejection(request, "capability_not_found", f"No capability `{asked:.120}`.{hint}")
+                raise rejection(request, "capability_not_found", f"No capability `{asked:.120}`.{hint()}")
         request.capability = name
 
     async def own_task(self, task_id: str) -> str:

@@ -1,7 +1,7 @@
 """The list of all open waits, oldest first. These are parts of rules; the caller saves the record.
 
 A wait leaves the list when its handler has taken its signal, timed out or left it, or when its task ends.
- Until then it may have been answered.
+Until then it may have been answered.
 """
 
 from __future__ import annotations

@@ -125,7 +125,7 @@ def cancel(ledger: Ledger, record: Record, message: str = "The task was cancelle
 
 
 def end_if_overdue(ledger: Ledger, record: Record) -> None:
-    if record.reply or not record.deadline or record.deadline > ledger.now:
+    if not record.is_overdue(ledger.now):
         return
     if record.place and record.place.state == "in_line":
         what = "The task never started: its" if record.status is Status.QUEUED else "The"

@@ -143,6 +143,10 @@ class Record:
     def end(self) -> End | None:
         return End(self.reply, self.dead, self.doubt, self.awaits_message) if self.reply else None
 
+    def is_overdue(self, now: float) -> bool:
+        """Its deadline has passed, and nothing has ended it yet."""
+        return bool(not self.reply and self.deadline and self.deadline <= now)
+
     def end_for(self, request: Request) -> End | None:
         """As `end`. But another tenant's message with this id gets a refusal, and leaves the record alone."""
         # A record that was made only to note a cancel knows no meta.

@@ -173,7 +173,7 @@ class Child:
             record = await retry_while_unavailable(partial(store.change, family.watch, task_id, wakes))
         if record and not record.reply and self.mailbox and self.mailbox.reply:
             record = await self.note_reply(self.mailbox.reply)
-        elif record and not record.reply and record.deadline and record.deadline <= now():
+        elif record and record.is_overdue(now()):
             record = await retry_while_unavailable(partial(store.review, task_id))
         await self.gate.check()
         if not record or record.reply:

@@ -11,9 +11,8 @@ from reach_mq.protocol.names import replay_id
 
 
 class Summary(NamedTuple):
-    outcomes: list[
-        TracedTask
-    ]  # the tasks at the top, each as its latest replay; the one that was asked for first
+    # The tasks at the top, each as its latest replay. The one that was asked for comes first.
+    outcomes: list[TracedTask]
     causes: list[TracedTask]  # what still waits, and then the deepest failures
     survived: list[TracedTask]  # failures after which the run went on, or which were replayed
     replays: dict[str, TracedTask]  # by the id of the original

@@ -88,7 +88,7 @@ async def task(request: Request, id: str) -> Response:
         doubt=await _doubt(store, record) if record else None,
         is_risky=record
         and (is_unsure(record) or (record.status is Status.RUNNING and not record.repeatable)),
-        drawn=await _drawn(history, found),
+        drawn=await _drawn(history, found, await history.graphs({found.capability})),
     )
 
 
@@ -117,9 +117,10 @@ async def cancel(request: Request, id: Text) -> Response:
 async def settle(
     request: Request, id: Text, happened: Annotated[bool, Form()], result: Text = "", step: Text = ""
 ) -> Response:
-    controls.require_broker(parts(request)[0])
-    value = await _result_in(parts(request)[0], id, result, step) if happened else None
-    settled = await settling.settle(parts(request)[0], id, happened=happened, result=value, step=step or None)
+    fabric = parts(request)[0]
+    controls.require_broker(fabric)
+    value = await _result_in(fabric, id, result, step) if happened else None
+    settled = await settling.settle(fabric, id, happened=happened, result=value, step=step or None)
     await visitor_of(request).note("settled", [id])
     note = f"Settled: it {'had' if happened else 'did not have'} its effect."
     if settled.new_task_id:
@@ -161,12 +162,12 @@ async def trace(request: Request, id: str) -> Response:
         summary=summary,
         sequence=sequence.draw(found.tasks, summary.replayed),
         waterfall=sequence.waterfall(found.tasks),
-        runs=[drawn for run in runs[:GRAPHS] if (drawn := await _drawn(history, run))],
+        runs=[drawn for run in runs[:GRAPHS] if (drawn := await _drawn(history, run, workflows))],
     )
 
 
-async def _drawn(history: History, run: TracedTask) -> DrawnRun | None:
-    graph = (await history.graphs({run.capability})).get(run.capability)
+async def _drawn(history: History, run: TracedTask, workflows: dict[str, dict[str, Any]]) -> DrawnRun | None:
+    graph = workflows.get(run.capability)
     if not graph or run.replayed or not history.on:  # only events say which step a child was
         return None
     stopped_by = (run.error.details or {}).get("node") if run.error and run.status.ended else None

@@ -11,9 +11,8 @@ from mcp import types
 from pydantic_core import to_json
 
 from reach_mq.directory.views import Capability
-from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Reply
-from reach_mq.protocol.names import is_capability, is_pattern, matches
+from reach_mq.protocol.names import check_patterns, matches
 
 
 @dataclass
@@ -93,12 +92,7 @@ class Exposure:
     underscores: bool = False
 
     def __post_init__(self) -> None:
-        for pattern in self.patterns:
-            if not (is_capability(pattern) or is_pattern(pattern)):
-                raise ConfigError(
-                    f"--expose takes a capability or a pattern such as `text.*`, not `{pattern:.100}`. "
-                    "Repeat the option for several."
-                )
+        check_patterns("--expose", self.patterns)
 
     def tools(self, capabilities: Sequence[Capability]) -> dict[str, Tool]:
         chosen = [

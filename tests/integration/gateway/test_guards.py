@@ -102,6 +102,7 @@ async def test_a_body_over_the_limit_is_refused_before_it_has_ended(memory, rest
             writer.close()
             assert answer.startswith(b"HTTP/1.1 413")
             assert b"over the limit" in answer
+            assert b"console" in path or b'"too_large"' in answer
 
 
 async def test_the_client_gets_too_large_from_a_gateway_with_a_lower_limit(working):
