@@ -85,7 +85,7 @@ services:
   gateway:
     profiles: [gateway]
     build: .
-    command: [reach, serve, --host, 0.0.0.0, --port, "8080"]
+    command: [reach, serve, --host, 0.0.0.0, --port, "8080", --underscores]
     environment:
       REACH_URL: amqp://guest:guest@rabbitmq:5672/
       REACH_STORE_URL: ${STORE_URL:-redis://redis:6379/0}

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from reach_mq.agents.agent import Agent
     from reach_mq.agents.budget import Budget
-    from reach_mq.agents.context import Context, SyncContext
+    from reach_mq.agents.context import Context
+    from reach_mq.agents.sync_context import SyncContext
     from reach_mq.client.client import Client
     from reach_mq.client.remote import Call, remote
     from reach_mq.client.sync import SyncClient, SyncTask
     from reach_mq.client.task import Task
+    from reach_mq.client.tools import SyncTool, Tool
     from reach_mq.directory.views import Capability, Instance
     from reach_mq.files.file import File
     from reach_mq.protocol.errors import (
@@ -31,6 +33,7 @@ else:
         "client.remote": ["Call", "remote"],
         "client.sync": ["SyncClient", "SyncTask"],
         "client.task": ["Task"],
+        "client.tools": ["SyncTool", "Tool"],
         "directory.views": ["Capability", "Instance"],
         "files.file": ["File"],
         "protocol.errors": [
@@ -45,7 +48,8 @@ else:
         "protocol.messages": ["ErrorInfo", "Reply", "Route", "Status", "TaskError", "Update", "Wait"],
         "agents.agent": ["Agent"],
         "agents.budget": ["Budget"],
-        "agents.context": ["Context", "SyncContext"],
+        "agents.context": ["Context"],
+        "agents.sync_context": ["SyncContext"],
         "worker.worker": ["Worker"],
     }
 
@@ -81,8 +85,10 @@ __all__ = [
     "SyncClient",
     "SyncContext",
     "SyncTask",
+    "SyncTool",
     "Task",
     "TaskError",
+    "Tool",
     "Unavailable",
     "Update",
     "Wait",

@@ -16,6 +16,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reach_mq import Agent, Context, Fail, ReachError, Retry
 
+PROPER_STOPS = ("stop", "eos")  # some hosts of open models give the second
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
@@ -101,17 +103,22 @@ async def pieces(response: httpx.Response) -> AsyncIterator[str]:
     """The text in a stream of server-sent chat chunks."""
     async for data in event_data(response):
         if data.strip() == "[DONE]":
-            return
+            break
         chunk = json.loads(data)
         if "error" in chunk:
             raise ConnectionError("The model reported an error in mid-stream.")
         for choice in chunk.get("choices", ()):
-            if piece := choice.get("delta", {}).get("content"):
+            delta, reason = choice.get("delta") or {}, choice.get("finish_reason")
+            if delta.get("refusal") or reason == "refusal":
+                raise Fail("TRANSLATION_REFUSED", "The model refused to translate this text.")
+            if piece := delta.get("content"):
                 yield piece
-            if (reason := choice.get("finish_reason")) in ("length", "content_filter"):
-                raise Fail("TRANSLATION_CUT_SHORT", f"The model stopped early: {reason}.")
-            if reason:
+            if reason in PROPER_STOPS:
                 return
+            if reason == "error":
+                raise ConnectionError("The model reported an error in mid-stream.")
+            if reason:
+                raise Fail("TRANSLATION_CUT_SHORT", f"The model stopped early: {reason}.")
     raise ConnectionError("The stream ended before the translation did.")
 
 

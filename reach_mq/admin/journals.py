@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from reach_mq.protocol.json_schema import alternatives, properties
 from reach_mq.protocol.messages import ErrorInfo, Model, Status, Wait
 from reach_mq.store.base import Store
 from reach_mq.store.journal import FAILURE, OUR_OWN, SIGNAL, STEP, UNDO, UNDO_NAME, StepEntry, home_of, named
@@ -130,13 +131,8 @@ async def _undos(store: Store, record: Record) -> list[UndoInfo]:
 def fields_of(schema: dict[str, Any] | None) -> dict[str, Any]:
     """A wait's schema as that of an object, also if it is only a reference to one or a choice with one."""
     schema = schema or {}
-    definitions = schema.get("$defs", {})
-    for form in (schema, *schema.get("anyOf", ())):
-        if isinstance(form, dict) and "$ref" in form:
-            form = definitions.get(form["$ref"].rpartition("/")[2])
-        if isinstance(form, dict) and form.get("properties"):
-            return {**form, "$defs": definitions}
-    return {}
+    objects = (form for form in alternatives(schema, schema) if properties(form))
+    return next(({**form, "$defs": schema.get("$defs", {})} for form in objects), {})
 
 
 def answering_command(wait: Wait) -> str:

@@ -11,16 +11,14 @@ from collections.abc import (
     Callable,
     Coroutine,
     Iterable,
-    Iterator,
     Mapping,
 )
 from datetime import datetime
-from functools import partial
 from typing import Any, Generic, Protocol, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
-from reach_mq.agents.budget import Budget, Spender, Spent, SyncSpent
+from reach_mq.agents.budget import Budget, Spender, Spent
 from reach_mq.agents.results import with_files_sent
 from reach_mq.agents.step_values import work_of
 from reach_mq.agents.steps import Steps
@@ -29,9 +27,9 @@ from reach_mq.client.client import Client
 from reach_mq.client.mapping import check_map, key_of, windowed
 from reach_mq.client.options import CallOptions, MapOptions, SubmitOptions
 from reach_mq.client.remote import Call, check_is_call, result_of, unpacked
-from reach_mq.client.sync import Bridge, SyncTask, in_window
+from reach_mq.client.sync import SyncTask
 from reach_mq.client.task import Task
-from reach_mq.client.transactions import submit_from_thread
+from reach_mq.client.tools import Listing, Tool, check_tool_patterns, facts_of, listings
 from reach_mq.directory.views import Capability
 from reach_mq.files.file import UNSENT
 from reach_mq.protocol.errors import ConfigError, did_you_mean
@@ -48,6 +46,9 @@ class Calls(Protocol):
     async def call(self, capability: str, params: Any, **options: Any) -> Reply: ...
     async def submit(self, capability: str, params: Any, **options: Any) -> Task: ...
     async def discover(self, prefix: str) -> list[Capability]: ...
+
+    async def within_reach(self) -> list[Capability]:
+        """The live capabilities that this task may call."""
 
 
 class Scope(Protocol):
@@ -75,7 +76,9 @@ class Scope(Protocol):
     async def let_updates_leave(self) -> None: ...
 
 
-class _Facts(Generic[State]):
+class Facts(Generic[State]):
+    """What both kinds of context know."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
 
@@ -150,7 +153,7 @@ class _Facts(Generic[State]):
         return steps
 
 
-class Context(_Facts[State]):
+class Context(Facts[State]):
     """For `async def` handlers."""
 
     async def progress(self, fraction: float | None = None, message: str | None = None) -> None:
@@ -249,6 +252,20 @@ class Context(_Facts[State]):
         """As `Client.discover`."""
         return await self._scope.children.discover(prefix)
 
+    async def tools(self, *patterns: str) -> list[Tool]:
+        """As `Client.tools`, within the agent's `calls`. A durable handler gets the same on every run."""
+        check_tool_patterns(patterns)
+
+        async def look() -> list[Listing]:
+            return listings(await self._scope.children.within_reach(), patterns)
+
+        if steps := self._scope.steps:
+            # A recorded answer of the model names tools, and one of them may have no worker just now.
+            found = await self.step(steps.numbered(f"reach.tools.{digest(*patterns)}"), look)
+        else:
+            found = await look()
+        return [Tool(**facts_of(each), _call=self.call) for each in found]
+
     def spend(self, budget: Budget, /, **estimate: float) -> Spent:
         """For `async with`, which waits until the estimate fits. `requests` is 1 unless it is given."""
         return Spent(self._scope.spender, budget, estimate)
@@ -307,7 +324,7 @@ class Context(_Facts[State]):
 
     async def join(self, tasks: Iterable[Task]) -> list[Reply]:
         """The replies of submitted children, in order. From here on a cancel of this task reaches them."""
-        return await self._steps("join").journal.join(_ids_of(tasks))
+        return await self._steps("join").journal.join(ids_of(tasks))
 
     async def stream(
         self, capability: str | Call[Any], params: Any = None, *, step: str, **options: Unpack[CallOptions]
@@ -334,132 +351,12 @@ class Context(_Facts[State]):
         await journal.on_failure(check_step_name(name, "an undo"), capability, params)
 
 
-class SyncContext(_Facts[State]):
-    """For `def` handlers, which run in a thread."""
-
-    def __init__(self, context: Context, bridge: Bridge) -> None:
-        super().__init__(context._scope)
-        self._context, self._bridge = context, bridge
-
-    def progress(self, fraction: float | None = None, message: str | None = None) -> None:
-        self._bridge.run(self._context.progress(fraction, message))
-
-    def emit(self, chunk: Any) -> None:
-        self._bridge.run(self._context.emit(chunk))
-
-    def call(
-        self,
-        capability: str | Call[Any],
-        params: Any = None,
-        *,
-        step: str | None = None,
-        **options: Unpack[CallOptions],
-    ) -> Reply:
-        return self._bridge.run(self._context.call(capability, params, step=step, **options))
-
-    def run(self, call: Call[R], *, step: str | None = None, **options: Unpack[CallOptions]) -> R:
-        check_is_call(call)
-        return result_of(call, self.call(call, step=step, **options))
-
-    def submit(
-        self,
-        capability: str | Call[Any],
-        params: Any = None,
-        *,
-        step: str | None = None,
-        new_path: bool = False,
-        **options: Unpack[SubmitOptions],
-    ) -> SyncTask:
-        submit = partial(self._context.submit, capability, params, step=step, new_path=new_path)
-        return SyncTask(submit_from_thread(self._bridge.run, submit, options), self._bridge)
-
-    def ask(
-        self,
-        text: str,
-        params: Mapping[str, Any] | None = None,
-        *,
-        split: bool = False,
-        step: str | None = None,
-        **options: Unpack[CallOptions],
-    ) -> list[Reply]:
-        return self._bridge.run(self._context.ask(text, params, split=split, step=step, **options))
-
-    def map(
-        self,
-        capability: str,
-        items: Iterable[Any],
-        *,
-        window: int = 128,
-        key: Callable[[Any], str] | None = None,
-        ordered: bool = True,
-        step: str | None = None,
-        **options: Unpack[MapOptions],
-    ) -> Iterator[Reply]:
-        calls = map(self._context._caller(capability, window, key, step, options), items)
-        return in_window(map(self._bridge.start, calls), window, ordered)
-
-    def discover(self, prefix: str = "") -> list[Capability]:
-        return self._bridge.run(self._context.discover(prefix))
-
-    def spend(self, budget: Budget, /, **estimate: float) -> SyncSpent:
-        return SyncSpent(self._bridge, self._scope.spender, budget, estimate)
-
-    @overload
-    def step(
-        self, name: str, function: Callable[..., Any], /, *args: Any, type: Type[R], repeatable: bool = True
-    ) -> R: ...
-    @overload
-    def step(
-        self, name: str, function: Callable[..., Awaitable[R]], /, *args: Any, repeatable: bool = True
-    ) -> R: ...
-    @overload
-    def step(self, name: str, function: Callable[..., R], /, *args: Any, repeatable: bool = True) -> R: ...
-    @overload
-    def step(
-        self, name: str, function: Callable[..., Any], /, *args: Any, type: Any, repeatable: bool = True
-    ) -> Any: ...
-    def step(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        /,
-        *args: Any,
-        type: Any = None,
-        repeatable: bool = True,
-    ) -> Any:
-        work = work_of(name, function, args)
-        return self._steps("step").step_here(self._bridge, name, work, type, repeatable)
-
-    def sleep(self, name: str, seconds: float) -> None:
-        self._bridge.run(self._context.sleep(name, seconds))
-
-    @overload
-    def wait(self, name: str, *, type: Type[R], timeout: float | None = None, question: Any = None) -> R: ...
-    @overload
-    def wait(
-        self, name: str, *, type: Any = None, timeout: float | None = None, question: Any = None
-    ) -> Any: ...
-    def wait(self, name: str, *, type: Any = None, timeout: float | None = None, question: Any = None) -> Any:
-        return self._bridge.run(self._context.wait(name, type=type, timeout=timeout, question=question))
-
-    def join(self, tasks: Iterable[SyncTask]) -> list[Reply]:
-        return self._bridge.run(self._steps("join").journal.join(_ids_of(tasks)))
-
-    def stream(
-        self, capability: str | Call[Any], params: Any = None, *, step: str, **options: Unpack[CallOptions]
-    ) -> Iterator[Any]:
-        return self._bridge.iterate(self._context.stream(capability, params, step=step, **options))
-
-    def on_failure(self, name: str, capability: str | Call[Any], params: Any = None) -> None:
-        self._bridge.run(self._context.on_failure(name, capability, params))
-
-
 def request_of(context: Context) -> Request:
     """For the rest of the package. A handler of a user's sees only the fields that the context offers."""
     return context._scope.request
 
 
-def _ids_of(tasks: Iterable[Task | SyncTask]) -> list[str]:
+def ids_of(tasks: Iterable[Task | SyncTask]) -> list[str]:
     try:
         return [task.id for task in tasks]
     except (TypeError, AttributeError):

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from reach_mq.protocol.errors import ConfigError, did_you_mean
+from reach_mq.protocol.json_schema import Schema, alternatives
 from reach_mq.protocol.meta import is_private
-
-Schema = dict[str, Any]
 
 
 def check_group_by(capability: str, group_by: str, schema: Schema) -> None:
@@ -22,7 +19,7 @@ def check_group_by(capability: str, group_by: str, schema: Schema) -> None:
         return
     choices = [schema]
     for name in names:
-        choices = [each for choice in choices for each in _alternatives(choice, schema)]
+        choices = [each for choice in choices for each in alternatives(choice, schema)]
         if any(_is_open(choice) for choice in choices):
             return
         known = [key for choice in choices for key in choice.get("properties", {})]
@@ -32,16 +29,6 @@ def check_group_by(capability: str, group_by: str, schema: Schema) -> None:
             meta = f' For the caller\'s meta, write "meta.{key}".' if len(names) == 1 else ""
             raise ConfigError(f"{wrong}: its params have no `{name}` there.{hint}{meta}")
         choices = [choice["properties"][name] for choice in choices if name in choice.get("properties", {})]
-
-
-def _alternatives(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
-    if not isinstance(schema, dict) or depth > 20:
-        return [{}]
-    if "$ref" in schema:
-        return _alternatives(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root, depth + 1)
-    parts = [part for keyword in ("anyOf", "oneOf", "allOf") for part in schema.get(keyword, ())]
-    own = [schema] if "properties" in schema or not parts else []
-    return [*own, *(each for part in parts for each in _alternatives(part, root, depth + 1))]
 
 
 def _is_open(schema: Schema) -> bool:

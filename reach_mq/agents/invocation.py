@@ -11,13 +11,14 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any, Protocol
 
-from reach_mq.agents.context import Context, Scope, SyncContext
+from reach_mq.agents.context import Context, Scope
 from reach_mq.agents.crossing import DurableBridge, FromAnyLoop, held_on_loop, start_on_loop
 from reach_mq.agents.function import Function
 from reach_mq.agents.hooks import Hook
 from reach_mq.agents.results import BadResult, Chunks, send_result_files, sendable
 from reach_mq.agents.signature import Signature
 from reach_mq.agents.steps import InThread
+from reach_mq.agents.sync_context import SyncContext
 from reach_mq.client.sync import Bridge
 from reach_mq.protocol.files import keep_written_files, mentions_files
 from reach_mq.protocol.given_schema import GivenSchema

@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from reach_mq.protocol.json_schema import Schema, target
+
 _STARS = b"**********"  # as pydantic writes a secret
 
 
@@ -15,13 +17,13 @@ def without_secret_defaults(schema: dict[str, Any]) -> dict[str, Any]:
     for owner in (schema, *definitions.values()):
         for field in (*owner.get("properties", {}).values(), *owner.get("prefixItems", ())):
             default = field.get("default") if isinstance(field, dict) else None
-            if default and (_STARS in to_json(default) or _has_secret_type(field, definitions)):
+            if default and (_STARS in to_json(default) or holds_a_secret(field, schema)):
                 del field["default"]
     return schema
 
 
-def _has_secret_type(field: dict[str, Any], definitions: dict[str, Any]) -> bool:
-    unseen, stack = dict(definitions), list[Any]([field])
+def holds_a_secret(field: Schema, root: Schema) -> bool:
+    followed, stack = set(), list[Any]([field])
     while stack:
         node = stack.pop()
         if isinstance(node, list):
@@ -29,5 +31,8 @@ def _has_secret_type(field: dict[str, Any], definitions: dict[str, Any]) -> bool
         elif isinstance(node, dict):
             if node.get("format") == "password":
                 return True
-            stack += [*node.values(), unseen.pop(str(node.get("$ref")).rpartition("/")[2], None)]
+            stack += node.values()
+            if isinstance(reference := node.get("$ref"), str) and reference not in followed:
+                followed.add(reference)
+                stack.append(target(reference, root))
     return False

@@ -11,10 +11,11 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.errors import PydanticUserError
 
-from reach_mq.agents.context import Context, SyncContext
+from reach_mq.agents.context import Context
 from reach_mq.agents.function import Function
 from reach_mq.agents.results import BadResult
 from reach_mq.agents.secret_defaults import without_secret_defaults
+from reach_mq.agents.sync_context import SyncContext
 from reach_mq.protocol.aliases import reader_of
 from reach_mq.protocol.codec import as_known_type, explain, uncarriable, unwritable
 from reach_mq.protocol.errors import ConfigError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -46,6 +47,12 @@ class Steps:
         self.journal, self._policy, self._limit, self._in_thread = journal, policy, limit, in_thread
         self._failures: dict[int, tuple[Exception, str]] = {}  # by the id of what the handler got
         self._late: set[asyncio.Task[Any]] = set()
+        self._uses = Counter[str]()
+
+    def numbered(self, name: str) -> str:
+        """For a step of our own that may come several times in a run."""
+        self._uses[name] += 1
+        return f"{name}.{self._uses[name]}"
 
     async def around(self, handler: Awaitable[T]) -> T:
         """Await the handler, and tell the journal how it has ended."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -14,10 +15,12 @@ app = typer.Typer()
 
 Expose = Annotated[
     list[str] | None,
-    typer.Option(metavar="PATTERN", help="Offer only these as MCP tools, as in 'text.*'. May be repeated."),
+    typer.Option(
+        metavar="PATTERN", help="Offer only these over MCP and A2A, as in 'text.*'. May be repeated."
+    ),
 ]
 Underscores = Annotated[
-    bool, typer.Option("--underscores", help="Name MCP tools as text_summarize, for hosts that refuse dots.")
+    bool, typer.Option("--underscores", help="Name MCP tools as text_summarize. Most hosts need it.")
 ]
 
 
@@ -31,12 +34,16 @@ def mcp(
     """Offer the live capabilities as MCP tools, on stdio."""
     if not find_spec("mcp"):
         raise ConfigError("`reach mcp` needs an extra: pip install 'reach-mq[mcp]'")
+    from reach_mq.cli import logs
     from reach_mq.client.backend import backend_for
+    from reach_mq.server.exposure import Exposure
     from reach_mq.server.mcp.bridge import Bridge
-    from reach_mq.server.mcp.tools import Exposure
     from reach_mq.settings import Settings
 
     settings, exposure = Settings.load(url=url), Exposure(expose or (), underscores)
+    logs.configure()
+    logging.getLogger("mcp").setLevel(logging.WARNING)
+    exposure.announce()
 
     async def serve() -> None:
         backend = backend_for(settings)

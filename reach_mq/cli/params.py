@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.protocol.files import KIND
+from reach_mq.protocol.json_schema import alternatives, takes_a_file, takes_files, type_of, types_of
 
 if TYPE_CHECKING:
     from reach_mq.files.file import File
-
-JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", str: "string"}
 
 
 def from_option(source: str | None) -> dict[str, Any]:
@@ -127,7 +125,7 @@ def _convert(text: str, types: set[str]) -> Any:
         return text
     with suppress(ValueError):
         value = from_json(text.lower() if "boolean" in types else text, allow_inf_nan=False)
-        kind = JSON_TYPES.get(type(value), "null")
+        kind = type_of(value)
         if "string" not in types or kind in types - {"string"} or (kind == "integer" and "number" in types):
             return value if not isinstance(value, str | list | dict) else from_json(text)
     if types & {"integer", "number"} and "string" not in types:
@@ -136,18 +134,8 @@ def _convert(text: str, types: set[str]) -> Any:
     return text
 
 
-def _types(spec: Any, root: dict[str, Any], depth: int = 0) -> set[str]:
-    if not isinstance(spec, dict) or depth > 8:
-        return set()
-    declared = spec.get("type", [])
-    found = {declared} if isinstance(declared, str) else set(declared)
-    found |= {JSON_TYPES.get(type(value), "null") for value in spec.get("enum", [])}
-    # Beside the types of JSON, `file` and `files` stand for a `File` and for a list of them.
-    if isinstance(kind := spec.get("properties", {}).get("kind"), dict) and kind.get("const") == KIND:
-        found.add("file")
-    if "file" in _types(spec.get("items"), root, depth + 1):
-        found.add("files")
-    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in spec.get(key, [])]
-    if "$ref" in spec:
-        parts.append(root.get("$defs", {}).get(spec["$ref"].rpartition("/")[2]))
-    return found.union(*(_types(part, root, depth + 1) for part in parts))
+def _types(spec: Any, root: dict[str, Any]) -> set[str]:
+    """Beside the types of JSON, `file` and `files` stand for a `File` and for a list of them."""
+    found = set().union(*map(types_of, alternatives(spec, root)))
+    found |= {"file"} if takes_a_file(spec, root) else set()
+    return found | ({"files"} if takes_files(spec, root) else set())

@@ -45,6 +45,8 @@ def serve(
     for chatty in ("uvicorn", "mcp", "sse_starlette", "httpcore"):  # at debug level they quote bodies
         logging.getLogger(chatty).setLevel(logging.WARNING)
     gateway = create_app(GatewaySettings.load(url=url), host, expose or (), underscores)
+    if gateway.state.mcp:
+        gateway.state.exposure.announce()
 
     async def until_signalled() -> None:
         loop, stop, signals = asyncio.get_running_loop(), asyncio.Event(), (signal.SIGTERM, signal.SIGINT)

@@ -16,6 +16,7 @@ from reach_mq.client.remote import Call, check_is_call, result_of, unpacked
 from reach_mq.client.requests import build_request
 from reach_mq.client.streaming import Notice, OnRewind, OnWait, chunks
 from reach_mq.client.task import Task
+from reach_mq.client.tools import Tool, check_tool_patterns, facts_of, listings
 from reach_mq.history.spans import current_trace_id
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.messages import DEFAULT_PRIORITY, Reply, Route, TaskError, new_trace_id
@@ -285,6 +286,11 @@ class Client:
     async def discover(self, prefix: str = "") -> list[Capability]:
         """The capabilities that have a live instance and whose names start with `prefix`."""
         return await self._backend.discover(prefix)
+
+    async def tools(self, *patterns: str) -> list[Tool]:
+        """The live capabilities that match, or all, as tools for a model. Raises `Unavailable` for no match."""
+        check_tool_patterns(patterns)
+        return [Tool(**facts_of(each), _call=self.call) for each in listings(await self.discover(), patterns)]
 
     async def route(self, text: str, *, split: bool = False, timeout: float = 30) -> list[Route]:
         """The capabilities that fit the text. Raises `TaskError` if no router answers."""

@@ -163,17 +163,18 @@ class GatewayTracker:
 
     async def waits(self) -> list[Wait]:
         try:
-            found = (await self.info()).get("waits") or []
+            return _waits_in((await self.info()).get("waits") or [])
         except ReachError as error:
-            if error.code != "task_not_found" or not (found := await self._waits_to_answer()):
+            if error.code != "task_not_found" or not (found := await self.waits_to_answer()):
                 raise
-        waits: list[Wait] = reader_for(list[Wait]).validate_python(found)
-        return waits
+        return found
 
-    async def _waits_to_answer(self) -> Any:
-        """A token may be granted the waits of a task that it cannot read."""
+    async def waits_to_answer(self) -> list[Wait]:
+        """The task's own waits that the token is granted, even if it cannot read the task."""
         with suppress(ConfigError):  # a 0.1.0 gateway has no such route
-            return (await self._gateways.ask("GET", "/v1/waits", params={"task_id": self._id})).json()
+            return _waits_in(
+                (await self._gateways.ask("GET", "/v1/waits", params={"task_id": self._id})).json()
+            )
         return []
 
     async def result(self) -> Reply:
@@ -306,6 +307,11 @@ class GatewayBackend:
 
 def _segment(text: str) -> str:
     return quote(text, safe="").replace(".", "%2E")
+
+
+def _waits_in(data: Any) -> list[Wait]:
+    waits: list[Wait] = reader_for(list[Wait]).validate_python(data)
+    return waits
 
 
 def _reply_in(response: httpx.Response) -> Reply | None:

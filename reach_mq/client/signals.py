@@ -13,12 +13,15 @@ from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.messages import Wait
+from reach_mq.protocol.names import digest
 from reach_mq.store import signals
 from reach_mq.store.base import Store
 from reach_mq.store.journal import BELOW, WaitEntry, home_of, named
 from reach_mq.store.records import Record
 
 VERDICT_PATIENCE = 3.0  # seconds for a worker to hold the data against a type that says more than its schema
+#: The codes for a signal to a wait that is no longer open.
+TOO_LATE = ("already_answered", "wait_timeout", "task_ended")
 
 
 async def send_signal(
@@ -93,3 +96,15 @@ async def _look(store: Store, record: Record) -> tuple[list[Wait], list[str]]:
 def wait_of(task_id: str, name: str, entry: WaitEntry) -> Wait:
     until = None if entry.until is None else datetime.fromtimestamp(entry.until, UTC)
     return Wait(task_id, name, entry.question, entry.data_schema, until)
+
+
+def wait_key(wait: Wait) -> str:
+    """It tells a wait from a later one with the same name, which may follow a timeout."""
+    return digest(wait.task_id, wait.name, wait.until and wait.until.timestamp())
+
+
+def question_of(wait: Wait) -> str:
+    """As text for a person."""
+    if wait.question is None:
+        return f"Waiting for `{wait.name}`."
+    return wait.question if isinstance(wait.question, str) else to_json(wait.question).decode()

@@ -21,6 +21,7 @@ from reach_mq.client.real_thread import RealThread, gevent_has_patched
 from reach_mq.client.remote import Call, check_is_call, result_of
 from reach_mq.client.streaming import Notice
 from reach_mq.client.task import Task
+from reach_mq.client.tools import SyncTool, facts_of
 from reach_mq.client.transactions import submit_from_thread
 from reach_mq.protocol.errors import CLOSED, ConfigError
 from reach_mq.protocol.messages import Reply, Route, Status, Update, Wait
@@ -242,6 +243,13 @@ class SyncClient:
     def discover(self, prefix: str = "") -> list[Capability]:
         runtime = self._runtime
         return runtime.run(runtime.client.discover(prefix))
+
+    def tools(self, *patterns: str) -> list[SyncTool]:
+        runtime = self._runtime
+        return [
+            SyncTool(**facts_of(each), _call=self.call)
+            for each in runtime.run(runtime.client.tools(*patterns))
+        ]
 
     def route(self, text: str, *, split: bool = False, **options: Unpack[RouteOptions]) -> list[Route]:
         runtime = self._runtime

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from reach_mq.protocol.control import Description
-
-Schema = dict[str, Any]
+from reach_mq.protocol.json_schema import Schema, alternatives
 
 
 def incompatibility(old: Description, new: Description) -> str | None:
@@ -52,18 +51,10 @@ class _Comparison:
 
 def _by_type(schema: Any, root: Schema) -> dict[str, Schema]:
     """The JSON types that a schema allows, each with its part of the schema. Empty if it does not say."""
-    schema = _followed(schema, root)
     found: dict[str, Schema] = {}
-    for option in schema.get("anyOf", [schema]):
-        option = _followed(option, root)
+    for option in alternatives(schema, root):
         if not (kinds := option.get("type")):
             return {}
         for kind in [kinds] if isinstance(kinds, str) else kinds:
             found[kind] = {} if kind in found else option  # one of several models cannot be told apart
     return found
-
-
-def _followed(schema: Any, root: Schema) -> Schema:
-    if isinstance(schema, dict) and "$ref" in schema:
-        schema = root.get("$defs", {}).get(str(schema["$ref"]).removeprefix("#/$defs/"))
-    return schema if isinstance(schema, dict) else {}

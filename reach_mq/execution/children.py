@@ -123,6 +123,11 @@ class Children:
     async def discover(self, prefix: str) -> list[Capability]:
         return await self.backend.discover(prefix)
 
+    async def within_reach(self) -> list[Capability]:
+        above = {*self._parent.path, self._parent.capability}
+        live = [each for each in await self.discover("") if each.name not in above]
+        return [each for each in live if any(matches(pattern, each.name) for pattern in self._allowed)]
+
     async def _request(self, capability: str, params: Any, **options: Any) -> Request:
         request = await self.build(capability, params, **options)
         request.idempotency_key = request.idempotency_key or self._keys.take(request)

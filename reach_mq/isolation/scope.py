@@ -90,6 +90,10 @@ class ChildScope:
         capabilities: list[Capability] = await self.ask("discover", prefix)
         return capabilities
 
+    async def within_reach(self) -> list[Capability]:
+        capabilities: list[Capability] = await self.ask("within_reach")
+        return capabilities
+
     async def ask(self, method: str, *arguments: Any) -> Any:
         if self.ended:
             raise ConfigError(
@@ -228,6 +232,9 @@ class ScopeReceiver(LogReceiver):
 
     async def discover(self, prefix: str) -> list[Capability]:
         return await self._scope.children.discover(prefix)
+
+    async def within_reach(self) -> list[Capability]:
+        return await self._scope.children.within_reach()
 
     async def task_status(self, task_id: str) -> Status:
         return await self._submitted[task_id].status()

@@ -18,6 +18,7 @@ from reach_mq.server.api import agents, durable, files, operations, service, sha
 from reach_mq.server.callbacks import courier
 from reach_mq.server.config import GatewaySettings
 from reach_mq.server.doorkeeper import FRESH, Doorkeeper
+from reach_mq.server.exposure import Exposure
 from reach_mq.server.guard import Guard, is_console, is_loopback
 from reach_mq.server.outbound import LOOPBACK, AllowList, Outbound
 from reach_mq.server.registry import Registry
@@ -63,7 +64,8 @@ def create_app(
     for module in (tasks, durable, files, agents, operations, sharing, service):
         app.include_router(module.router)
     console.install(app)
-    _install_mcp(app, expose, underscores)
+    app.state.exposure = Exposure(expose, underscores)
+    _install_mcp(app, app.state.exposure)
     return app
 
 
@@ -90,12 +92,11 @@ def _check(settings: Settings, host: str) -> None:
         )
 
 
-def _install_mcp(app: FastAPI, expose: Sequence[str], underscores: bool) -> None:
+def _install_mcp(app: FastAPI, exposure: Exposure) -> None:
     if find_spec("mcp"):
         from reach_mq.server.mcp.http import Endpoint
-        from reach_mq.server.mcp.tools import Exposure
 
-        app.state.mcp = Endpoint(Exposure(expose, underscores))
+        app.state.mcp = Endpoint(exposure)
         app.add_route("/mcp", app.state.mcp, include_in_schema=False)
         return
 

@@ -1,4 +1,4 @@
-"""Who has sent a request, and the part of the fabric that is theirs. REST, MCP and the console all go through it."""
+"""Who has sent a request, and the part of the fabric that is theirs. Every way into the gateway goes through it."""
 
 from __future__ import annotations
 
@@ -129,22 +129,29 @@ class Visitor:
             info.idempotency_key = spaces.as_given(space, info.idempotency_key)
             info.group = spaces.as_given(space, info.group)
             info.steps = None  # their values are the handler's own business
-            info.waits = info.waits and await self._waits_shown(info.task_id, info.waits)
+            info.waits = info.waits and await self.waits_shown(info.task_id, info.waits)
             await self.grant_files(info)
         return info
 
-    async def _waits_shown(self, task_id: str, waits: list[Wait]) -> list[Wait]:
+    async def waits_shown(self, task_id: str, waits: list[Wait]) -> list[Wait]:
         """A descendant's question is for those who may answer it."""
-        assert self.caller
+        granted = await self.may_answer(waits)
+        return [
+            wait if wait in granted or wait.task_id == task_id else replace(wait, question=None, schema=None)
+            for wait in waits
+        ]
+
+    async def may_answer(self, waits: list[Wait]) -> list[Wait]:
+        """Those among them for which the token has a grant."""
+        if not (caller := self.caller) or not waits:
+            return waits
         records = await (await self.backend.fabric.store()).records([wait.task_id for wait in waits])
-        shown = []
-        for wait in waits:
-            record = records.get(wait.task_id)
-            may_answer = record and self.caller.may_signal(record.capability, wait.name, record.space)
-            shown.append(
-                wait if may_answer or wait.task_id == task_id else replace(wait, question=None, schema=None)
-            )
-        return shown
+        return [
+            wait
+            for wait in waits
+            if (record := records.get(wait.task_id))
+            and caller.may_signal(record.capability, wait.name, record.space)
+        ]
 
     async def check_files(self, data: Any) -> None:
         """Raises `FileGone` for a stored file that the token has neither uploaded nor been given."""

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
-from reach_mq.agents.context import Context, SyncContext
+from reach_mq.agents.context import Context
 from reach_mq.agents.handler import Handler
 from reach_mq.agents.policy import Policy
 from reach_mq.agents.reports import ungrouped
 from reach_mq.agents.results import Chunks
 from reach_mq.agents.steps import Steps
+from reach_mq.agents.sync_context import SyncContext
 from reach_mq.client.requests import build_request
 from reach_mq.client.sync import Bridge
 from reach_mq.client.task import Task
@@ -106,6 +107,9 @@ class _FakeScope:
 
     async def discover(self, prefix: str) -> list[Capability]:
         raise ConfigError("`ctx.ask` and `ctx.discover` need a directory. Test this handler in a `Fabric`.")
+
+    async def within_reach(self) -> list[Capability]:
+        raise ConfigError("`ctx.tools` needs a directory. Test this handler in a `Fabric`.")
 
 
 async def _run_once(handler: Handler, scope: _FakeScope, limit: int) -> Reply:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from reach_mq.manifest.paths import MISSING, Steps, follow, is_index
+from reach_mq.manifest.paths import MISSING, Steps, is_index
 from reach_mq.manifest.schemas import JsonSchema, misfit
+from reach_mq.protocol import json_schema
 from reach_mq.protocol.errors import did_you_mean
-
-MAX_REFERENCE_HOPS = 20
 
 
 class NoSuchField(Exception):
@@ -33,19 +32,7 @@ class Shape:
 
     @property
     def plain(self) -> JsonSchema:
-        """The schema behind references and "or null", which is how pydantic writes models and options."""
-        schema: Any = self.schema
-        for _ in range(MAX_REFERENCE_HOPS):
-            if not isinstance(schema, dict):
-                break
-            options = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
-            if "$ref" in schema:
-                schema = follow(self.root, tuple(schema["$ref"].split("/")[1:]))
-            elif len(options) == 1:
-                schema = options[0]
-            else:
-                return schema
-        return {}
+        return json_schema.plain(self.schema, self.root)
 
     @property
     def types(self) -> set[str]:

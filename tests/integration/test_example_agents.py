@@ -12,6 +12,7 @@ import pytest
 from reach_mq import Client, TaskError, Worker
 from reach_mq.testing import Fabric
 from reach_mq.workflows.files import load_agent
+from tests.support.chat_model import event
 from tests.support.stand_in import Answer, StandIn
 from workers import desk, faq, shop, translator
 
@@ -120,6 +121,17 @@ async def test_the_translator_retries_what_may_pass_and_nothing_else(model, wher
         assert await translate(Answer(None)) == ("Hi", 2)
         assert await translate(Answer(401)) == ("handler_error", 1)
         assert await translate(Answer(body=events("H", end="length"))) == ("TRANSLATION_CUT_SHORT", 1)
+        for reason in ("model_length", "content_filter", "tool_calls", "something new"):
+            assert await translate(Answer(body=events("H", end=reason))) == ("TRANSLATION_CUT_SHORT", 1)
+        assert await translate(Answer(body=events(end="error"))) == ("Hi", 2)
+        assert await translate(Answer(body=events("H", end="error"))) == ("handler_error", 1)
+        assert await translate(Answer(body=events("H", end=None) + b"data: [DONE]\n\n")) == (
+            "handler_error",
+            1,
+        )
+        for refusal in (event(refusal="I cannot.") + events(), events(end="refusal")):
+            assert await translate(Answer(body=refusal)) == ("TRANSLATION_REFUSED", 1)
+        assert await translate(Answer(body=events("Hello", end="eos"))) == ("Hello", 1)
 
         model.answers, model.requests = [Answer(body=events("H", end=None))], []
         with pytest.raises(TaskError, match="ended before the translation did"):

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
-import subprocess
 
 import pytest
 
@@ -12,6 +10,7 @@ from reach_mq import Agent, Client, Worker
 from reach_mq.transport.base import Message
 from tests.support import Process, eventually
 from tests.support.gateway import gateway
+from tests.support.node import installed_copy
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.slow
@@ -19,12 +18,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    if not (shutil.which("node") and shutil.which("npm")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Node.js and npm are not installed")
-    folder = tmp_path_factory.mktemp("node") / "examples"
-    shutil.copytree(ROOT / "workers" / "node", folder, ignore=shutil.ignore_patterns("node_modules"))
-    subprocess.run(["npm", "install", "--no-audit", "--no-fund", "--ignore-scripts"], cwd=folder, check=True)
-    return folder
+    return installed_copy(ROOT / "workers" / "node", tmp_path_factory.mktemp("node") / "examples")
 
 
 @pytest.fixture

@@ -18,12 +18,12 @@ SYSTEM_CERTIFICATES = os.environ.get("SSL_CERT_FILE")
 
 
 @asynccontextmanager
-async def gateway(where, *, expose=(), **settings):
+async def gateway(where, *, expose=(), underscores=False, **settings):
     """Gives `url`, `app` and `http`, a client that sends the token. `settings` are as in `api_token="x"`."""
     loaded = GatewaySettings.load(
         url=where["url"], store_url=where.get("store"), namespace=where.get("namespace"), **settings
     )
-    app = create_app(loaded, expose=expose)
+    app = create_app(loaded, expose=expose, underscores=underscores)
     headers = {"Authorization": f"Bearer {settings['api_token']}"} if settings.get("api_token") else {}
     with _without_root_certificates():
         async with (

@@ -94,6 +94,9 @@ class DurableChildren:
     async def discover(self, prefix: str) -> list[Capability]:
         return await self._children.discover(prefix)
 
+    async def within_reach(self) -> list[Capability]:
+        return await self._children.within_reach()
+
     async def _begin(
         self, capability: str, params: Any, *, require_agent: bool = False, reply: bool = True, **options: Any
     ) -> Child:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from reach_mq.directory.views import Capability
+from reach_mq.protocol.json_schema import Schema, plain, properties, required, target
 
 MAX_DEPTH, MAX_FIELDS = 5, 300
 EACH = None  # in a path: any item of a list
@@ -28,7 +29,6 @@ _LIMITS = {
 }
 _SAMPLES = {"date": "2030-12-31", "date-time": "2030-12-31T09:30:00Z", "time": "09:30:00"}
 
-Schema = dict[str, Any]
 Path = tuple[str | None, ...]
 
 
@@ -58,7 +58,7 @@ class Field(NamedTuple):
 
 
 def whole(schema: Schema) -> Field:
-    return Field((), _resolved(schema, schema), _type(schema, schema), True)
+    return Field((), plain(schema, schema), _type(schema, schema), True)
 
 
 def fields(schema: Schema) -> list[Field]:
@@ -69,14 +69,13 @@ def fields(schema: Schema) -> list[Field]:
 def _below(field: Field, root: Schema, above: list[Any]) -> Iterator[Field]:
     about, path = field.about, field.path
     if isinstance(about.get("items"), dict):
-        about, path = _resolved(about["items"], root), (*path, EACH)
-    properties, required = _properties(about), about.get("required")
+        about, path = plain(about["items"], root), (*path, EACH)
+    named, needed = properties(about), required(about)
     # A model may hold others of its own kind.
-    if len(above) < MAX_DEPTH and not any(properties is each for each in above):
-        for name, given in properties.items():
-            is_required = isinstance(required, list) and name in required
-            yield (inner := Field((*path, name), _resolved(given, root), _type(given, root), is_required))
-            yield from _below(inner, root, [*above, properties])
+    if len(above) < MAX_DEPTH and not any(named is each for each in above):
+        for name, given in named.items():
+            yield (inner := Field((*path, name), plain(given, root), _type(given, root), name in needed))
+            yield from _below(inner, root, [*above, named])
 
 
 def example(capability: Capability) -> str:
@@ -102,30 +101,6 @@ def _blank(field: Field) -> Any:
     return _BLANKS.get(str(field.about.get("type")))
 
 
-def _properties(about: Schema) -> Schema:
-    properties = about.get("properties")
-    return properties if isinstance(properties, dict) else {}
-
-
-def _resolved(about: Any, root: Schema) -> Schema:
-    for _ in range(MAX_DEPTH):  # references may go in a circle
-        match about:
-            case {"$ref": str(reference), **rest}:
-                about = _target(reference, root) | rest
-            case {"anyOf": [dict(one), {"type": "null"}] | [{"type": "null"}, dict(one)], **rest}:
-                about = one | rest
-            case {"allOf": [dict(one)], **rest}:
-                about = one | rest
-    return about if isinstance(about, dict) else {}
-
-
-def _target(reference: str, root: Schema) -> Schema:
-    found: Any = root if reference.startswith("#") else {}
-    for part in reference.split("/")[1:]:
-        found = found.get(part) if isinstance(found, dict) else None
-    return found if isinstance(found, dict) else {}
-
-
 def _type(about: Any, root: Schema) -> str:
     match about:
         case {"enum": list(values)}:
@@ -133,7 +108,7 @@ def _type(about: Any, root: Schema) -> str:
         case {"const": value}:
             return to_json(value).decode()
         case {"$ref": str(reference)}:
-            choices = _target(reference, root).get("enum")
+            choices = target(reference, root).get("enum")
             return (
                 _type({"enum": choices}, root) if isinstance(choices, list) else reference.rpartition("/")[2]
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastapi import APIRouter, Request, Response
 
 from reach_mq.admin import journals, waits
+from reach_mq.client.signals import TOO_LATE
 from reach_mq.protocol.errors import ReachError
 from reach_mq.server.console import forms
 from reach_mq.server.console.pages import Page, Text, done, own_page, parts, render, saved, visitor_of
@@ -12,7 +13,6 @@ from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)
 PAGE = 25
-TOO_LATE = ("already_answered", "wait_timeout", "task_ended")
 
 
 @router.get("/console/waiting")

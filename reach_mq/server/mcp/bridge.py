@@ -15,20 +15,19 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic_core import to_json
+from pydantic import ValidationError
 
-from reach_mq.admin.journals import answering_command
 from reach_mq.background import Background
 from reach_mq.client.backend import Backend, Tracker
 from reach_mq.client.client import DEFAULT_TIMEOUT
 from reach_mq.client.requests import build_request
-from reach_mq.client.streaming import take_updates
-from reach_mq.protocol.aliases import reader_for
+from reach_mq.directory.views import Capability
 from reach_mq.protocol.errors import ReachError, did_you_mean
-from reach_mq.protocol.messages import Wait
 from reach_mq.server import roles
-from reach_mq.server.mcp.tools import Chunks, Exposure, Tool
-from reach_mq.server.visitor import SCOPE_KEY, Visitor
+from reach_mq.server.exposure import Exposure
+from reach_mq.server.mcp.call import Call, CallState, Outcome, visitor_of
+from reach_mq.server.mcp.tools import Tool, known_names, listed_names
+from reach_mq.server.visitor import Visitor
 
 WATCH_INTERVAL = 1.0
 SESSION_HEADER = "mcp-session-id"
@@ -41,7 +40,7 @@ class Bridge:
         self, backend: Backend, exposure: Exposure, limit: int, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         self._backend, self._exposure, self._limit, self._timeout = backend, exposure, limit, timeout
-        self._known: dict[str, Tool] = {}
+        self._known: dict[str, Capability] = {}
         self._changes = InMemorySubscriptionBus()
         self._tell_older_host: Callable[[], Awaitable[None]] | None = None
         #: The calls under way, by token, HTTP session and request id.
@@ -71,12 +70,18 @@ class Bridge:
         async with self.watching(), stdio_server() as (read, write):
             await self.server.run(read, write, options)
 
-    async def _tools(self) -> dict[str, Tool]:
-        return self._exposure.tools(await self._backend.discover(""))
+    async def _look(self) -> dict[str, Capability]:
+        """What is exposed and live. Instances come and go without changing a tool, so they are left out."""
+        live = await self._backend.discover("")
+        return {
+            each.name: each.model_copy(update={"instances": []})
+            for each in live
+            if self._exposure.has(each.name)
+        }
 
     async def _look_for_changes(self) -> None:
-        if (tools := await self._tools()) != self._known:
-            self._known = tools
+        if (found := await self._look()) != self._known:
+            self._known = found
             await self._changes.publish(ToolsListChanged())
             if self._tell_older_host:
                 await self._tell_older_host()
@@ -84,41 +89,75 @@ class Bridge:
     async def _list_tools(self, ctx: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
         if ctx.request is None and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             self._tell_older_host = ctx.session.send_tool_list_changed  # on stdio, it does not subscribe
-        tools = await self._tools()
-        self._known = self._known or tools
-        return types.ListToolsResult(tools=[tool.listing for tool in _for_visitor(ctx, tools).values()])
+        found = await self._look()
+        self._known = self._known or found
+        names = self._listed(ctx, found)
+        return types.ListToolsResult(
+            tools=[Tool.of(found[each], name).listing for each, name in names.items()]
+        )
+
+    def _listed(self, ctx: ServerRequestContext[Any], found: dict[str, Capability]) -> dict[str, str]:
+        names = listed_names(found, self._exposure.underscores)
+        return {capability: name for capability, name in names.items() if _sees(ctx, capability)}
+
+    def _find(self, ctx: ServerRequestContext[Any], name: str, found: dict[str, Capability]) -> Tool | None:
+        # Only a tool's name is taken: a pattern or an alias could lead to what is not exposed.
+        capability = known_names(found, self._exposure.underscores).get(name)
+        return Tool.of(found[capability], name) if capability and _sees(ctx, capability) else None
 
     async def _call_tool(
         self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
-        # Only a listed name is taken: a pattern or an alias could lead to what is not exposed.
-        known = _for_visitor(ctx, self._known)
-        if not (tool := known.get(params.name) or _for_visitor(ctx, await self._tools()).get(params.name)):
-            hint = did_you_mean(params.name, known)
-            raise MCPError(types.INVALID_PARAMS, f"No tool `{params.name:.120}`.{hint}")
+    ) -> Outcome:
         try:
-            return await self._run(ctx, tool, params.arguments)
+            if params.request_state:
+                return await self._resume(ctx, params)
+            name = params.name
+            if tool := self._find(ctx, name, self._known) or self._find(ctx, name, await self._look()):
+                return await self._start(ctx, tool, params.arguments)
         except ReachError as error:
             message = UNCONFIRMED.format(error.task_id) if error.code == "unconfirmed" else error.message
             text = types.TextContent(text=f"{error.code}: {message}")
             return types.CallToolResult(content=[text], is_error=True)
+        hint = did_you_mean(params.name, self._listed(ctx, self._known).values())
+        raise MCPError(types.INVALID_PARAMS, f"No tool `{params.name:.120}`.{hint}")
 
-    async def _run(self, ctx: ServerRequestContext[Any], tool: Tool, arguments: Any) -> types.CallToolResult:
-        request = build_request(tool.capability, arguments, limit=self._limit, timeout=self._timeout)
-        if visitor := _visitor(ctx):
+    async def _start(self, ctx: ServerRequestContext[Any], tool: Tool, arguments: Any) -> Outcome:
+        capability, params = tool.about.capability, tool.about.params(arguments)
+        request = build_request(capability, params, limit=self._limit, timeout=self._timeout)
+        if visitor := visitor_of(ctx):
             await visitor.admit(request)
-        session = ctx.request.headers.get(SESSION_HEADER) if ctx.request else None
-        key = call_key(visitor, session or request.task_id, ctx.request_id)
         with anyio.CancelScope(shield=True):  # or a cancel could leave a task that nobody knows of
-            tracker = self.calls[key] = await self._backend.submit(request, reply=True, require_agent=False)
-        try:
+            tracker = await self._backend.submit(request, reply=True, require_agent=False)
+        async with self._under_way(ctx, request.task_id, tracker):
             if visitor and visitor.role == "operator":
                 await visitor.note("submitted", [request.task_id])
-            chunks = await _relay_progress(tracker, ctx, self._limit)
-            reply = await tracker.result()
-            if visitor:
-                await visitor.grant_files([reply, chunks.kept])
-            return tool.result(reply, chunks)
+            state = CallState(task_id=request.task_id, wrapped=tool.wrapped)
+            return await Call(ctx, self._backend, tracker, state, self._limit).follow()
+
+    async def _resume(self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> Outcome:
+        """The host is back with its user's answers. All that it needs is in the store, so any gateway will do."""
+        try:
+            state = CallState.model_validate_json(params.request_state or "")
+        except ValidationError:
+            raise MCPError(types.INVALID_PARAMS, "Send `requestState` back as it was given.") from None
+        # The state needs no seal, since the token's rights are checked again.
+        if visitor := visitor_of(ctx):
+            state.task_id = await visitor.own_task(state.task_id)
+        tracker = self._backend.track(state.task_id)
+        async with self._under_way(ctx, state.task_id, tracker):
+            call = Call(ctx, self._backend, tracker, state, self._limit)
+            await call.take_answers(params.input_responses or {})
+            return await call.follow()
+
+    @asynccontextmanager
+    async def _under_way(
+        self, ctx: ServerRequestContext[Any], task_id: str, tracker: Tracker
+    ) -> AsyncIterator[None]:
+        """Cancelling the call cancels its task."""
+        session = ctx.request.headers.get(SESSION_HEADER) if ctx.request else None
+        self.calls[key := call_key(visitor_of(ctx), session or task_id, ctx.request_id)] = tracker
+        try:
+            yield
         except asyncio.CancelledError:
             with anyio.move_on_after(3, shield=True), suppress(ReachError, TimeoutError):
                 await tracker.cancel()
@@ -131,48 +170,12 @@ def call_key(visitor: Visitor | None, session: str, request_id: object) -> Hasha
     return visitor and visitor.token and visitor.token.name, session, request_id
 
 
-def _visitor(ctx: ServerRequestContext[Any]) -> Visitor | None:
-    """None on stdio, where the process itself has the broker's URL or a token."""
-    return ctx.request.scope[SCOPE_KEY] if ctx.request else None
-
-
-def _for_visitor(ctx: ServerRequestContext[Any], tools: dict[str, Tool]) -> dict[str, Tool]:
-    visitor = _visitor(ctx)
-    return {name: tool for name, tool in tools.items() if not visitor or visitor.sees(tool.capability)}
+def _sees(ctx: ServerRequestContext[Any], capability: str) -> bool:
+    return not (visitor := visitor_of(ctx)) or visitor.sees(capability)
 
 
 async def _authorise(ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
     # Hosts try methods to learn what a server has, and expect this code for those that it has not.
-    if (visitor := _visitor(ctx)) and not roles.may(visitor, f"MCP {ctx.method}"):
+    if (visitor := visitor_of(ctx)) and not roles.may(visitor, f"MCP {ctx.method}"):
         raise MCPError(types.METHOD_NOT_FOUND, "Your token may not use this method.")
     return await call_next(ctx)
-
-
-async def _relay_progress(tracker: Tracker, ctx: ServerRequestContext[Any], limit: int) -> Chunks:
-    """Until the task ends. Gives the chunks of its last attempt."""
-    chunks = Chunks(limit)
-    done, total, attempt = -1e-6, None, 0
-    async for update in take_updates(tracker):
-        if update.attempt != attempt and not update.durable:
-            chunks, attempt = Chunks(limit), update.attempt
-        if update.kind == "chunk":
-            chunks.add(update.data)
-        elif update.kind == "rewind":
-            chunks.rewind(update.data)
-        if update.kind == "wait":
-            fraction, message = None, _waiting(reader_for(Wait).validate_python(update.data))
-        elif update.kind == "progress":
-            fraction, message = update.data.get("fraction"), update.data.get("message")
-        else:
-            continue
-        # MCP wants each figure above the last, also for a bare message and after a retry.
-        done, total = max(fraction or 0, done + 1e-6), total if fraction is None else 1
-        await ctx.session.report_progress(done, total, message)
-    return chunks
-
-
-def _waiting(wait: Wait) -> str:
-    """No tool answers a wait, or a model could approve its own call. So this is for the host's user."""
-    question = wait.question if isinstance(wait.question, str) else to_json(wait.question).decode()
-    asked = "" if wait.question is None else f" {question:.500}"
-    return f"Waiting for `{wait.name}`.{asked} To answer: {answering_command(wait)}"

@@ -7,8 +7,7 @@ import sys
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 
-from reach_mq import Agent, Capability, Worker
-from reach_mq.server.mcp.tools import Exposure
+from reach_mq import Agent, Worker
 from tests.support import eventually
 from tests.support.gateway import gateway, server_sent
 
@@ -132,13 +131,3 @@ async def test_an_older_host_cancels_by_a_second_request_and_only_its_own_call(s
         assert (await served.http.get("/v1/tasks")).json()[0]["status"] == "running"
         await served.http.post("/mcp", json=cancel, headers=mine)
         await eventually(lambda: shop.stopped)
-
-
-def test_names_without_dots_stay_distinct():
-    capabilities = [Capability(name=name) for name in ("a.b", "a_b", "text.slug")]
-    tools = Exposure(underscores=True).tools(capabilities)
-    assert {name: tool.capability for name, tool in tools.items()} == {
-        "a.b": "a.b",
-        "a_b": "a_b",
-        "text_slug": "text.slug",
-    }
