@@ -4,7 +4,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY broker_config broker_config
 COPY reach_mq reach_mq
 COPY workers workers
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir ".[redis,postgres,server,mcp]"
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir ".[redis,postgres,server,mcp,a2a]"
 
 FROM python:3.12-slim
 RUN useradd --create-home --uid 10001 reach

@@ -61,6 +61,7 @@ def configure(log_format: str = "auto", level: str = "info") -> None:
     logging.captureWarnings(True)
     for chatty in ("aio_pika", "aiormq"):  # they repeat what our transport reports, with tracebacks
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs whole URLs, and the params that it refuses
     for chatty in ("httpx", "watchfiles"):  # httpx logs whole URLs, with any key in their query
         logging.getLogger(chatty).setLevel(logging.WARNING)
     _configure_structlog()

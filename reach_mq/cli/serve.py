@@ -33,7 +33,7 @@ def serve(
     log_format: LogFormatOption = LogFormat.AUTO,
     log_level: LogLevelOption = LogLevel.INFO,
 ) -> None:
-    """Run the gateway. It has REST, callbacks, HTTP agents, MCP and the console."""
+    """Run the gateway. It has REST, callbacks, HTTP agents, MCP, A2A and the console."""
     if not all(map(find_spec, EXTRA)):
         raise ConfigError("`reach serve` needs an extra: pip install 'reach-mq[server]'")
     from reach_mq.cli import logs

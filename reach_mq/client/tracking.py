@@ -58,7 +58,7 @@ class BrokerTracker:
     async def result(self) -> Reply:
         looks = 0
         while not (reply := self._received() or await self._ended(looks)):
-            await self._pause(looks)
+            await self.pause(looks)
             looks += 1
         return with_storage(blaming_clocks(reply, self._deadline, self._fabric.now()), self._fabric.storage)
 
@@ -132,10 +132,18 @@ class BrokerTracker:
             elif ended and updates is not None:
                 return
             else:
-                await self._pause(looks)
+                await self.pause(looks)
                 looks += 1
                 # One more read follows the end, for what came just before it.
                 ended = bool(self._received() or (not self._has_news(position) and await self._ended(looks)))
+
+    async def stored_updates(self, after: int) -> AsyncIterator[Update]:
+        """Those that the store has by now."""
+        store, limit = await self._fabric.store(), FIRST_PAGE
+        while updates := await store.updates(self._id, after, limit):
+            for update in updates:
+                yield update
+            after, limit = updates[-1].seq, _next_page(updates)
 
     def _has_news(self, after: int) -> bool:
         return bool(self._mailbox and self._mailbox.updates.last_seq > after)
@@ -171,7 +179,8 @@ class BrokerTracker:
                         await self._mailbox.news()
         return reply
 
-    async def _pause(self, looks: int) -> None:
+    async def pause(self, looks: int) -> None:
+        """Between two looks at the task, of which so many have found nothing new."""
         if not self._mailbox:
             await asyncio.sleep(min(0.02 * 1.5 ** min(looks, 10), 0.25))
         elif not self._mailbox.reply:

@@ -13,6 +13,7 @@ import httpx
 
 from reach_mq.agents.agent import Agent
 from reach_mq.agents.context import Context
+from reach_mq.manifest.a2a import Delegations
 from reach_mq.manifest.declare import add_budgets, add_schedules, check_grouping
 from reach_mq.manifest.document import Document, Finding
 from reach_mq.manifest.endpoint import Endpoint, check_headers, check_url
@@ -36,12 +37,19 @@ def file_agent(manifest: Manifest, document: Document) -> Agent:
             with document.blame(*at, "handler"):
                 function = import_function(entry.handler, Path(document.name).absolute().parent)
             return filling_defaults(function, entry.input_schema) if entry.input_schema else function
+        if entry.a2a:
+            return delegations.handler(entry, _endpoint(entry, document, at, _expand))
         if not entry.endpoint:
-            raise ConfigError("To run, a capability needs a `handler` or an `endpoint`.")
+            raise ConfigError(
+                "To run, a capability needs a `handler` or an `endpoint`, or an agent's URL as `a2a`."
+            )
         return _posting(entry, document, at, _expand)
 
-    posts = any(entry.endpoint for entry in manifest.entries().values())
-    return _assemble(manifest, document, handler, _own_transport if posts else None)
+    delegations = Delegations(manifest.name)
+    posts = any(entry.endpoint or entry.a2a for entry in manifest.entries().values())
+    agent = _assemble(manifest, document, handler, _own_transport if posts else None)
+    delegations.add_cancellers(agent)
+    return agent
 
 
 def http_agent(manifest: Manifest, transport: httpx.AsyncBaseTransport) -> Agent:
@@ -52,6 +60,8 @@ def http_agent(manifest: Manifest, transport: httpx.AsyncBaseTransport) -> Agent
     document = Document(manifest.name)
 
     def handler(at: Location, entry: Entry) -> Function:
+        if manifest.a2a or entry.a2a:
+            raise ConfigError("A registered agent cannot have `a2a`. Run its manifest with `reach worker`.")
         if manifest.handler or entry.handler or not entry.endpoint:
             raise ConfigError("A registered agent needs an `endpoint`, and cannot have a `handler`.")
         return _posting(entry, document, at, str)
@@ -65,6 +75,8 @@ def outline_agent(manifest: Manifest, document: Document) -> Agent:
     def handler(at: Location, entry: Entry) -> Function:
         if entry.endpoint and not VARIABLE.search(entry.endpoint):
             return _posting(entry, document, at, str)
+        if entry.a2a and not VARIABLE.search(entry.a2a):
+            _endpoint(entry, document, at, str)
         return _unrunnable
 
     return _assemble(manifest, document, handler, None)
@@ -80,7 +92,8 @@ def _assemble(
     handler: Callable[[Location, Entry], Function],
     lifespan: Lifespan | None,
 ) -> Agent:
-    if findings := [*_name_errors(manifest), *_isolation_errors(manifest), *_durability_errors(manifest)]:
+    checks = (_name_errors, _isolation_errors, _durability_errors, _a2a_errors)
+    if findings := [finding for check in checks for finding in check(manifest)]:
         raise document.refusal(findings)
     entries = manifest.entries()
     everywhere = [manifest, *entries.values()]
@@ -132,7 +145,7 @@ def _durability_errors(manifest: Manifest) -> Iterator[Finding]:
                 "`durable` is for a `handler`: an `endpoint` has no `ctx` with which to record steps or wait. "
                 "Remove it here, and call this capability from a durable workflow or handler.",
             )
-        elif entry.durable and not entry.repeatable:
+        elif entry.durable and not entry.repeatable and not entry.a2a:
             yield Finding(
                 (*at, "repeatable"),
                 "A `durable` handler runs again, so it cannot have `repeatable: false`. "
@@ -140,12 +153,30 @@ def _durability_errors(manifest: Manifest) -> Iterator[Finding]:
             )
 
 
-def _posting(entry: Entry, document: Document, at: Location, expand: Callable[[str], str]) -> Function:
-    with document.blame(*at, "endpoint"):
-        url = check_url(expand(entry.endpoint or ""))
+def _a2a_errors(manifest: Manifest) -> Iterator[Finding]:
+    for at, entry in manifest.entries().items():
+        if entry.skill and not entry.a2a:
+            yield Finding((*at, "skill"), "`skill` names a skill of an outside agent. Give its URL as `a2a`.")
+        if entry.a2a and entry.isolate:
+            yield Finding(
+                (*at, "a2a"), "`isolate` is for a `handler`. An outside agent runs elsewhere already."
+            )
+        if entry.a2a and "durable" in entry.model_fields_set and not entry.durable:
+            yield Finding(
+                (*at, "durable"), "An outside agent may ask for input, so it is always durable. Remove this."
+            )
+
+
+def _endpoint(entry: Entry, document: Document, at: Location, expand: Callable[[str], str]) -> Endpoint:
+    with document.blame(*at, "a2a" if entry.a2a else "endpoint"):
+        url = check_url(expand(entry.a2a or entry.endpoint or ""))
     with document.blame(*at, "headers"):
         headers = check_headers({name: expand(value) for name, value in entry.headers.items()})
-    endpoint = Endpoint(entry.route_key[0], url, headers, entry.repeatable, Settings.load().max_message_bytes)
+    return Endpoint(entry.route_key[0], url, headers, entry.repeatable, Settings.load().max_message_bytes)
+
+
+def _posting(entry: Entry, document: Document, at: Location, expand: Callable[[str], str]) -> Function:
+    endpoint = _endpoint(entry, document, at, expand)
 
     async def post(ctx: Context, /, **params: Any) -> Any:
         return await endpoint.post(with_defaults(entry.input_schema, params), ctx, ctx.state)

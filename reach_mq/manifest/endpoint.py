@@ -43,8 +43,17 @@ class Endpoint:
     max_bytes: int
 
     async def post(self, params: dict[str, Any], ctx: Context, transport: httpx.AsyncBaseTransport) -> Any:
+        response, body = await self.exchange(self._request(params, ctx), transport)
+        if response.is_client_error:
+            raise _business_failure(response, body)
+        return _result(response, body)
+
+    async def exchange(
+        self, request: httpx.Request, transport: httpx.AsyncBaseTransport
+    ) -> tuple[httpx.Response, bytes]:
+        """The answer and its body, if that is a success or a refusal."""
         try:
-            async with aclosing(await transport.handle_async_request(self._request(params, ctx))) as response:
+            async with aclosing(await transport.handle_async_request(request)) as response:
                 self._raise_if_transient(response)
                 body = await self._read(response)
         except httpx.TransportError as error:
@@ -52,13 +61,11 @@ class Endpoint:
             if isinstance(error, httpx.ConnectError) and not self.repeatable:
                 raise Retry from failure  # nothing was sent, so it is safe to send
             raise failure from None
-        if response.is_client_error:
-            raise _business_failure(response, body)
-        if not response.is_success:
+        if not (response.is_success or response.is_client_error):
             raise BadResponse(
                 f"The endpoint answered {response.status_code}. No redirect is followed: use the final URL."
             )
-        return _result(response, body)
+        return response, body
 
     def _request(self, params: dict[str, Any], ctx: Context) -> httpx.Request:
         parent = spans.outgoing(ctx.trace_id) or TraceContext.stand_in(ctx.trace_id)

@@ -21,6 +21,8 @@ from reach_mq.manifest.sharing import Budgets, Timetables
 from reach_mq.protocol.names import check_pool_part
 
 MAX_CAPABILITIES = 100
+WAYS = ("handler", "endpoint", "a2a")  # in which a capability runs
+ONLY_TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
 Delay = Annotated[int, Field(ge=0, le=MAX_MILLISECONDS)]
 
@@ -44,6 +46,8 @@ class Entry(Offer):
     route_key: Annotated[list[CapabilityName], OneOrMany] = Field(default_factory=list)
     handler: Annotated[str, AfterValidator(_check_handler)] | None = None
     endpoint: str | None = Field(None, repr=False)
+    a2a: str | None = Field(None, repr=False)
+    skill: Text | None = None
     headers: dict[str, Text] = Field(default_factory=dict, repr=False)
     retries: int | None = Field(None, ge=0)
     backoff_ms: Annotated[Delay | list[Delay] | None, WrapValidator(_one_message)] = None
@@ -66,8 +70,8 @@ class Entry(Offer):
 
     @model_validator(mode="after")
     def _runs_one_way(self) -> Self:
-        if self.handler and self.endpoint:
-            raise ValueError("Give either `handler` or `endpoint`, not both.")
+        if len(ways := [way for way in WAYS if getattr(self, way)]) > 1:
+            raise ValueError(f"Give either `{ways[0]}` or `{ways[1]}`, not both.")
         return self
 
     def options(self) -> dict[str, Any]:
@@ -78,6 +82,11 @@ class Entry(Offer):
             options["backoff"] = self.backoff_ms / 1000
         elif self.backoff_ms:
             options["backoff"] = [delay / 1000 for delay in self.backoff_ms]
+        if self.a2a:
+            # It is the step that sends the message that may not be repeatable.
+            options |= {"durable": True, "repeatable": True}
+            if not self.input_schema:
+                options = {"input_schema": ONLY_TEXT, "text_param": "text"} | options
         return options | {"aliases": self.route_key[1:]}
 
 
@@ -109,8 +118,8 @@ class Manifest(Entry):
 
     def _complete(self, entry: Entry) -> Entry:
         inherited = set(Entry.model_fields) - entry.model_fields_set
-        if entry.handler or entry.endpoint:
-            inherited -= {"handler", "endpoint"}
+        if any(getattr(entry, way) for way in WAYS):
+            inherited -= {*WAYS, "skill"}
         if "group_by" not in inherited and not entry.group_by:
             inherited -= {"per_group"}
         return entry.model_copy(update={key: getattr(self, key) for key in inherited})

@@ -14,6 +14,7 @@ from reach_mq.agents.agent import Agent
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.server import console, errors, roles
+from reach_mq.server.a2a import routes as a2a
 from reach_mq.server.api import agents, durable, files, operations, service, sharing, tasks
 from reach_mq.server.callbacks import courier
 from reach_mq.server.config import GatewaySettings
@@ -42,7 +43,7 @@ class _Gateway(FastAPI):
 def create_app(
     settings: Settings, host: str = "127.0.0.1", expose: Sequence[str] = (), underscores: bool = False
 ) -> FastAPI:
-    """`host` is the address that it will listen on. `expose` and `underscores` shape the MCP tools."""
+    """`host` is the address that it will listen on. `expose` chooses the MCP tools and A2A skills."""
     own = settings if isinstance(settings, GatewaySettings) else GatewaySettings.load(**dict(settings))
     assert isinstance(own, GatewaySettings)
     _check(own, host)
@@ -61,7 +62,7 @@ def create_app(
     app.state.allowed = AllowList(own.outbound_allow.strip() or (LOOPBACK if is_loopback(host) else ""))
     app.add_middleware(Guard, settings=own, refuse=_refuse)
     errors.install(app, _refuse)
-    for module in (tasks, durable, files, agents, operations, sharing, service):
+    for module in (tasks, durable, files, agents, operations, sharing, service, a2a):
         app.include_router(module.router)
     console.install(app)
     app.state.exposure = Exposure(expose, underscores)
@@ -76,7 +77,7 @@ async def _authorise(request: Request) -> None:
 def _refuse(request: Request, error: ReachError, status: int | None = None) -> Response:
     """A person gets a page, also after a slip in the address. Some programs ask for HTML too, but of the API."""
     path = request.scope["path"]
-    is_api = path.startswith(("/v1", "/mcp", "/healthz", "/metrics", "/openapi.json"))
+    is_api = path.startswith(("/v1", "/mcp", "/a2a", "/.well-known", "/healthz", "/metrics", "/openapi.json"))
     if is_console(path) or (not is_api and "text/html" in request.headers.get("accept", "")):
         return console.refusal(request, error, status)
     return errors.refusal(error, status)

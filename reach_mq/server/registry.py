@@ -41,7 +41,7 @@ def manifest_schema() -> dict[str, Any]:
     entry = schema.pop("$defs")["Entry"]
     schema["properties"]["capabilities"]["items"] = entry
     for keys in (schema["properties"], entry["properties"]):
-        del keys["handler"], keys["isolate"], keys["durable"]
+        del keys["handler"], keys["isolate"], keys["durable"], keys["a2a"], keys["skill"]
         keys["route_key"]["items"] |= {"pattern": r"^[a-z0-9_-]+(\.[a-z0-9_-]+)*$", "maxLength": 100}
         for key in ("route_key", "calls", "examples"):
             keys[key] = {"anyOf": [keys[key]["items"], keys[key]]}

@@ -18,12 +18,20 @@ _READING_TASKS = {
     "GET /v1/tasks/{id:path}/events",
     "GET /v1/tasks/{id:path}/reply",
     "GET /v1/waits",
+    "GET /.well-known/agent-card.json",
+    "POST /a2a",
+    "A2A GetTask",
+    "A2A ListTasks",
+    "A2A SubscribeToTask",
 }
 _SENDING_TASKS = {
     "POST /v1/files",
     "POST /v1/tasks",
     "POST /v1/tasks/{id:path}/signals/{name:path}",
     "DELETE /v1/tasks/{id:path}",
+    "A2A CancelTask",
+    "A2A SendMessage",
+    "A2A SendStreamingMessage",
     "MCP",
     "MCP initialize",
     "MCP notifications/cancelled",
@@ -90,7 +98,7 @@ def may(visitor: Visitor, action: str) -> bool:
 
 
 def require(visitor: Visitor | None, action: str) -> None:
-    """`action` is a method with its route's path, or `MCP` with one of its methods."""
+    """`action` is a method with its route's path, or `MCP` or `A2A` with one of its methods."""
     if action in OPEN:
         return
     if not visitor:

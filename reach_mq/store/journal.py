@@ -26,6 +26,7 @@ MAX_BYTES = 64 * 2**20
 OUR_OWN = "reach."  # a step whose name begins so is not shown
 
 # In `outputs`. The request is under the task's own id, and only while a settling may need it.
+MESSAGE = "message:"  # of A2A, with the wait that it answers
 STEP, FAILURE, CHUNKS, SLEEP, SIGNAL = "step:", "failure:", "chunks:", "sleep:", "signal:"
 REQUEST, CHECKPOINT = "request", "checkpoint"
 # In `ties`. An undo is there twice: by its number, and as a mark by its name.

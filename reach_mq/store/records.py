@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal, NamedTuple, Protocol
@@ -303,6 +303,7 @@ class Query:
     meta: dict[str, str] = field(default_factory=dict)
     group: str | None = None
     sent_by: str | None = None  # a token, whose tasks' children do not count
+    only: Callable[[Record], bool] | None = None
 
     def __post_init__(self) -> None:
         if private(self.meta):
@@ -325,6 +326,7 @@ class Query:
             and (self.sent_by is None or (record.space == self.sent_by and not record.parent_id))
             and self.meta.items() <= (record.meta or {}).items()
             and (self.created_before is None or record.created_at < self.created_before)
+            and (self.only is None or self.only(record))
         )
 
 

@@ -5,14 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import ErrorInfo, Status
 from reach_mq.protocol.names import digest
 from reach_mq.protocol.spaces import whose
 from reach_mq.store import parking
-from reach_mq.store.journal import MAX_BYTES, MAX_ENTRIES, SIGNAL, WaitEntry, head_of, home_of, wait_entry
+from reach_mq.store.journal import (
+    MAX_BYTES,
+    MAX_ENTRIES,
+    MESSAGE,
+    SIGNAL,
+    WaitEntry,
+    head_of,
+    home_of,
+    wait_entry,
+)
 from reach_mq.store.records import Ledger, Record
 from reach_mq.store.retention import holder_of, rewrite
 
@@ -126,6 +135,24 @@ def _keep(ledger: Ledger, receiver: Record, name: str, data: bytes, wait: WaitEn
 
 def _has_timed_out(wait: WaitEntry, now: float) -> bool:
     return wait.timed_out or (wait.until is not None and wait.until <= now)
+
+
+def tied_to(ledger: Ledger, task_id: str, message: str) -> str | None:
+    """The wait that a message over A2A was first meant for."""
+    record = ledger.record(task_id)
+    tied = ledger.entry(home_of(record), "outputs", MESSAGE + message) if record and record.journal else None
+    return from_json(tied) if tied else None
+
+
+def tie(ledger: Ledger, task_id: str, message: str, wait: str) -> str:
+    """Gives the wait that stands for the message. It counts as a signal, so that a journal stays bounded."""
+    if (earlier := tied_to(ledger, task_id, message)) or not (record := ledger.record(task_id)):
+        return earlier or wait
+    if (head := head_of(ledger, record)).signals < MAX_ENTRIES:
+        ledger.put_entry(home_of(record), "outputs", MESSAGE + message, to_json(wait))
+        head.signals += 1
+        rewrite(ledger, record)
+    return wait
 
 
 def look(ledger: Ledger, origin: str, name: str) -> tuple[WaitEntry | None, bool]:

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from reach_mq import Agent, Client, Context, Fail, File, Worker
 from reach_mq.admin import tokens
+from tests.support.a2a import sdk_client
 from tests.support.durable_shop import suspend_soon
 from tests.support.gateway import gateway
 
@@ -145,3 +146,14 @@ async def fleet(namespace, travel, tmp_path, monkeypatch):
             master={"Authorization": f"Bearer {MASTER}"},
             enter=enter,
         )
+
+
+@pytest.fixture
+async def one(fleet):
+    """A2A's own client, on the first gateway."""
+    return await fleet.enter(sdk_client(fleet.one.url, fleet.master))
+
+
+@pytest.fixture
+async def other(fleet):
+    return await fleet.enter(sdk_client(fleet.other.url, fleet.master))

@@ -33,13 +33,13 @@ class _JsonRoute(APIRoute):
         async def parse_first(request: Request) -> Response:
             request = _Parsed(request.scope, request.receive)
             if self.body_field and (self.body_field.field_info.is_required() or await request.body()):
-                request.data = _parse(await request.body(), request.headers.get("content-type", ""))
+                request.data = parse_json(await request.body(), request.headers.get("content-type", ""))
             return await handle(request)
 
         return parse_first
 
 
-def _parse(body: bytes, content_type: str) -> Any:
+def parse_json(body: bytes, content_type: str) -> Any:
     if content_type.partition(";")[0].strip().lower() != "application/json":
         raise ReachError("unsupported_media_type", "Send JSON, with `Content-Type: application/json`.")
     try:

@@ -26,7 +26,9 @@ ROUTES = {
     **dict.fromkeys(
         ["GET /v1/tasks", "GET /v1/tasks/x", "GET /v1/tasks/x/events", "GET /v1/tasks/x/reply"], ALL
     ),
-    **dict.fromkeys(["GET /v1/files/x", "GET /v1/waits"], ALL),
+    **dict.fromkeys(
+        ["GET /v1/files/x", "GET /v1/waits", "GET /.well-known/agent-card.json", "POST /a2a"], ALL
+    ),
     **dict.fromkeys(["POST /v1/tasks", "DELETE /v1/tasks/x", "POST /v1/tasks/x/signals/x"], SENDERS),
     **dict.fromkeys(["POST /v1/files", "POST /mcp"], SENDERS),
     **dict.fromkeys(["GET /", "GET /console", "GET /console/", "GET /metrics", "HEAD /metrics"], STAFF),
