@@ -15,6 +15,7 @@ from reach_mq.agents.context import Context, Scope
 from reach_mq.agents.crossing import DurableBridge, FromAnyLoop, held_on_loop, start_on_loop
 from reach_mq.agents.function import Function
 from reach_mq.agents.hooks import Hook
+from reach_mq.agents.place import Place, current_place
 from reach_mq.agents.results import BadResult, Chunks, send_result_files, sendable
 from reach_mq.agents.signature import Signature
 from reach_mq.agents.steps import InThread
@@ -43,6 +44,7 @@ class Invocation:
 
     async def on_loop(self, in_thread: InThread) -> Any:
         handler = self._handler
+        current_place.set(Place(self._scope, asyncio.current_task()))
         try:
             value = self._call(Context(self._scope) if handler.signature.context else None)
         except RuntimeError as error:
@@ -83,6 +85,7 @@ class Invocation:
 
     def _call_in_thread(self) -> Any:
         handler = self._handler
+        current_place.set(Place(self._scope, None))
         context: object = self._sync_context()
         if handler.callable.has_async_core:
             context = FromAnyLoop(Context(self._scope), Bridge(self._loop))

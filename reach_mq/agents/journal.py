@@ -39,6 +39,7 @@ class Question:
     schema: dict[str, Any] | None
     exact: bool  # the schema says all that the type checks
     timeout: float | None
+    in_framework: bool = False  # whose own tasks wait for events meanwhile, which is no work
 
 
 class Journal(Protocol):

@@ -9,7 +9,7 @@ from typing import Any
 from reach_mq.agents.policy import Policy
 from reach_mq.agents.results import sendable
 from reach_mq.protocol.codec import ENVELOPE, plain
-from reach_mq.protocol.errors import Fail, ReachError, StepError, redact
+from reach_mq.protocol.errors import Fail, ReachError, redact
 from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, TaskError
 
 
@@ -19,9 +19,13 @@ def progress_data(fraction: float | None, message: str | None, limit: int) -> An
     return sendable({"fraction": fraction and float(fraction), "message": message}, "progress", limit)
 
 
+#: The attribute of an exception that stands for another.
+COUNTS_AS = "_counts_as"
+
+
 def ungrouped(error: BaseException, policy: Policy) -> BaseException:
     """What the error counts as: a step's cause, or a `TaskGroup`'s first if that can speak for all of them."""
-    if isinstance(error, StepError) and (cause := getattr(error, "_counts_as", None)):
+    if cause := vars(error).get(COUNTS_AS):
         return ungrouped(cause, policy)
     # In an unrepeatable handler, one branch's `Fail` or `Retry` cannot vouch that the others had no effect.
     if not isinstance(error, BaseExceptionGroup) or not policy.repeatable:

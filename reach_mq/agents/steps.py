@@ -15,6 +15,7 @@ from pydantic_core import to_json
 
 from reach_mq.agents import step_values
 from reach_mq.agents.journal import Journal, Question, StepOutcome, current_step
+from reach_mq.agents.place import current_place
 from reach_mq.agents.policy import Policy
 from reach_mq.agents.results import BadResult
 from reach_mq.client.requests import MAX_TIMEOUT, check_seconds
@@ -48,6 +49,7 @@ class Steps:
         self._failures: dict[int, tuple[Exception, str]] = {}  # by the id of what the handler got
         self._late: set[asyncio.Task[Any]] = set()
         self._uses = Counter[str]()
+        self.notes: dict[object, Any] = {}  # what a framework's integration keeps for this run
 
     def numbered(self, name: str) -> str:
         """For a step of our own that may come several times in a run."""
@@ -70,7 +72,8 @@ class Steps:
         step = await self._begin(name, work, kind, repeatable)
         if step.recorded:
             return await self._replay(step, step.recorded)
-        within = current_step.set(step.ticket)
+        within, outer = current_step.set(step.ticket), current_place.get()
+        current_place.set(outer and outer.within(name, on_loop=_is_async(work)))
         try:
             with spans.stepping(name) as span:
                 if _is_async(work):
@@ -78,6 +81,7 @@ class Steps:
                 return await self._run_in_thread(step, work, span)
         finally:
             current_step.reset(within)
+            current_place.set(outer)
 
     def step_here(self, bridge: Bridge, name: str, work: partial[Any], kind: Any, repeatable: bool) -> Any:
         """For a `def` handler, in whose own thread a `def` step runs."""
@@ -104,7 +108,9 @@ class Steps:
             )
         await self.journal.sleep(name, seconds)
 
-    async def wait(self, name: str, kind: Any, timeout: float | None, question: Any) -> Any:
+    async def wait(
+        self, name: str, kind: Any, timeout: float | None, question: Any, *, in_framework: bool = False
+    ) -> Any:
         check_step_name(name, "a wait")
         check_seconds("The `timeout` of a wait", timeout, MAX_TIMEOUT)
         try:
@@ -114,7 +120,7 @@ class Steps:
         given = GivenSchema(kind, "type") if isinstance(kind, dict) else None
         schema, exact = (kind, True) if given or kind is None else step_values.schema_of(kind)
         while True:
-            value = data = await self.journal.wait(name, Question(text, schema, exact, timeout))
+            value = data = await self.journal.wait(name, Question(text, schema, exact, timeout, in_framework))
             problem = given.problem(data) if given else None
             if kind is not None and not given:
                 try:

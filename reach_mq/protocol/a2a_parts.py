@@ -53,7 +53,8 @@ def fits_a_data_part(data: Any, integers: type | UnionType = int, depth: int = 0
     if isinstance(data, dict | list):
         inner = data.values() if isinstance(data, dict) else data
         return depth < MAX_NESTING and all(fits_a_data_part(each, integers, depth + 1) for each in inner)
-    return not isinstance(data, integers) or abs(data) < EXACT_INTEGERS
+    is_integer = isinstance(data, integers)
+    return not is_integer or abs(data) < EXACT_INTEGERS
 
 
 def _is_file(node: Any) -> bool:

@@ -15,6 +15,7 @@ from reach_mq.workflows.files import load_agent
 from reach_mq.workflows.model import Workflow
 from tests.release import pins
 from tests.release.surface.wire import models_in
+from tests.support.a2a import sdk_server
 from tests.support.gateway import Receiver
 
 FILES = pins.HERE / "files"
@@ -46,6 +47,18 @@ def keys_of(model, above=()):
 def test_every_key_is_in_a_file(model, more):
     used = keys_in([Document.read(path).data for path in FILES.glob(f"{model.__name__.lower()}*")])
     assert not {*keys_of(model), *more} - used, "These keys are new. Use them in a new file in files/."
+
+
+async def test_a_manifest_of_an_outside_agent_keeps_its_meaning(monkeypatch):
+    async def greet(context, updater):
+        await updater.begin()
+        await updater.complete(updater.new_agent_message(list(context.message.parts)))
+
+    async with sdk_server(greet) as outside:
+        monkeypatch.setenv("PARTNER_URL", outside.url)
+        async with Fabric(load_agent(FILES / "manifest-a2a-0.2.yaml")) as fabric:
+            assert (await fabric.client.call("partner.ask", {"text": "Hi"})).unwrap() == "Hi"
+    assert outside.messages[0]["metadata"] == {"skill": "help"}
 
 
 async def test_a_manifest_keeps_its_meaning(monkeypatch):

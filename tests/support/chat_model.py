@@ -1,14 +1,17 @@
 """Stand-ins for a model that speaks OpenAI's chat API, and for a payment provider."""
 
 import json
+import re
 import threading
 from dataclasses import dataclass
 
 from tests.support.stand_in import Answer, StandIn
 
+HEAD = {"id": "chat-1", "object": "chat.completion.chunk", "created": 1, "model": "tiny"}
+
 
 def event(finish_reason=None, **delta):
-    chunk = {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+    chunk = HEAD | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
     return f"data: {json.dumps(chunk)}\n\n".encode()
 
 
@@ -21,7 +24,8 @@ def tool_call(index, call_id, name, arguments):
 
 
 def ending(reason, tokens=None):
-    usage = f"data: {json.dumps({'choices': [], 'usage': {'total_tokens': tokens}})}\n\n" if tokens else ""
+    counts = tokens and {"total_tokens": tokens, "prompt_tokens": tokens - 10, "completion_tokens": 10}
+    usage = f"data: {json.dumps(HEAD | {'choices': [], 'usage': counts})}\n\n" if tokens else ""
     return event(reason) + usage.encode() + b"data: [DONE]\n\n"
 
 
@@ -79,6 +83,55 @@ class RefundingModel(StandIn):
             yield ending("tool_calls" if tool else "stop", tokens=100)
 
         return Answer(body=stream)
+
+
+class ScriptedModel(StandIn):
+    """Gives the turn that follows the request's messages: its words, and its tool calls as (name, arguments).
+
+    Each answer has new ids. Those in `trouble` come first, by turn, and `after_word(turn, word)` may hold it up.
+    """
+
+    def __init__(self, *turns):
+        super().__init__()
+        self.script, self.turns, self.trouble = turns, [], {}
+        self.after_word = lambda turn, word: None
+
+    def told(self):
+        """What the last request has of the tools' results."""
+        return [each["content"] for each in self.requests[-1].body["messages"] if each["role"] == "tool"]
+
+    def answer(self, request):
+        turn = 1 + sum(message["role"] == "assistant" for message in request.body["messages"])
+        self.turns.append(turn)
+        if self.trouble.get(turn):
+            return self.trouble[turn].pop(0)
+        (text, *calls), take = self.script[turn - 1], len(self.turns)
+        reason = "tool_calls" if calls else "stop"
+
+        def stream():
+            for word in re.findall(r"\S+ ?", text):
+                yield event(content=word)
+                self.after_word(turn, word)
+            for index, call in enumerate(calls):
+                yield b"".join(tool_call(index, f"call_{take}_{index}", *call))
+            yield ending(reason, tokens=100)
+
+        if request.body.get("stream"):
+            return Answer(body=stream, headers={"Content-Type": "text/event-stream"})
+        asked = [
+            {
+                "id": f"call_{take}_{index}",
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(given)},
+            }
+            for index, (name, given) in enumerate(calls)
+        ]
+        said = {"role": "assistant", "content": text, **({"tool_calls": asked} if asked else {})}
+        whole = {
+            "object": "chat.completion",
+            "choices": [{"index": 0, "message": said, "finish_reason": reason}],
+        }
+        return Answer(body=HEAD | whole, headers={"Content-Type": "application/json"})
 
 
 class Payments(StandIn):

@@ -1,12 +1,12 @@
-"""The code of docs/recipes.md, for tests that run it."""
+"""The code of the docs' recipes, for tests that run it."""
 
 import re
 
 from tests.support.processes import ROOT
 
 
-def recipe(file_name):
-    page = (ROOT / "docs/recipes.md").read_text()
+def recipe(file_name, page_name="recipes.md"):
+    page = (ROOT / "docs" / page_name).read_text()
     [code] = re.findall(rf'(?ms)^```python title="{re.escape(file_name)}"\n(.*?)^```', page)
     return code
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from enum import IntEnum
 from types import AsyncGeneratorType, FrameType
 from typing import Any
@@ -56,7 +56,7 @@ def _look_at(
         return Doing.WORK, []
     if waiter in blocked or isinstance(waiter, asyncio.Task) or hasattr(waiter, "_children"):
         return Doing.NOTHING, [waiter]
-    frame = _innermost_frame(future)
+    *_, frame = None, *frames_of(future)
     module = frame.f_globals.get("__name__") if frame else None
     if frame and module == "asyncio.taskgroups":
         return Doing.NOTHING, list(getattr(frame.f_locals.get("self"), "_tasks", [waiter]))
@@ -66,8 +66,8 @@ def _look_at(
     return Doing.QUEUEING if module in ("asyncio.locks", "asyncio.queues") else Doing.WORK, []
 
 
-def _innermost_frame(task: Task) -> FrameType | None:
-    frame = None
+def frames_of(task: Task) -> Iterator[FrameType]:
+    """What the task is in the middle of, outermost first."""
     awaited: Any = task.get_coro()
     while awaited is not None:
         if type(awaited).__name__ == "async_generator_asend":  # it does not name its generator
@@ -76,8 +76,9 @@ def _innermost_frame(task: Task) -> FrameType | None:
             )
             frame, awaited = generator.ag_frame, generator.ag_await
         else:
-            frame, awaited = getattr(awaited, "cr_frame", frame), getattr(awaited, "cr_await", None)
-    return frame
+            frame, awaited = getattr(awaited, "cr_frame", None), getattr(awaited, "cr_await", None)
+        if frame:
+            yield frame
 
 
 def _keeps_a_connection(task: Task) -> bool:

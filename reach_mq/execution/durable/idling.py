@@ -34,6 +34,7 @@ class Blocker:
     slow: bool = False  # a child that waits itself
     in_own_group: bool = False  # a child that needs a place in this task's group
     has_mailbox: bool = False  # so it needs no nudge
+    in_framework: bool = False  # see `Question`
     woken: bool = False
     paused: asyncio.Future[None] | None = None
 
@@ -147,7 +148,8 @@ class Idling:
         if handler is Doing.WORK or (handler is Doing.QUEUEING and others is Doing.WORK):
             return False
         # Calls are often kept in step by a semaphore or a queue, and then the end of a child frees those.
-        most = Doing.QUEUEING if any(each.kind == "child" for each in blockers) else Doing.NOTHING
+        frees_queues = any(each.kind == "child" or each.in_framework for each in blockers)
+        most = Doing.QUEUEING if frees_queues else Doing.NOTHING
         return max(handler, others) <= most or idle >= min(PATIENCE, spare)
 
     def _linger(self, blocker: Blocker) -> float:

@@ -54,7 +54,7 @@ class Waits:
                 if not entry:
                     await self._gate.need_room()
                 entry = self._opened(entry, question)
-                data = await self._ask(name, entry)
+                data = await self._ask(name, entry, question)
             if not entry or data is None:
                 self._timeouts[name] += 1
                 raise WaitTimeout(name)
@@ -103,11 +103,12 @@ class Waits:
         entry.data_schema, entry.exact = question.schema, question.exact
         return entry
 
-    async def _ask(self, name: str, entry: WaitEntry) -> bytes | None:
+    async def _ask(self, name: str, entry: WaitEntry, question: Question) -> bytes | None:
         """The signal's data, or None at the timeout."""
         self._asking.add(name)
         try:
-            with self._idling.blocked(Blocker("wait", f"signal {name}", entry.until)) as blocker:
+            blocker = Blocker("wait", f"signal {name}", entry.until, in_framework=question.in_framework)
+            with self._idling.blocked(blocker):
                 while isinstance(found := await self._look(name, entry), WaitEntry) and not found.timed_out:
                     self._announce(name, entry)
                     await self._idling.pause(blocker)

@@ -1,0 +1,7 @@
+"""Runs an agent of Pydantic AI in a durable handler. Install `reach-mq[pydantic-ai]`."""
+
+from reach_mq.pydantic_ai.approval import Approval
+from reach_mq.pydantic_ai.durable import Durable
+from reach_mq.pydantic_ai.toolset import Capabilities
+
+__all__ = ["Approval", "Capabilities", "Durable"]

@@ -1,0 +1,78 @@
+"""A model's errors keep their classes across the journal, since Pydantic AI falls back or compacts by them."""
+
+from __future__ import annotations
+
+from pydantic_ai import exceptions
+
+from reach_mq.agents.reports import COUNTS_AS
+from reach_mq.protocol.errors import Fail, Retry
+
+KNOWN = (exceptions.AgentRunError, exceptions.UserError)
+_PASSING = (
+    exceptions.ModelRateLimitError,
+    exceptions.ModelUnavailableError,
+    exceptions.ModelServerError,
+    exceptions.ModelConnectionError,
+    exceptions.ModelRequestTimeout,
+    exceptions.ModelEmptyResponseError,
+    exceptions.ModelInvalidResponseError,
+)
+LONGEST_WAIT, LONGEST_TEXT = 86_400, 2000
+
+
+class ModelFailed(Fail):
+    """Only what a step records. The agent gets the error that it stands for."""
+
+    @classmethod
+    def of(cls, error: Exception) -> ModelFailed:
+        fields = {name: _brief(value) for name, value in vars(error).items() if not name.startswith("_")}
+        return cls(type(error).__name__, str(error)[:LONGEST_TEXT], fields)
+
+    def error(self) -> Exception:
+        if isinstance(self.__cause__, KNOWN):  # on the run in which it was raised
+            real, self.__cause__ = self.__cause__, self.__cause__.__cause__
+            return real
+        kinds: list[type[Exception]] = list(KNOWN)
+        for each in kinds:
+            kinds += each.__subclasses__()
+        kind = next((each for each in kinds if each.__name__ == self.code), exceptions.AgentRunError)
+        error = RuntimeError.__new__(kind, self.message)
+        vars(error).update(self.details or {})
+        return error
+
+
+def _brief(value: object) -> object:
+    """A provider's body may quote the prompt, which no journal holds."""
+    if isinstance(value, str):
+        return value[:LONGEST_TEXT]
+    return value if isinstance(value, int | float) else None
+
+
+def is_rate_limit(error: BaseException) -> bool:
+    if isinstance(error, exceptions.ModelQuotaExceededError):  # it comes as a 429 too, and no wait mends it
+        return False
+    return isinstance(error, exceptions.ModelRateLimitError) or getattr(error, "status_code", None) == 429
+
+
+def may_pass(error: BaseException) -> bool:
+    if isinstance(error, exceptions.FallbackExceptionGroup):
+        return any(map(may_pass, error.exceptions))
+    if isinstance(error, exceptions.ModelHTTPError) and (
+        error.status_code == 408 or error.status_code >= 500
+    ):
+        return True
+    return isinstance(error, exceptions.ModelAPIError) and (
+        isinstance(error, _PASSING) or is_rate_limit(error)
+    )
+
+
+def wait_after(error: BaseException) -> float | None:
+    seconds = getattr(error, "retry_after", None)
+    return None if seconds is None else min(seconds, LONGEST_WAIT)
+
+
+def ask_for_retry(error: Exception) -> None:
+    """The handler can still catch it by its own class. Left uncaught, it counts as a `Retry`."""
+    retry = Retry(wait_after(error))
+    retry.__cause__ = error
+    vars(error)[COUNTS_AS] = retry

@@ -1,0 +1,4 @@
+name: partner
+route_key: partner.ask
+a2a: ${PARTNER_URL}
+skill: help
