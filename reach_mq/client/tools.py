@@ -33,6 +33,7 @@ class Listing:
         return cls(name, capability.name, capability.description, schema)
 
     def params(self, arguments: Any) -> Any:
+        """The arguments, with JSON text read where the schema takes no text."""
         return decoded(arguments or {}, self.schema)
 
 
@@ -105,6 +106,7 @@ def listings(live: Sequence[Capability], patterns: Sequence[str]) -> list[Listin
     for pattern in patterns:
         if not any(matches(pattern, each.name) for each in chosen):
             hint = did_you_mean(pattern, [each.name for each in live])
+            hint = hint or " Start its worker. A handler also needs it in its agent's `calls`."
             message = f"No capability that you may call matches `{pattern}` and has a live instance.{hint}"
             raise Unavailable(message, "no_agent")
     names = tool_names([each.name for each in chosen])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -36,6 +36,8 @@ class Directory(Roster):
         self._layout: Layout = []
         self._warm_at = float("inf")
         self._news = asyncio.Event()
+        #: The stubs of a test, which are listed even if their workers are still starting.
+        self.promised: Iterable[str] = ()
         #: Set once the quick answers to the first probe are in, which takes a tenth of a second at most.
         self.acquainted = asyncio.Event()
         #: Set before `start`, by a worker, to get probes, cancels and changes.
@@ -83,6 +85,7 @@ class Directory(Roster):
 
     async def capabilities(self, prefix: str = "") -> list[Capability]:
         await self.warmed()
+        await self.until(lambda: all(name in self.providers for name in self.promised), 5)
         prefix = prefix.removesuffix("*")
         descriptions = await self.descriptions([name for name in self.providers if name.startswith(prefix)])
         return [

@@ -8,10 +8,12 @@ from contextlib import asynccontextmanager, suppress
 
 import httpx
 from a2a import types
-from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
+from a2a.client import Client, ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
 from a2a.client.errors import A2AClientError
 from a2a.utils import errors
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TransportProtocol
+from google.protobuf.json_format import ParseError
 
 from reach_mq.manifest.endpoint import BadResponse, Endpoint
 from reach_mq.protocol.errors import Fail, Retry
@@ -29,36 +31,39 @@ class OutsideAgent:
     @asynccontextmanager
     async def session(self, transport: httpx.AsyncBaseTransport) -> AsyncIterator[Session]:
         """Raises what an `endpoint` would for the same trouble. The agent's own refusal is a `Fail`."""
-        endpoint = self.endpoint
-        async with httpx.AsyncClient(
-            transport=_Guarded(endpoint, transport),
-            headers={**endpoint.headers, "Accept-Encoding": "identity"},
-            auth=(endpoint.url.username, endpoint.url.password) if endpoint.url.userinfo else None,
-            timeout=None,  # the attempt has its own
-            trust_env=False,
-        ) as http:
-            client = await self._connect(http)
+        guarded = _Guarded(self.endpoint, transport)
+        # The attempt has a timeout of its own.
+        async with httpx.AsyncClient(transport=guarded, timeout=None, trust_env=False) as http:
+            client = await self._connect(http, guarded)
             try:
                 yield Session(client, http)
             except errors.A2AError as error:
                 raise _failure(error) from None
 
-    async def _connect(self, http: httpx.AsyncClient) -> Client:
-        url = self.endpoint.url.copy_with(userinfo=b"")
-        if not url.path.endswith(".json"):
-            url = url.copy_with(path=url.path.rstrip("/") + AGENT_CARD_WELL_KNOWN_PATH)
+    async def _connect(self, http: httpx.AsyncClient, guarded: _Guarded) -> Client:
         try:
             if not self._card or time.monotonic() > self._card_expires:
-                self._card = await A2ACardResolver(http, str(url), "").get_agent_card()
-                self._card_expires = time.monotonic() + CARD_LIFE
+                self._card, self._card_expires = await self._read_card(guarded), time.monotonic() + CARD_LIFE
             config = ClientConfig(httpx_client=http, streaming=False, supported_protocol_bindings=BINDINGS)
             return ClientFactory(config).create(self._card)
         except ConnectionError as error:
             raise Retry from error  # the message has not been sent, so it is safe to send
-        except (errors.A2AError, ValueError) as error:
-            status = getattr(error, "status_code", None)
-            why = f"answered {status}" if status else "is no card with JSON-RPC or HTTP+JSON"
-            raise Fail("a2a_no_card", f"The agent's card {why}. Check `a2a` and `headers`.") from None
+        except (ParseError, ValueError, TypeError, AttributeError):
+            raise _no_card("is no card with JSON-RPC or HTTP+JSON") from None
+
+    async def _read_card(self, guarded: _Guarded) -> types.AgentCard:
+        """Not by the SDK's resolver or an httpx client, both of which log the URL."""
+        url = self.endpoint.url
+        if not url.path.endswith(".json"):
+            url = url.copy_with(path=url.path.rstrip("/") + AGENT_CARD_WELL_KNOWN_PATH)
+        response = await guarded.handle_async_request(httpx.Request("GET", url))
+        if not response.is_success:
+            raise _no_card(f"answered {response.status_code}")
+        return parse_agent_card(response.json())
+
+
+def _no_card(why: str) -> Fail:
+    return Fail("a2a_no_card", f"The agent's card {why}. Check `a2a` and `headers`.")
 
 
 class Session:
@@ -99,6 +104,7 @@ class _Guarded(httpx.AsyncBaseTransport):
         ours, theirs = self._endpoint.url, request.url
         if (ours.scheme, ours.host, ours.port) != (theirs.scheme, theirs.host, theirs.port):
             raise _Elsewhere(theirs)
+        request.headers.update({**self._endpoint.headers, "Accept-Encoding": "identity"})
         response, body = await self._endpoint.exchange(request, self._transport)
         return httpx.Response(response.status_code, headers=response.headers, content=body)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, groupby
@@ -14,7 +15,8 @@ from a2a import types
 from a2a.types import TaskState
 from a2a.utils import errors
 from a2a.utils.constants import TERMINAL_TASK_STATES
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
+from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from reach_mq.agents.context import Context, request_of
@@ -22,7 +24,7 @@ from reach_mq.files.file import file_for
 from reach_mq.manifest.a2a_client import OutsideAgent, Session
 from reach_mq.protocol import a2a_parts, spaces
 from reach_mq.protocol.a2a_parts import is_file, is_text, parts_for, text_in
-from reach_mq.protocol.errors import Fail, Retry
+from reach_mq.protocol.errors import Fail
 from reach_mq.protocol.files import references
 from reach_mq.protocol.messages import Model
 from reach_mq.protocol.names import digest
@@ -40,7 +42,8 @@ class Seen(Model):
     state: int = TaskState.TASK_STATE_COMPLETED
     status_digest: str = ""
     said: Any = None
-    result: Any = None
+    wait_id: str | None = None  # another fabric's, by which an answer names its question
+    answers: list[list[dict[str, Any]]] = Field(default_factory=list)  # the parts of each artifact
 
     def is_at_rest(self, answered: str | None) -> bool:
         """An agent may still show the question that has just been answered."""
@@ -67,6 +70,10 @@ class Delegate:
             if seen.state in TERMINAL_TASK_STATES:
                 break
             answer = await ctx.wait(f"input-{turn}", question=seen.said)
+            now = await ctx.step(f"check-{turn}", self._watch, seen.task_id, None, 0, ctx)
+            if now.status_digest != seen.status_digest:  # the answer was for a question that no longer stands
+                seen, answered = now, None
+                continue
             name = f"answer-{turn}"
             refusal = await ctx.step(name, self._answer, seen, answer, name, ctx, repeatable=repeatable)
             answered = None if refusal else seen.status_digest
@@ -74,7 +81,13 @@ class Delegate:
         if seen.state != TaskState.TASK_STATE_COMPLETED:
             said = seen.said if isinstance(seen.said, str) else "The agent gave no reason."
             raise Fail(_CODES.get(seen.state, "a2a_failed"), said[:2000], {"a2a_task_id": seen.task_id})
-        return seen.result
+        # It is a step of its own, or a file that cannot be fetched just now would have the message sent again.
+        return await ctx.step("result", self._result, seen, ctx)
+
+    async def _result(self, seen: Seen, ctx: Context) -> Any:
+        async with self.agent.session(ctx.state) as session:
+            parts = [[ParseDict(each, types.Part()) for each in answer] for answer in seen.answers]
+            return _one_or_all([await _value(each, session) for each in parts])
 
     async def cancel(self, task_id: str, ctx: Context) -> None:
         """Cancels the outside task of one that has not succeeded."""
@@ -94,17 +107,14 @@ class Delegate:
             message.context_id = digest("context", *spaces.whose(request_of(ctx)), context)
         async with self.agent.session(ctx.state) as session:
             answer = await session.send(message)
-            if isinstance(answer, types.Message):
-                return Seen(result=await _value(list(answer.parts), session))
-            # A file that cannot be fetched just now must not have the message sent again.
-            with suppress(ConnectionError, Retry):
-                return await _seen(answer, session)
-            return Seen(task_id=answer.id, context_id=answer.context_id, state=TaskState.TASK_STATE_WORKING)
+        return Seen(answers=[_as_json(answer.parts)]) if isinstance(answer, types.Message) else _seen(answer)
 
     async def _answer(self, seen: Seen, answer: Any, name: str, ctx: Context) -> str | None:
         """Gives the agent's reason, if it would not take the answer."""
         message = _message(ctx.key(name), await _parts(answer))
         message.task_id, message.context_id = seen.task_id, seen.context_id
+        if seen.wait_id:
+            message.metadata["wait"] = seen.wait_id
         async with self.agent.session(ctx.state) as session:
             try:
                 await session.send(message)
@@ -128,9 +138,10 @@ class Delegate:
         return seen
 
     async def _watch(self, task_id: str, answered: str | None, seconds: float, ctx: Context) -> Seen:
+        """An agent that needs someone to sign in elsewhere says so in its status, which is passed on as progress."""
         until, pause, told = time.monotonic() + seconds, 0.02, ""
         async with self.agent.session(ctx.state) as session:
-            while not (seen := await _seen(await session.get(task_id), session)).is_at_rest(answered):
+            while not (seen := _seen(await session.get(task_id))).is_at_rest(answered):
                 if isinstance(seen.said, str) and seen.said != told and seen.status_digest != answered:
                     await ctx.progress(message=(told := seen.said))
                 if time.monotonic() >= until:
@@ -157,16 +168,23 @@ def _digest_of(task: types.Task) -> str:
     return digest(status.state, MessageToDict(status.message if status.HasField("message") else status))
 
 
-async def _seen(task: types.Task, session: Session) -> Seen:
+def _seen(task: types.Task) -> Seen:
     seen = Seen(
         task_id=task.id, context_id=task.context_id, state=task.status.state, status_digest=_digest_of(task)
     )
-    parts = list(task.status.message.parts)
-    seen.said = text_in(parts) or await _value([part for part in parts if not is_file(part)], session)
+    parts = task.status.message.parts
+    data = [a2a_parts.data_in(part) for part in parts if not (is_text(part) or is_file(part))]
+    seen.said = text_in(parts) or _one_or_all(data)
+    match data:
+        case [{"waits": [{"id": str(wait_id), "question": question}, *others]}]:
+            seen.wait_id, seen.said = wait_id, question if others else seen.said
     if seen.state == TaskState.TASK_STATE_COMPLETED:
-        values = [await _value(list(each.parts), session) for each in task.artifacts]
-        seen.result = _one_or_all(values) if values else await _value(parts, session)
+        seen.answers = [_as_json(each.parts) for each in task.artifacts] or [_as_json(parts)]
     return seen
+
+
+def _as_json(parts: Iterable[types.Part]) -> list[dict[str, Any]]:
+    return list(map(MessageToDict, parts))
 
 
 async def _value(parts: list[types.Part], session: Session) -> Any:

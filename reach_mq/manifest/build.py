@@ -161,7 +161,8 @@ def _a2a_errors(manifest: Manifest) -> Iterator[Finding]:
             yield Finding(
                 (*at, "a2a"), "`isolate` is for a `handler`. An outside agent runs elsewhere already."
             )
-        if entry.a2a and "durable" in entry.model_fields_set and not entry.durable:
+        written = manifest.capabilities[int(at[1])] if at else manifest
+        if entry.a2a and "durable" in written.model_fields_set and not entry.durable:
             yield Finding(
                 (*at, "durable"), "An outside agent may ask for input, so it is always durable. Remove this."
             )

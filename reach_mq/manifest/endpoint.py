@@ -52,6 +52,8 @@ class Endpoint:
         self, request: httpx.Request, transport: httpx.AsyncBaseTransport
     ) -> tuple[httpx.Response, bytes]:
         """The answer and its body, if that is a success or a refusal."""
+        if self.url.userinfo:
+            request = next(httpx.BasicAuth(self.url.username, self.url.password).auth_flow(request))
         try:
             async with aclosing(await transport.handle_async_request(request)) as response:
                 self._raise_if_transient(response)
@@ -84,10 +86,7 @@ class Endpoint:
         if shown := public(ctx.meta):
             # Private keys stay here, because the caller has not chosen this service for its credentials.
             headers["Reach-Meta"] = urlencode(shown, quote_via=quote)
-        request = httpx.Request("POST", self.url, headers=headers, content=to_json(params))
-        if self.url.userinfo:
-            return next(httpx.BasicAuth(self.url.username, self.url.password).auth_flow(request))
-        return request
+        return httpx.Request("POST", self.url, headers=headers, content=to_json(params))
 
     def _raise_if_transient(self, response: httpx.Response) -> None:
         status = response.status_code

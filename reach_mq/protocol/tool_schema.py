@@ -91,13 +91,21 @@ def _with_parts(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
 def decoded(value: Any, schema: Schema) -> Any:
     """Models often send `'{"city": "Oslo"}'` for an object. Such text is read where the schema takes no text."""
 
+    known: dict[int, list[Schema]] = {}
+
+    def forms_of(part: Any) -> list[Schema]:
+        if id(part) not in known:
+            known[id(part)] = alternatives(part, schema)
+        return known[id(part)]
+
     @cache
     def forms_at(path: tuple[str | None, ...]) -> list[Schema]:
         """None stands for any item of a list."""
         if not path:
             return alternatives(schema, schema)
         parts = [part for form in forms_at(path[:-1]) for part in _parts_within(form, path[-1])]
-        return [form for part in parts for form in alternatives(part, schema)]
+        # In a recursive union many ways lead to one form, and their number multiplies at each level.
+        return list({id(form): form for part in parts for form in forms_of(part)}.values())
 
     def read(each: Any, path: tuple[str | None, ...]) -> Any:
         if not isinstance(each, str | list | dict):
@@ -118,7 +126,7 @@ def _parts_within(form: Schema, name: str | None) -> list[Any]:
     if ("array" if name is None else "object") not in types_of(form):
         return []
     if "prefixItems" in form or "patternProperties" in form:
-        return [{}]
+        return [None]
     part = form.get("items") if name is None else properties(form).get(name, form.get("additionalProperties"))
     return [] if part is False else [part]
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pydantic_ai import RunContext, durable_exec
+from pydantic_ai import RunContext, ToolDefinition, durable_exec
 from pydantic_ai.durable_exec import DurableOperation, DurableOperationBackend, durable_unit_scope
 
 from reach_mq.agents.budget import Budget
-from reach_mq.protocol.errors import ConfigError, did_you_mean
+from reach_mq.protocol.errors import ConfigError
 from reach_mq.pydantic_ai import failures
 from reach_mq.pydantic_ai.failures import ModelFailed
 from reach_mq.pydantic_ai.runs import Run, run_of
@@ -29,6 +29,14 @@ class Settled(Exception):
         self.result = result
 
 
+def is_repeatable(tool: ToolDefinition) -> bool:
+    options = (tool.metadata or {}).get(OPTIONS, {})
+    if not isinstance(options, dict) or options.keys() - {"repeatable"}:
+        example = f'{{"{OPTIONS}": {{"repeatable": False}}}}'
+        raise ConfigError(f"The metadata of the tool `{tool.name}` must be like {example}.")
+    return bool(options.get("repeatable", True))
+
+
 @dataclass
 class Backend(DurableOperationBackend[dict[str, Any]]):
     budget: Budget | None
@@ -40,12 +48,15 @@ class Backend(DurableOperationBackend[dict[str, Any]]):
     def config_for_tool(
         self, operation: DurableOperation[Any, Any, Any], *, tool: Any, tool_name: str
     ) -> dict[str, Any]:
-        options = (tool.tool_def.metadata or {}).get(OPTIONS, {}) if tool else {}
-        if not isinstance(options, dict) or options.keys() - {"repeatable"}:
-            hint = did_you_mean(min(options), ["repeatable"]) if isinstance(options, dict) else ""
-            example = f'{{"{OPTIONS}": {{"repeatable": False}}}}'
-            raise ConfigError(f"The metadata of the tool `{tool_name}` must be like {example}.{hint}")
-        return options if isinstance(operation.operation_id, durable_exec.ToolsetCallToolId) else {}
+        is_a_call = tool and isinstance(operation.operation_id, durable_exec.ToolsetCallToolId)
+        if not is_a_call or is_repeatable(tool.tool_def):
+            return {}
+        if tool.tool_def.timeout is not None or getattr(tool.toolset, "timeout", None) is not None:
+            raise ConfigError(
+                f"The tool `{tool_name}` is not repeatable, and after a timeout the model would call it again. "
+                "Remove its `timeout` and the agent's `tool_timeout`, and put the time limit inside the tool."
+            )
+        return {"repeatable": False}
 
     def registrations(self) -> Sequence[Callable[..., object]]:
         return ()

@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from pydantic_ai import AgentRunResult, DeferredToolRequests, DeferredToolResults, RunContext, messages
+from pydantic_ai import (
+    AgentRunResult,
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    ToolDefinition,
+    messages,
+)
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
 from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
@@ -16,7 +24,7 @@ from reach_mq.agents.place import current_place
 from reach_mq.client.requests import MAX_TIMEOUT, check_seconds
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.pydantic_ai import approval, failures
-from reach_mq.pydantic_ai.backend import OPTIONS, Backend, Settled
+from reach_mq.pydantic_ai.backend import OPTIONS, Backend, Settled, is_repeatable
 from reach_mq.pydantic_ai.runs import begin_run, run_of
 
 BETWEEN_TURNS = "\n\n"
@@ -93,6 +101,16 @@ class Durable(BaseDurabilityCapability[Any]):
             run.has_spoken = True
         return response
 
+    async def prepare_tools(
+        self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
+    ) -> list[ToolDefinition]:
+        """A tool's failure cancels those beside it, which would leave an unrepeatable one's outcome unknown."""
+        tools = await super().prepare_tools(ctx, tool_defs)
+        return [
+            each if is_repeatable(each) or not run_of(ctx) else replace(each, sequential=True)
+            for each in tools
+        ]
+
     async def wrap_tool_execute(self, ctx: RunContext[Any], **arguments: Any) -> Any:
         try:
             return await super().wrap_tool_execute(ctx, **arguments)
@@ -104,10 +122,10 @@ class Durable(BaseDurabilityCapability[Any]):
     ) -> DeferredToolResults | None:
         if not requests.approvals or not (run := run_of(ctx)):
             return None
-        answers = {}
-        for call in requests.approvals:
-            arguments = requests.validated_args.get(call.tool_call_id) or call.args_as_dict()
-            answers[call.tool_call_id] = await approval.ask(run, ctx, call, arguments, self.approval_timeout)
+        timeout = self.approval_timeout
+        answers = {
+            call.tool_call_id: await approval.ask(run, ctx, call, timeout) for call in requests.approvals
+        }
         return requests.build_results(approvals=answers)
 
 

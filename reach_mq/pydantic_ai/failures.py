@@ -17,6 +17,7 @@ _PASSING = (
     exceptions.ModelEmptyResponseError,
     exceptions.ModelInvalidResponseError,
 )
+_NAMES = ("model_name", "provider_error_code", "provider_error_type")
 LONGEST_WAIT, LONGEST_TEXT = 86_400, 2000
 
 
@@ -25,8 +26,15 @@ class ModelFailed(Fail):
 
     @classmethod
     def of(cls, error: Exception) -> ModelFailed:
-        fields = {name: _brief(value) for name, value in vars(error).items() if not name.startswith("_")}
-        return cls(type(error).__name__, str(error)[:LONGEST_TEXT], fields)
+        """A provider's words may quote the prompt, which no journal holds."""
+        is_theirs = isinstance(error, exceptions.ModelAPIError | exceptions.UnexpectedModelBehavior)
+        message = "The model's request failed on an earlier run." if is_theirs else str(error)[:LONGEST_TEXT]
+        fields = {
+            name: value if isinstance(value, int | float) or name in _NAMES else None
+            for name, value in vars(error).items()
+            if not name.startswith("_")
+        }
+        return cls(type(error).__name__, message, fields | {"message": message})
 
     def error(self) -> Exception:
         if isinstance(self.__cause__, KNOWN):  # on the run in which it was raised
@@ -39,13 +47,6 @@ class ModelFailed(Fail):
         error = RuntimeError.__new__(kind, self.message)
         vars(error).update(self.details or {})
         return error
-
-
-def _brief(value: object) -> object:
-    """A provider's body may quote the prompt, which no journal holds."""
-    if isinstance(value, str):
-        return value[:LONGEST_TEXT]
-    return value if isinstance(value, int | float) else None
 
 
 def is_rate_limit(error: BaseException) -> bool:

@@ -88,3 +88,10 @@ def run_of(ctx: RunContext[Any]) -> Run | None:
     place = current_place.get()
     run: Run | None = place.scope.steps.notes.get(ctx.run_id) if place and place.scope.steps else None
     return run
+
+
+def step_key() -> str:
+    """Within a tool, an idempotency key for its provider. It is this call's own, and the same on every run."""
+    if not (place := current_place.get()) or not place.step:
+        raise ConfigError("`step_key` works only within a tool of a `Durable` agent, in a durable handler.")
+    return Context(place.scope).key(place.step)

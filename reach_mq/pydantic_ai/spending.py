@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic_ai.durable_exec import ModelRequestParams
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse
 
 from reach_mq.agents.budget import Budget
@@ -23,8 +24,11 @@ async def within_budget(
         try:
             result = await request()
         except Exception as error:
-            if is_rate_limit(error):
+            if (
+                isinstance(error, ModelHTTPError) and not error.in_stream
+            ):  # it was refused, so nothing was written
                 spent.update(_amounts(0, 0))
+            if is_rate_limit(error):
                 await spent.pause(wait_after(error))
             raise
         usage = response_in(result).usage

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from pydantic_ai import RunContext, ToolDefinition
@@ -12,6 +13,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema, to_json
 
 from reach_mq.client.tools import Tool, check_tool_patterns, for_model, is_offered
+from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.names import matches
 from reach_mq.pydantic_ai.runs import context_here, run_of
 
@@ -45,17 +47,20 @@ class Capabilities(AbstractToolset[Any]):
                 tool_def=self._definition(tool),
                 max_retries=ctx.max_retries,
                 args_validator=_ANY_ARGUMENTS,
+                args_validator_func=partial(_check, tool) if self._asks(tool) else None,
             )
             for name, tool in self._tools.items()
         }
 
+    def _asks(self, tool: Tool) -> bool:
+        return any(matches(pattern, tool.capability) for pattern in self._approve)
+
     def _definition(self, tool: Tool) -> ToolDefinition:
-        asks = any(matches(pattern, tool.capability) for pattern in self._approve)
         return ToolDefinition(
             name=tool.name,
             description=tool.description or None,
             parameters_json_schema=copy.deepcopy(tool.schema),
-            kind="unapproved" if asks else "function",
+            kind="unapproved" if self._asks(tool) else "function",
         )
 
     async def call_tool(
@@ -65,6 +70,13 @@ class Capabilities(AbstractToolset[Any]):
         run = run_of(ctx)
         reply = await self._tools[name].call(tool_args, step=run.step_name(ctx, name) if run else None)
         told = for_model(reply)
-        if reply.error:
-            raise ToolFailed(to_json(told["error"]).decode())
+        if error := reply.error:
+            details = f" {to_json(error.details).decode()}" if error.details else ""
+            raise ToolFailed(f"{error.code}: {error.message}{details}")
         return told
+
+
+def _check(tool: Tool, _: RunContext[Any], /, **arguments: Any) -> None:
+    """Nobody should be asked to approve a call that the worker would refuse."""
+    if problem := GivenSchema(tool.schema, "input_schema").problem(tool.params(arguments)):
+        raise ToolFailed(f"invalid_params: Wrong params: {problem}.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from reach_mq.client.tools import is_offered
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.names import check_patterns
+from reach_mq.store.records import Record
 
 log = get_logger("reach_mq.mcp")
 
@@ -22,6 +23,9 @@ class Exposure:
 
     def has(self, capability: str) -> bool:
         return is_offered(capability, self.patterns)
+
+    def shows(self, record: Record) -> bool:
+        return self.has(record.capability) and not record.parent_id
 
     def announce(self) -> None:
         """A host that refuses one name shows no tool at all, and seldom says why."""

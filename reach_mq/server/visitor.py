@@ -19,6 +19,7 @@ from reach_mq.protocol.errors import ConfigError, FileGone, ReachError, did_you_
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import Request, Wait, rejection
 from reach_mq.protocol.names import ROUTE, check_step_name, is_pattern
+from reach_mq.server.exposure import Exposure
 from reach_mq.store.records import Record
 
 log = get_logger("reach_mq.gateway")
@@ -102,6 +103,16 @@ class Visitor:
             # A child may be of a capability that the token may not call, so its result is not the token's.
             if record.space == self.space and not record.parent_id:
                 return record.task_id
+        raise _not_found(task_id)
+
+    async def exposed_task(self, task_id: str, exposure: Exposure) -> Record:
+        """For MCP and A2A, where a task of what is not exposed is refused just as an unknown one is."""
+        try:
+            if exposure.shows(record := await self.backend.track(await self.own_task(task_id)).record()):
+                return record
+        except ReachError as error:
+            if error.code != "task_not_found":
+                raise
         raise _not_found(task_id)
 
     async def _task_to_signal(self, task_id: str, name: str) -> str:

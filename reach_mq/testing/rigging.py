@@ -34,7 +34,7 @@ class Script:
     calls: defaultdict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
 
     def rig(self, connection: FabricConnection) -> None:
-        connection.joins_transactions = False
+        connection.joins_transactions, connection.directory.promised = False, self.stubs
         if self.clock:
             connection.now, connection.time_passes = self.clock, False
             self.clock.connections.add(connection)

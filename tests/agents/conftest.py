@@ -85,6 +85,12 @@ def travel(monkeypatch):
         await ctx.on_failure("note", "trip.greet", {"text": "undone"})
         return (await ctx.call("trip.refund")).unwrap()
 
+    @agent.capability("trip.narrate")
+    async def narrate(ctx: Context) -> None:
+        await ctx.emit("before")
+        await ctx.call("trip.refund")
+        await ctx.emit("after")
+
     @agent.capability("trip.sign_in", durable=True)
     async def sign_in(ctx: Context) -> int:
         return len((await ctx.wait("password", type=SecretStr)).get_secret_value())

@@ -158,7 +158,9 @@ async def test_an_answer_that_comes_twice_does_not_answer_the_next_question(one,
         assert waits_of(await client.send(yes))[0]["name"] == "approval-1"
     with pytest.raises(errors.UnsupportedOperationError, match="not waiting for `approval-0`"):
         await one.send(message("yes", task=task, metadata={"wait": "approval-0"}))
-    task = await one.send(message("no", task=task, metadata={"wait": "approval-1"}))
+    last = message("No.", task=task, metadata={"wait": "approval-1"})
+    task = await one.send(last)
+    assert await other.send(last) == task
     assert [each["ok"] for each in parts_of(task)[0]["data"]] == [True, False]
 
 
@@ -270,8 +272,11 @@ async def test_a_viewer_reads_and_changes_nothing(fleet, one):
 async def test_a_gateway_that_stops_gives_a_blocked_caller_its_task(fleet, one, travel):
     sending = asyncio.create_task(one.send(message("Go.", skill="trip.hold")))
     await eventually(lambda: travel.did)
+    stream = one.subscribe((await one.list())["tasks"][0])
+    await anext(stream)
     fleet.one.app.state.stopping.set()
     assert (await sending)["id"]
+    assert [event async for event in stream if state(*event.values()) != "working"] == []
     assert travel.did == ["began"]
 
 
@@ -291,3 +296,18 @@ async def test_on_a_broker_and_each_store(where, url_of_store, travel, kind):
         listed = await other.list(contextId="c", status="TASK_STATE_INPUT_REQUIRED")
         assert [each["id"] for each in listed["tasks"]] == [task["id"]]
         assert state(await other.send(message(YES, task=task))) == "completed"
+
+
+async def test_a_message_that_comes_again_while_its_worker_is_away_gives_its_task(fleet, one):
+    agent, directory = Agent("slow"), fleet.one.app.state.fabric.directory
+
+    @agent.capability("slow.work", concurrency=1)
+    async def work():
+        await asyncio.Event().wait()
+
+    async with Worker(agent, **fleet.where, grace=0):
+        await eventually(lambda: directory.instances("slow.work"))
+        await one.until(await one.send(message("Go.", skill="slow.work"), returnImmediately=True), "working")
+        task = await one.send(sent := message("Go.", skill="slow.work"), returnImmediately=True)
+    await eventually(lambda: not directory.instances("slow.work"))
+    assert await one.send(sent, returnImmediately=True) == task

@@ -256,3 +256,45 @@ async def test_it_cannot_be_registered_over_the_network(fleet):
         "/v1/agents", json={"name": "p", "route_key": "p", "a2a": fleet.one.url}
     )
     assert (problem(response), "reach worker" in response.text) == ((422, "invalid_config"), True)
+
+
+async def test_an_answer_never_reaches_a_question_that_has_taken_the_place_of_its_own(partner, fleet):
+    async with partner(a2a=fleet.one.url, skill="trip.refund", headers=fleet.master) as client:
+        task = await client.submit("partner.ask", {"text": "Go.", "rounds": 2})
+        await next_wait(task, "input-1")
+        [theirs] = (await fleet.one.http.get("/v1/waits")).json()
+        await fleet.client.task(theirs["task_id"]).signal("approval-0", {"ok": False})
+        await next_wait(fleet.client.task(theirs["task_id"]), "approval-1")
+        await task.signal("input-1", "yes")
+        assert (await next_wait(task, "input-2")).question == "Refund 1?"
+        await task.signal("input-2", "no")
+        assert [each["ok"] for each in (await task.result()).unwrap()] == [False, False]
+
+
+async def test_a_file_that_cannot_be_fetched_at_first_has_no_message_sent_again(partner):
+    async def linking(context, updater):
+        link = Part(url=f"{outside.url}/receipt")
+        await updater.queue.enqueue_event(Message(message_id="m", role=Role.ROLE_AGENT, parts=[link]))
+
+    statuses = [429, 200]
+    routes = [Route("/receipt", lambda _: Response(b"paid", statuses.pop(0)))]
+    async with (
+        sdk_server(linking, routes=routes) as outside,
+        partner(a2a=outside.url, repeatable=False) as client,
+    ):
+        assert await (await client.call("partner.ask", {"text": "Pay."})).unwrap(File).read() == b"paid"
+    assert len(outside.messages) == 1
+
+
+async def test_several_skills_of_one_agent_and_a_url_that_stays_out_of_the_logs(partner, caplog):
+    caplog.set_level("INFO")
+    skills = [{"route_key": f"partner.{name}", "skill": name} for name in ("book", "cancel")]
+    async with sdk_server(shouting) as outside:
+        url = outside.url.replace("//", "//me:hush@") + "?key=hush"
+        async with partner(a2a=url, route_key=[], capabilities=skills) as client:
+            assert (await client.call("partner.cancel", {"text": "a"})).unwrap() == "A!"
+    assert (outside.messages[0]["metadata"], outside.headers["authorization"]) == (
+        {"skill": "cancel"},
+        "Basic bWU6aHVzaA==",
+    )
+    assert "hush" not in caplog.text

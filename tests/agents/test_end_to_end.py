@@ -94,3 +94,23 @@ async def test_a_recipe_gives_its_framework_the_capabilities(where, tmp_path, na
     assert offered["order_lookup"]["parameters"]["required"] == ["order_id"]
     missing, found = model.told()
     assert ("error" in json.loads(missing), json.loads(found)["order"]["order_id"]) == (True, "A1002")
+
+
+@pytest.mark.slow
+def test_the_example_test_passes(tmp_path):
+    for name in ("support.py", "test_support.py"):
+        (tmp_path / name).write_text(recipe(name, "frameworks.md"))
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--disable-plugin-autoload",
+        "-p",
+        "asyncio",
+        "--asyncio-mode=auto",
+    ]
+    with ScriptedModel() as model:
+        ran = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | env_for(model), capture_output=True, text=True
+        )
+    assert ("1 passed" in ran.stdout, model.requests) == (True, []), ran.stdout

@@ -19,7 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from reach_mq import Status, Worker
 from tests.agents.conftest import Place
 from tests.support import eventually
-from tests.support.gateway import spawn_gateway
+from tests.support.gateway import gateway, spawn_gateway
 from tests.support.node import installed_copy
 from tests.support.processes import ROOT
 
@@ -91,6 +91,22 @@ async def test_a_wait_is_a_question_that_any_gateway_takes_the_answer_to(fleet, 
     form = user.asked[0].requested_schema
     assert (form["required"], form["properties"]["seat"]["enum"]) == (["ok"], ["window", "aisle"])
     assert travel.did == ["read"]
+
+
+@ERAS
+async def test_a_question_costs_a_plain_tool_none_of_its_chunks(fleet, mode):
+    async with host_of(fleet, mode, User({"ok": True})) as host:
+        assert (await host.call_tool("trip_narrate")).content[0].text == '["before","after"]'
+
+
+async def test_a_state_does_not_reach_what_is_not_exposed(fleet):
+    state = json.dumps({"task_id": (await fleet.client.submit("trip.hold")).id, "wrapped": False})
+    async with gateway(fleet.where, expose=["trip.greet"]) as served, mcp.Client(f"{served.url}/mcp") as host:
+        assert (
+            (await host.call_tool("trip.greet", request_state=state))
+            .content[0]
+            .text.startswith("task_not_found")
+        )
 
 
 async def test_an_answer_that_does_not_fit_is_asked_for_again(fleet):

@@ -20,7 +20,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from reach_mq import Agent, Budget, Client, Context, Status, Worker
 from reach_mq.admin import overview, settling
-from reach_mq.pydantic_ai import Capabilities, Durable
+from reach_mq.pydantic_ai import Capabilities, Durable, step_key
 from tests.support import eventually
 from tests.support.chat_model import ScriptedModel, event
 from tests.support.durable_shop import suspended
@@ -36,7 +36,7 @@ def model_at(stand_in):
 
 
 def refusal(status, code, **headers):
-    body = {"error": {"message": "No.", "type": code, "code": code}}
+    body = {"error": {"message": "QUOTED", "type": code, "code": code}}
     return Answer(status, body, {"Content-Type": "application/json", **headers})
 
 
@@ -182,6 +182,8 @@ async def test_a_rate_limit_pauses_the_budget_and_only_its_own_request_is_repeat
         ]
         reply = await site.client.call("chat")
     assert (reply.unwrap(), site.model.turns, site.did) == ("Done.", [1, 2, 2, 2, 2], ["A1"])
+    # Two answers, and the estimate of the request that broke off, which the limit has capped.
+    assert reply.usage["model"]["tokens"] == 700
     assert site.model.requests[2].at - site.model.requests[1].at >= 1
 
 
@@ -220,6 +222,9 @@ async def test_a_model_s_error_that_the_handler_went_on_from_keeps_its_class(des
     async with desk(("Done.",), handler=handler) as site:
         site.model.trouble[1] = [refusal(401, "invalid_api_key")]
         task = await suspended(await site.client.submit("chat"))
+        assert b"QUOTED" not in b"".join(
+            (await (await site.fabric.store()).journal(task.id, "outputs")).values()
+        )
         await task.signal("go", "on")
         assert ((await task.result()).unwrap(), site.model.turns) == ([401, "tiny", "on"], [1])
 
@@ -340,6 +345,71 @@ async def test_outside_a_handler_the_agent_is_as_it_was_and_a_wrong_handler_is_n
         blocking.capability("blocking", durable=True)(lambda: site.bot.run_sync("Help.").output)
         async with Worker(blocking, url=f"memory://{namespace}", grace=0):
             assert "needs an `async def` handler" in (await site.client.call("blocking")).error.message
+
+
+async def test_a_long_text_hides_no_argument_and_an_unfit_call_is_not_asked_about(desk):
+    unfit, long = ("trip_greet", {"times": "lots"}), ("trip_greet", {"text": "x" * 20_000, "times": 0})
+    async with desk(
+        ("", unfit), ("", long), ("Done.",), toolsets=[Capabilities("trip.greet", approve="*")]
+    ) as site:
+        wait = await approval_of(await site.client.submit("chat"))
+    assert wait.question.endswith('… and 19,000 more characters","times":0}?')
+    assert "invalid_params" in site.model.told()[0]
+
+
+async def test_each_call_has_a_key_of_its_own_that_a_retry_keeps(desk):
+    def same_id(messages, _):
+        return ModelResponse([ToolCallPart("pay", {}, "call_0") if len(messages) < 5 else TextPart("Done.")])
+
+    keys, bot = (
+        [],
+        pydantic_ai.Agent(FunctionModel(same_id), name="payer", capabilities=[Durable(stream=False)]),
+    )
+
+    @bot.tool_plain
+    def pay() -> None:
+        keys.append(step_key())
+        if len(keys) == 1:
+            raise ConnectionError
+
+    async def handler(*_):
+        return (await bot.run("Pay.")).output
+
+    async with desk(handler=handler) as site:
+        assert (await site.client.call("chat")).ok
+    assert keys[0] == keys[1] != keys[2]
+
+
+UNREPEATABLE = {"reach": {"repeatable": False}}
+
+
+async def test_a_failure_beside_an_unrepeatable_tool_does_not_cut_it_off(desk):
+    did = []
+
+    async def pay() -> None:
+        await asyncio.sleep(0.05)  # It is still at work when a tool beside it would fail.
+        did.append("paid")
+
+    async def flaky() -> None:
+        did.append("looked")
+        if did.count("looked") == 1:
+            raise ConnectionError
+
+    tools = [pydantic_ai.Tool(pay, metadata=UNREPEATABLE), flaky]
+    async with desk(("", ("pay", {}), ("flaky", {})), ("Done.",), tools=tools) as site:
+        assert ((await site.client.call("chat")).unwrap(), did) == ("Done.", ["paid", "looked", "looked"])
+
+
+@pytest.mark.parametrize(("of_tool", "of_agent"), [(5, None), (None, 5)])
+async def test_an_unrepeatable_tool_with_a_timeout_is_refused_before_its_effect(desk, of_tool, of_agent):
+    tool = pydantic_ai.Tool(
+        lambda: site.did.append("paid"), name="pay", timeout=of_tool, metadata=UNREPEATABLE
+    )
+    async with desk(("", ("pay", {})), tools=[tool], tool_timeout=of_agent) as site:
+        assert ("put the time limit inside" in (await site.client.call("chat")).error.message, site.did) == (
+            True,
+            [],
+        )
 
 
 def test_no_private_name_of_pydantic_ai_is_used():

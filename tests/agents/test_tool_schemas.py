@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, TypeAdapter
 
 from reach_mq.directory.tool_names import tool_names
+from reach_mq.protocol import json_schema
 from reach_mq.protocol.json_schema import alternatives, plain, target
 from reach_mq.protocol.tool_schema import MAX_PARTS, decoded, shape_of, standalone
 from reach_mq.server.mcp.tools import known_names
@@ -154,3 +155,13 @@ def test_a_reference_is_a_pointer_or_an_anchor():
     root = {"definitions": {"a/b": {"type": "integer"}}, "$defs": {"c": {"$anchor": "here", "type": "null"}}}
     assert target("#/definitions/a~1b", root) == {"type": "integer"}
     assert target("#here", root)["type"] == "null"
+
+
+def test_a_recursive_union_is_looked_up_no_more_often_for_its_depth(monkeypatch):
+    union = {"anyOf": [{"$ref": f"#/$defs/{name}"} for name in "abc"]}
+    kinds = {name: {"type": "object", "properties": {"of": dict(union)}} for name in "abc"}
+    looked_up = []
+    monkeypatch.setattr(json_schema, "target", lambda *given: looked_up.append(1) or target(*given))
+    deep = '{"of":' * 9 + "{}" + "}" * 9
+    assert decoded(deep, union | {"$defs": kinds}) == json.loads(deep)
+    assert len(looked_up) == 12

@@ -81,3 +81,16 @@ async def test_a_durable_handler_keeps_its_tools_when_their_worker_has_gone(flee
             task = await suspended(await fleet.client.submit("plan"))
         await task.signal("go")
         assert ((await task.result()).unwrap(), runs) == (["helped", "help_now"], ["help"])
+
+
+async def test_stubs_are_tools_at_once():
+    agent = Agent("planner", calls=["*"])
+
+    @agent.capability("plan", retries=0)
+    async def plan(ctx: Context):
+        return [tool.name for tool in await ctx.tools("order.*")]
+
+    async with Fabric(agent) as fabric:
+        for count in range(1, 6):
+            fabric.stub(f"order.{count}", None)
+            assert len((await fabric.client.call("plan")).unwrap()) == count

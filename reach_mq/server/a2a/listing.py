@@ -42,7 +42,7 @@ async def _matching(visit: Visit, asked: types.ListTasksRequest) -> list[Record]
 
     def fits(record: Record) -> bool:
         return (
-            visit.shows(record)
+            visit.exposure.shows(record)
             and asked.context_id in ("", context_of(record))
             and timestamp_of(record) >= since
         )

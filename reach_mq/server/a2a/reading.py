@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from a2a.types import Part
@@ -87,8 +86,12 @@ def _text_by_param(
 def _as_typed(value: Any, part: Any, root: Schema) -> Any:
     """People answer "yes" to a question."""
     if isinstance(value, str) and plain(part, root).get("type") == "boolean":
-        with suppress(ValidationError):
-            return _BOOLEAN.validate_python(value.strip())
+        try:
+            return _BOOLEAN.validate_python(value.strip().rstrip(".!"))
+        except ValidationError:
+            raise _invalid(
+                'This text does not fit. Answer just "yes" or "no", or send a data part.'
+            ) from None
     return decoded(value, root) if part is root else value
 
 

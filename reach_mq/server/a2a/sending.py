@@ -13,7 +13,7 @@ from reach_mq.directory.views import Capability
 from reach_mq.protocol import spaces
 from reach_mq.protocol.a2a_parts import text_in
 from reach_mq.protocol.errors import ReachError, did_you_mean
-from reach_mq.protocol.messages import Route, Status, Wait
+from reach_mq.protocol.messages import Route, Status, TaskError, Wait
 from reach_mq.protocol.names import ROUTE, digest
 from reach_mq.server.a2a.reading import answer_in, params_in
 from reach_mq.server.a2a.visit import CONTEXT, Visit, context_of
@@ -35,11 +35,15 @@ async def deliver(visit: Visit, sent: types.SendMessageRequest) -> str:
 
 
 async def _start(visit: Visit, message: types.Message, skill: object, fingerprint: str) -> str:
+    task_id, capability = spaces.within(visit.visitor.space, fingerprint), None
     with suppress(ReachError):
-        record = await visit.record(spaces.within(visit.visitor.space, fingerprint))
-        if record.status is not Status.QUEUED:  # one that is queued may never have reached the broker
-            return record.task_id
-    capability = await _choose(visit, message, skill)
+        record = await visit.record(task_id)
+        # One that is still queued may never have reached the broker, so it is sent again if that can be done.
+        if record.status is not Status.QUEUED or not (
+            capability := (await visit.skills()).get(record.capability)
+        ):
+            return task_id
+    capability = capability or await _choose(visit, message, skill)
     request = build_request(
         capability.name,
         params_in(message.parts, capability.input_schema, capability.text_param),
@@ -49,7 +53,11 @@ async def _start(visit: Visit, message: types.Message, skill: object, fingerprin
         updates=True,  # so that any gateway can stream them
     )
     await visit.visitor.admit(request)
-    await visit.backend.submit(request, reply=False, require_agent=False)
+    try:
+        await visit.backend.submit(request, reply=False, require_agent=False)
+    except TaskError as error:
+        if error.code != "idempotency_conflict":  # another gateway has just chosen another skill for it
+            raise
     if visit.visitor.role == "operator":
         await visit.visitor.note("submitted", [request.task_id])
     return request.task_id
@@ -89,15 +97,15 @@ async def _answer(visit: Visit, message: types.Message, named: object, fingerpri
     record, store = await visit.record(message.task_id), await visit.fabric.store()
     if message.context_id not in ("", context_of(record)):
         raise ReachError("invalid_params", "The task has another `contextId`. Send its own, or none.")
-    if record.reply:
-        raise ReachError(
-            "task_ended", f"The task has ended as {record.status}. Send a message without `taskId`."
-        )
-    waits = await open_waits(store, record)
+    waits = [] if record.reply else await open_waits(store, record)
     # Were it sent again after the task has moved on, "yes" would answer the next question too.
     # So the message is tied to its wait first, in the task's own journal.
     meant = await store.change(signals.tied_to, record.task_id, fingerprint)
     if meant is None:
+        if record.reply:
+            raise ReachError(
+                "task_ended", f"The task has ended as {record.status}. Send a message without `taskId`."
+            )
         wait = await _wait_for(visit, record, waits, named)
         meant = await store.change(signals.tie, record.task_id, fingerprint, wait_key(wait), durable=True)
     for wait in waits:

@@ -81,7 +81,7 @@ class View:
             if not (parts := await self._result()):
                 async for update in self._unread():
                     self._chunks.take(update)
-                parts = await self._standing()
+                parts = self._standing()
             task.artifacts.extend([_artifact(parts)] if parts else [])
             self._has_artifact = bool(parts)
         return task
@@ -91,7 +91,7 @@ class View:
         yield await self.task()
         told, looks = self._standing_of_status(), 0
         is_done = self.is_at_rest if until_input else self.has_ended
-        while not is_done:
+        while not is_done and not self._visit.gateway_stops:
             await self._tracker.pause(looks := looks + 1)
             with suppress(Unavailable):
                 # The updates are read after the record, so all that came before its status is among them.
@@ -110,15 +110,16 @@ class View:
 
     async def _unread(self) -> AsyncIterator[Update]:
         async for update in self._tracker.stored_updates(self._read):
+            await self._visit.visitor.grant_files(update.data)  # first, so that an outage loses no update
             self._read = update.seq
             yield update
 
     async def _news(self) -> AsyncIterator[Event]:
         async for update in self._unread():
             if self._chunks.take(update):
-                yield self._artifact_event(await self._standing() or [types.Part(text="")], append=False)
+                yield self._artifact_event(self._standing() or [types.Part(text="")], append=False)
             elif update.kind == "chunk":
-                yield self._artifact_event(await self._parts([update.data]), append=self._has_artifact)
+                yield self._artifact_event(self._parts([update.data]), append=self._has_artifact)
             elif update.kind == "progress" and (text := update.data.get("message")) and not self._asks:
                 message = self._message(f"progress-{update.seq}", types.Part(text=str(text)))
                 status = types.TaskStatus(state=TaskState.TASK_STATE_WORKING, message=message)
@@ -131,20 +132,20 @@ class View:
     async def _result(self) -> list[types.Part]:
         if not (reply := self._record.reply) or reply.result is None:
             return []
-        return await self._parts(reply.result if reply.streamed else [reply.result])
+        await self._visit.visitor.grant_files(reply.result)
+        return self._parts(reply.result if reply.streamed else [reply.result])
 
-    async def _standing(self) -> list[types.Part]:
+    def _standing(self) -> list[types.Part]:
         kept, count = self._chunks.kept, self._chunks.count
         note = f"\n[Only the first {len(kept)} of {count} chunks fit into REACH_MAX_MESSAGE_BYTES.]"
-        return await self._parts(kept if len(kept) == count else [*kept, note])
+        return self._parts(kept if len(kept) == count else [*kept, note])
 
-    async def _parts(self, values: Iterable[Any]) -> list[types.Part]:
+    def _parts(self, values: Iterable[Any]) -> list[types.Part]:
         """A run of texts, such as a model's tokens, is one part."""
         joined: list[Any] = []
         for are_texts, run in groupby(values, lambda value: isinstance(value, str)):
             alike = list(run)
             joined += ["".join(alike)] if are_texts else alike
-        await self._visit.visitor.grant_files(joined)
         return [part for value in joined for part in parts_for(value, self._visit.url_of)]
 
     async def _status(self) -> types.TaskStatus:
@@ -157,8 +158,9 @@ class View:
         elif waits := self._waits:
             said = types.Part(text="\n".join(map(question_of, waits)))
             listed = [{"id": wait_key(wait), **to_jsonable_python(wait)} for wait in waits]
+            await self._visit.visitor.grant_files(listed)
             name = "-".join(map(wait_key, waits[:4]))
-            status.message.CopyFrom(self._message(name, said, *await self._parts([{"waits": listed}])))
+            status.message.CopyFrom(self._message(name, said, *self._parts([{"waits": listed}])))
         return status
 
     def _message(self, name: str, *parts: types.Part) -> types.Message:

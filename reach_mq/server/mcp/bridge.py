@@ -25,7 +25,7 @@ from reach_mq.directory.views import Capability
 from reach_mq.protocol.errors import ReachError, did_you_mean
 from reach_mq.server import roles
 from reach_mq.server.exposure import Exposure
-from reach_mq.server.mcp.call import Call, CallState, Outcome, visitor_of
+from reach_mq.server.mcp.call import Call, CallState, Outcome, has_forms, visitor_of
 from reach_mq.server.mcp.tools import Tool, known_names, listed_names
 from reach_mq.server.visitor import Visitor
 
@@ -124,6 +124,10 @@ class Bridge:
     async def _start(self, ctx: ServerRequestContext[Any], tool: Tool, arguments: Any) -> Outcome:
         capability, params = tool.about.capability, tool.about.params(arguments)
         request = build_request(capability, params, limit=self._limit, timeout=self._timeout)
+        # After a question, the host may come back to another gateway, which has only the store.
+        request.updates = (
+            has_forms(ctx.session.client_capabilities) and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        )
         if visitor := visitor_of(ctx):
             await visitor.admit(request)
         with anyio.CancelScope(shield=True):  # or a cancel could leave a task that nobody knows of
@@ -142,7 +146,7 @@ class Bridge:
             raise MCPError(types.INVALID_PARAMS, "Send `requestState` back as it was given.") from None
         # The state needs no seal, since the token's rights are checked again.
         if visitor := visitor_of(ctx):
-            state.task_id = await visitor.own_task(state.task_id)
+            state.task_id = (await visitor.exposed_task(state.task_id, self._exposure)).task_id
         tracker = self._backend.track(state.task_id)
         async with self._under_way(ctx, state.task_id, tracker):
             call = Call(ctx, self._backend, tracker, state, self._limit)

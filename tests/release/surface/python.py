@@ -11,11 +11,13 @@ from pydantic import BaseModel
 from reach_mq import Client, ReachError
 from tests.release.surface.values import field_facts, spell
 
-MODULES = ("reach_mq", "reach_mq.testing", "reach_mq.semantic")
+MODULES = ("reach_mq", "reach_mq.testing", "reach_mq.semantic", "reach_mq.pydantic_ai")
 PROTOCOLS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__aiter__", "__await__"}
 # Programs are handed these and never make them, so their constructors are private.
 HANDED_OUT = {"Context", "SyncContext", "Task", "SyncTask", "Call", "File", "FakeContext", "FakeSyncContext"}
-UNITS = {"limits", "estimate"}  # These `**` parameters take the units of a budget, which users name.
+HANDED_OUT |= {"Tool", "SyncTool"}
+# These `**` parameters take the units of a budget, or the arguments of a tool, which users name.
+UNITS = {"limits", "estimate", "arguments"}
 # Where a method's `**options` end up, and the keywords that it keeps back.
 FORWARDS = {
     "__init__": (ReachError.__init__, ()),
@@ -57,7 +59,10 @@ def _class(owner, cls):
     elif cls.__name__ not in HANDED_OUT:
         yield from _parameters(owner, cls.__init__, method=True)
     if dataclasses.is_dataclass(cls):
-        yield from (f"{owner}: attribute {field.name}" for field in dataclasses.fields(cls))
+        public = (field for field in dataclasses.fields(cls) if not field.name.startswith("_"))
+        yield from (f"{owner}: attribute {field.name}" for field in public)
+    if any(base.__module__.startswith("pydantic_ai.") for base in cls.__mro__):
+        return  # Its methods are for Pydantic AI, and change with that.
     names = {name for base in ours for name in vars(base)}
     assigned = {name for base in ours for name in _assigned(base)}
     for name in sorted(names | assigned):
