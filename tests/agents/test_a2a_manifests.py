@@ -297,4 +297,7 @@ async def test_several_skills_of_one_agent_and_a_url_that_stays_out_of_the_logs(
         {"skill": "cancel"},
         "Basic bWU6aHVzaA==",
     )
-    assert "hush" not in caplog.text
+    # The access log is the outside agent's own.
+    ours = [each.getMessage() for each in caplog.records if each.name != "uvicorn.access"]
+    assert any("/rpc" in line for line in ours)
+    assert not [line for line in ours if "hush" in line]

@@ -18,6 +18,7 @@ WORKERS = 3  # that are killed. One more has only the groups and the schedule, a
 SHARING_AGENT = "tests.faults.sharing_agent"
 AGENTS = ["tests.faults.chaos_agent", "tests.faults.durable_agent", SHARING_AGENT]
 LONGEST_FREEZE, BETWEEN_FREEZES = 30, 20  # seconds
+TIMED_KILLS = 3  # at most, until one has interrupted a task
 
 
 class Fleet:
@@ -66,7 +67,11 @@ class Fleet:
     async def kill_worker_and_time_it(self):
         """No other fault comes until its tasks run again, or are late."""
         recent = self.journal.tail()
-        await self.kill_worker(timed=True)
+        # A kill can fall between two tasks, and then there is nothing to time.
+        for _ in range(TIMED_KILLS):
+            await self.kill_worker(timed=True)
+            if audit.restart_times(recent.read()):
+                break
         for _ in range(audit.RESTART_LIMIT):
             if all(seconds < float("inf") for _, seconds in audit.restart_times(recent.read())):
                 break
