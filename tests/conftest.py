@@ -163,14 +163,19 @@ def where(request, namespace, tmp_path):
 
 
 @pytest.fixture
-def reach(where, tmp_path):
-    """The `reach` command, run in `tmp_path` against `where`."""
-    env = {
+def where_env(where):
+    """The same for a process."""
+    return {
         "REACH_URL": where["url"],
         "REACH_STORE_URL": where["store"],
         "REACH_NAMESPACE": where["namespace"],
     }
-    command = ForkedReach(tmp_path, env)
+
+
+@pytest.fixture
+def reach(where_env, tmp_path):
+    """The `reach` command, run in `tmp_path` against `where`."""
+    command = ForkedReach(tmp_path, where_env)
     yield command
     command.close()
 

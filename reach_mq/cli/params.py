@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.protocol.json_schema import alternatives, takes_a_file, takes_files, type_of, types_of
+from reach_mq.protocol.json_schema import alternatives, is_one_of, takes_a_file, takes_files, types_of
 
 if TYPE_CHECKING:
     from reach_mq.files.file import File
@@ -125,8 +125,7 @@ def _convert(text: str, types: set[str]) -> Any:
         return text
     with suppress(ValueError):
         value = from_json(text.lower() if "boolean" in types else text, allow_inf_nan=False)
-        kind = type_of(value)
-        if "string" not in types or kind in types - {"string"} or (kind == "integer" and "number" in types):
+        if "string" not in types or is_one_of(value, types - {"string"}):
             return value if not isinstance(value, str | list | dict) else from_json(text)
     if types & {"integer", "number"} and "string" not in types:
         with suppress(ValueError):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from pydantic_core import to_json
 
@@ -12,6 +11,7 @@ from reach_mq.admin.journals import JournalInfo, StepInfo, answering_command
 from reach_mq.admin.overview import TaskInfo
 from reach_mq.cli.common import out, printable
 from reach_mq.history.usage import usage_in_words
+from reach_mq.protocol.codec import as_text
 from reach_mq.protocol.messages import Wait
 
 SHOWN_CHARACTERS = 100  # of a step's value
@@ -25,7 +25,7 @@ UNDOING = {
 def print_task(info: TaskInfo) -> None:
     apart = {"usage", "on_budget", "parked", "waits", *JournalInfo.model_fields}
     for name, value in info.model_dump(mode="json", exclude_none=True, exclude=apart).items():
-        out.print(f"{name:<16}{_text(value)}")
+        out.print(f"{name:<16}{as_text(value)}")
     for name, text in (*_budget_rows(info), *_durable_rows(info)):
         out.print(f"{name:<16}{printable(text)}")
 
@@ -33,9 +33,9 @@ def print_task(info: TaskInfo) -> None:
 def wait_rows(wait: Wait) -> Iterator[tuple[str, str]]:
     yield "wait", wait.name
     if wait.question is not None:
-        yield "  question", _text(wait.question)
+        yield "  question", as_text(wait.question)
     if wait.schema:
-        yield "  schema", _text(wait.schema)
+        yield "  schema", as_text(wait.schema)
     if wait.until:
         yield "  until", f"{wait.until:%Y-%m-%d %H:%M:%S} UTC"
     yield "  answer", answering_command(wait)
@@ -76,7 +76,3 @@ def _outcome(step: StepInfo) -> str:
     else:
         return ""
     return f", {text[:SHOWN_CHARACTERS]}{'…' if len(text) > SHOWN_CHARACTERS else ''}"
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value).decode()

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from reach_mq.fabric.connection import FabricConnection
+from reach_mq.protocol.codec import as_text
 from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.messages import Wait
@@ -107,4 +108,4 @@ def question_of(wait: Wait) -> str:
     """As text for a person."""
     if wait.question is None:
         return f"Waiting for `{wait.name}`."
-    return wait.question if isinstance(wait.question, str) else to_json(wait.question).decode()
+    return as_text(wait.question)

@@ -58,6 +58,11 @@ def plain(
     return data
 
 
+def as_text(value: Any) -> str:
+    """For a reader: text as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
 def as_known_type(value: Any) -> Any:
     """For what pydantic cannot write by itself: a `File`, and the scalars and arrays of numpy and its like."""
     if isinstance(value, Referable):

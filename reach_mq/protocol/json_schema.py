@@ -70,6 +70,11 @@ def type_of(value: Any) -> str:
     return JSON_TYPES.get(type(value), "null")
 
 
+def is_one_of(value: Any, types: set[str]) -> bool:
+    kind = type_of(value)
+    return kind in types or (kind == "integer" and "number" in types)
+
+
 def properties(form: Schema) -> Schema:
     found = form.get("properties")
     return found if isinstance(found, dict) else {}

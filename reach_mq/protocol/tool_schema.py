@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from reach_mq.protocol.json_schema import Schema, alternatives, properties, target, type_of, types_of
+from reach_mq.protocol.json_schema import Schema, alternatives, is_one_of, properties, target, types_of
 
 # Models that each hold several of the next would double at every level, so fewer levels are tried in turn.
 MAX_PARTS = 5000
@@ -134,7 +134,6 @@ def _parts_within(form: Schema, name: str | None) -> list[Any]:
 def _parsed(text: str, types: set[str]) -> Any:
     if "string" not in types:
         with suppress(ValueError):
-            kind = type_of(value := from_json(text, allow_inf_nan=False))
-            if kind in types or (kind == "integer" and "number" in types):
+            if is_one_of(value := from_json(text, allow_inf_nan=False), types):
                 return value
     return text

@@ -191,14 +191,9 @@ def on_stdio(env, mode, user):
 
 
 @ERAS
-async def test_questions_on_stdio(where, travel, mode):
-    env = {
-        "REACH_URL": where["url"],
-        "REACH_STORE_URL": where["store"],
-        "REACH_NAMESPACE": where["namespace"],
-    }
+async def test_questions_on_stdio(where, where_env, travel, mode):
     user = User({"ok": True, "days": 3}, {"ok": True, "days": 4})
-    async with Worker(travel.agent, **where, grace=0), on_stdio(env, mode, user) as host:
+    async with Worker(travel.agent, **where, grace=0), on_stdio(where_env, mode, user) as host:
         assert json.loads((await host.call_tool("trip_cancel")).content[0].text)[0]["days"] == 4
 
 

@@ -30,7 +30,9 @@ async def list_tasks(visit: Visit, asked: types.ListTasksRequest) -> types.ListT
         whole = await (await visit.fabric.store()).records([each.task_id for each in page])
         page = [whole.get(each.task_id, each) for each in page]
     return types.ListTasksResponse(
-        tasks=[await (await _view(visit, each)).task(with_artifact=asked.include_artifacts) for each in page],
+        tasks=[
+            await (await View.of(visit, each)).task(with_artifact=asked.include_artifacts) for each in page
+        ],
         next_page_token=paging.encode_list_tasks_cursor(_cursor(rest[size - 1])) if len(rest) > size else "",
         page_size=size,
         total_size=len(records),
@@ -49,13 +51,9 @@ async def _matching(visit: Visit, asked: types.ListTasksRequest) -> list[Record]
 
     query = Query(limit=NEWEST, sent_by=visit.visitor.space, only=fits)
     records = await (await visit.fabric.store()).find(query)
-    return [each for each in records if not asked.status or (await _view(visit, each)).state == asked.status]
-
-
-async def _view(visit: Visit, record: Record) -> View:
-    view = View(visit, record)
-    await view.look(again=False)
-    return view
+    return [
+        each for each in records if not asked.status or (await View.of(visit, each)).state == asked.status
+    ]
 
 
 def _cursor(record: Record) -> paging.ListTasksCursor:

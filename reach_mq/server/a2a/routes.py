@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import asyncio
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from reach_mq.background import in_our_thread
 from reach_mq.protocol.errors import ReachError
 
 router = APIRouter(include_in_schema=False)
+_loaded: dict[str, Any] = {}  # `sys.modules` also has a module that a thread is still importing
 
 
 @router.get("/.well-known/agent-card.json")
@@ -27,6 +28,8 @@ async def a2a(request: Request) -> Response:
 
 
 async def _load(module: str) -> Any:
-    if not find_spec("a2a"):
-        raise ReachError("not_found", "A2A needs an extra: pip install 'reach-mq[a2a]'")
-    return await asyncio.to_thread(import_module, f"reach_mq.server.a2a.{module}")
+    if module not in _loaded:
+        if not find_spec("a2a"):
+            raise ReachError("not_found", "A2A needs an extra: pip install 'reach-mq[a2a]'")
+        _loaded[module] = await in_our_thread(import_module, f"reach_mq.server.a2a.{module}")
+    return _loaded[module]

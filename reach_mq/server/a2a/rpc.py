@@ -81,9 +81,7 @@ class _Methods(RequestHandler):
             raise errors.InternalError("The gateway failed. Its log has the cause.") from None
 
     async def _view(self, task_id: str) -> View:
-        view = View(self._visit, await self._visit.record(task_id))
-        await view.look(again=False)
-        return view
+        return await View.of(self._visit, await self._visit.record(task_id))
 
     async def _deliver(self, params: types.SendMessageRequest) -> View:
         validate_history_length(params.configuration)

@@ -41,6 +41,13 @@ class View:
         self._has_artifact = False
         self._asks = False  # the reader has been told so, and progress beside the wait must not hide it
 
+    @classmethod
+    async def of(cls, visit: Visit, record: Record) -> View:
+        """With the task's open waits."""
+        view = cls(visit, record)
+        await view._take(record)
+        return view
+
     @property
     def state(self) -> TaskState:
         record = self._record
@@ -59,8 +66,10 @@ class View:
     def is_at_rest(self) -> bool:
         return self.has_ended or bool(self._waits)
 
-    async def look(self, *, again: bool = True) -> None:
-        record = await self._tracker.record() if again else self._record
+    async def look(self) -> None:
+        await self._take(await self._tracker.record())
+
+    async def _take(self, record: Record) -> None:
         waits = [] if record.reply else await open_waits(await self._visit.fabric.store(), record)
         self._record, self._waits = record, await self._visit.visitor.waits_shown(record.task_id, waits)
 

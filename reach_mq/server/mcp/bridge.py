@@ -21,12 +21,11 @@ from reach_mq.background import Background
 from reach_mq.client.backend import Backend, Tracker
 from reach_mq.client.client import DEFAULT_TIMEOUT
 from reach_mq.client.requests import build_request
-from reach_mq.directory.views import Capability
 from reach_mq.protocol.errors import ReachError, did_you_mean
 from reach_mq.server import roles
 from reach_mq.server.exposure import Exposure
 from reach_mq.server.mcp.call import Call, CallState, Outcome, has_forms, visitor_of
-from reach_mq.server.mcp.tools import Tool, known_names, listed_names
+from reach_mq.server.mcp.tools import Catalogue, Tool
 from reach_mq.server.visitor import Visitor
 
 WATCH_INTERVAL = 1.0
@@ -40,7 +39,7 @@ class Bridge:
         self, backend: Backend, exposure: Exposure, limit: int, timeout: float = DEFAULT_TIMEOUT
     ) -> None:
         self._backend, self._exposure, self._limit, self._timeout = backend, exposure, limit, timeout
-        self._known: dict[str, Capability] = {}
+        self._known = Catalogue({}, exposure.underscores)
         self._changes = InMemorySubscriptionBus()
         self._tell_older_host: Callable[[], Awaitable[None]] | None = None
         #: The calls under way, by token, HTTP session and request id.
@@ -70,14 +69,15 @@ class Bridge:
         async with self.watching(), stdio_server() as (read, write):
             await self.server.run(read, write, options)
 
-    async def _look(self) -> dict[str, Capability]:
+    async def _look(self) -> Catalogue:
         """What is exposed and live. Instances come and go without changing a tool, so they are left out."""
         live = await self._backend.discover("")
-        return {
+        exposed = {
             each.name: each.model_copy(update={"instances": []})
             for each in live
             if self._exposure.has(each.name)
         }
+        return Catalogue(exposed, self._exposure.underscores)
 
     async def _look_for_changes(self) -> None:
         if (found := await self._look()) != self._known:
@@ -90,20 +90,9 @@ class Bridge:
         if ctx.request is None and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             self._tell_older_host = ctx.session.send_tool_list_changed  # on stdio, it does not subscribe
         found = await self._look()
-        self._known = self._known or found
-        names = self._listed(ctx, found)
-        return types.ListToolsResult(
-            tools=[Tool.of(found[each], name).listing for each, name in names.items()]
-        )
-
-    def _listed(self, ctx: ServerRequestContext[Any], found: dict[str, Capability]) -> dict[str, str]:
-        names = listed_names(found, self._exposure.underscores)
-        return {capability: name for capability, name in names.items() if _sees(ctx, capability)}
-
-    def _find(self, ctx: ServerRequestContext[Any], name: str, found: dict[str, Capability]) -> Tool | None:
-        # Only a tool's name is taken: a pattern or an alias could lead to what is not exposed.
-        capability = known_names(found, self._exposure.underscores).get(name)
-        return Tool.of(found[capability], name) if capability and _sees(ctx, capability) else None
+        if not self._known.capabilities:
+            self._known = found
+        return types.ListToolsResult(tools=[found.tool(each).listing for each in _listed(ctx, found)])
 
     async def _call_tool(
         self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -112,13 +101,13 @@ class Bridge:
             if params.request_state:
                 return await self._resume(ctx, params)
             name = params.name
-            if tool := self._find(ctx, name, self._known) or self._find(ctx, name, await self._look()):
+            if tool := _find(ctx, name, self._known) or _find(ctx, name, await self._look()):
                 return await self._start(ctx, tool, params.arguments)
         except ReachError as error:
             message = UNCONFIRMED.format(error.task_id) if error.code == "unconfirmed" else error.message
             text = types.TextContent(text=f"{error.code}: {message}")
             return types.CallToolResult(content=[text], is_error=True)
-        hint = did_you_mean(params.name, self._listed(ctx, self._known).values())
+        hint = did_you_mean(params.name, _listed(ctx, self._known).values())
         raise MCPError(types.INVALID_PARAMS, f"No tool `{params.name:.120}`.{hint}")
 
     async def _start(self, ctx: ServerRequestContext[Any], tool: Tool, arguments: Any) -> Outcome:
@@ -172,6 +161,16 @@ class Bridge:
 
 def call_key(visitor: Visitor | None, session: str, request_id: object) -> Hashable:
     return visitor and visitor.token and visitor.token.name, session, request_id
+
+
+def _listed(ctx: ServerRequestContext[Any], found: Catalogue) -> dict[str, str]:
+    return {capability: name for capability, name in found.listed.items() if _sees(ctx, capability)}
+
+
+def _find(ctx: ServerRequestContext[Any], name: str, found: Catalogue) -> Tool | None:
+    # Only a tool's name is taken: a pattern or an alias could lead to what is not exposed.
+    capability = found.known.get(name)
+    return found.tool(capability) if capability and _sees(ctx, capability) else None
 
 
 def _sees(ctx: ServerRequestContext[Any], capability: str) -> bool:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic_core import to_json
-
 from reach_mq.agents.secret_defaults import holds_a_secret
+from reach_mq.protocol.codec import as_text
 from reach_mq.protocol.files import mentions_files
 from reach_mq.protocol.json_schema import Schema, plain, properties, required
 from reach_mq.protocol.messages import Wait
@@ -47,8 +46,8 @@ def _field(part: Schema) -> Schema:
     kind, choices = part.get("type"), [part["const"]] if "const" in part else part.get("enum")
     default = {} if part.get("default") is None else {"default": part["default"]}
     if isinstance(choices, list):
-        chosen = {word: _as_text(value) for word, value in default.items()}
-        return {**labels, "type": "string", "enum": list(map(_as_text, choices)), **chosen}
+        chosen = {word: as_text(value) for word, value in default.items()}
+        return {**labels, "type": "string", "enum": list(map(as_text, choices)), **chosen}
     if isinstance(kind, str) and kind in _WORDS:
         limits = {word: part[word] for word in _WORDS[kind] if word in part}
         known_format = {"format": part["format"]} if part.get("format") in _FORMATS else {}
@@ -56,7 +55,3 @@ def _field(part: Schema) -> Schema:
     if kind in ("object", "array"):
         labels["description"] = f"{labels.get('description', '')} Write it as a JSON {kind}.".strip()
     return {**labels, "type": "string"}
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value).decode()

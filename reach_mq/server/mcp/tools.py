@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from mcp import types
-from pydantic_core import to_json
 
 from reach_mq.client.tools import Listing
 from reach_mq.directory.tool_names import marked, tool_names, underscored
 from reach_mq.directory.views import Capability
+from reach_mq.protocol.codec import as_text
 from reach_mq.protocol.messages import Reply
 from reach_mq.protocol.tool_schema import shape_of, standalone
 from reach_mq.server.chunks import Chunks
@@ -56,12 +57,31 @@ def result_of(reply: Reply, chunks: Chunks, wrapped: bool) -> types.CallToolResu
 
 
 def _text(value: Any) -> types.ContentBlock:
-    return types.TextContent(text=value if isinstance(value, str) else to_json(value).decode())
+    return types.TextContent(text=as_text(value))
 
 
-def listed_names(capabilities: Collection[str], underscores: bool) -> dict[str, str]:
-    """By capability."""
-    return tool_names(capabilities) if underscores else {name: name for name in capabilities}
+@dataclass
+class Catalogue:
+    """What one look has found exposed. Names and schemas are worked out when first needed, not for each call."""
+
+    capabilities: dict[str, Capability]
+    underscores: bool
+    _tools: dict[str, Tool] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def listed(self) -> dict[str, str]:
+        """The tools' names, by capability."""
+        names = self.capabilities
+        return tool_names(names) if self.underscores else {name: name for name in names}
+
+    @cached_property
+    def known(self) -> dict[str, str]:
+        return known_names(self.capabilities, self.underscores)
+
+    def tool(self, capability: str) -> Tool:
+        if capability not in self._tools:
+            self._tools[capability] = Tool.of(self.capabilities[capability], self.listed[capability])
+        return self._tools[capability]
 
 
 def known_names(capabilities: Collection[str], underscores: bool) -> dict[str, str]:

@@ -63,14 +63,9 @@ async def test_over_http(served, shop, mode):
 
 
 @ERAS
-async def test_on_stdio(where, shop, mode):
-    env = {
-        "REACH_URL": where["url"],
-        "REACH_STORE_URL": where["store"],
-        "REACH_NAMESPACE": where["namespace"],
-    }
+async def test_on_stdio(where, where_env, shop, mode):
     arguments = ["-m", "reach_mq", "mcp", "--expose", "math.*", "--expose", "hold"]
-    command = StdioServerParameters(command=sys.executable, args=arguments, env=os.environ | env)
+    command = StdioServerParameters(command=sys.executable, args=arguments, env=os.environ | where_env)
     heard = []
 
     async def hear(message):
