@@ -9,12 +9,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 
 from aiormq import ChannelNotFoundEntity
-from aiormq.abc import DeliveredMessage
 
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.transport.amqp.connection import RPC_TIMEOUT, close_quietly, failures_as
 from reach_mq.transport.amqp.copying import Copier
 from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery, Spawn
+from reach_mq.transport.amqp.fast_path import Receiving
+from reach_mq.transport.amqp.frames import Delivered
 from reach_mq.transport.base import Delivery
 
 # Batches start at one message and double up to these, going by the largest message of the last batch.
@@ -68,29 +69,29 @@ class Browser:
         await self._acks.flush()
         await close_quietly(self._acks.channel, timeout=RPC_TIMEOUT)
 
-    async def _take(self) -> list[DeliveredMessage]:
+    async def _take(self) -> list[Delivered]:
         """One short-lived consumer for each batch: a prefetch does not move on while messages are held."""
         channel, size = self._acks.channel, min(self._batch_size, self._unread)
-        batch: list[DeliveredMessage] = []
+        batch: list[Delivered] = []
         if size <= 0:
             return batch
         complete = asyncio.Event()
 
-        async def deliver(delivered: DeliveredMessage) -> None:
+        def deliver(delivered: Delivered) -> None:
             batch.append(delivered)
             if len(batch) == size:
                 complete.set()
 
         with failures_as(Unavailable, f"Could not read {self._queue}"), suppress(ChannelNotFoundEntity):
             await channel.basic_qos(prefetch_count=size, timeout=RPC_TIMEOUT)
-            consumer = await channel.basic_consume(self._queue, deliver, timeout=RPC_TIMEOUT)
+            tag = await Receiving(channel, deliver).consume(self._queue, timeout=RPC_TIMEOUT)
             await self._wait_for(complete, batch)
-            await channel.basic_cancel(consumer.consumer_tag or "", timeout=RPC_TIMEOUT)
-        largest = max((len(delivered.body) for delivered in batch), default=0)
+            await channel.basic_cancel(tag, timeout=RPC_TIMEOUT)
+        largest = max((len(delivered.message.body) for delivered in batch), default=0)
         self._batch_size = max(1, min(2 * size, BATCH_MESSAGES, BATCH_BYTES // (largest + 1)))
         return batch
 
-    async def _wait_for(self, complete: asyncio.Event, batch: list[DeliveredMessage]) -> None:
+    async def _wait_for(self, complete: asyncio.Event, batch: list[Delivered]) -> None:
         """The batch stays short if another reader has taken the rest."""
         give_up_at = time.monotonic() + RPC_TIMEOUT
         while True:

@@ -20,7 +20,7 @@ from yarl import URL
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
-from reach_mq.transport.amqp.lenient import FRAME_BUFFER, LenientConnection
+from reach_mq.transport.amqp.fast_path import FRAME_BUFFER, FastConnection
 
 T = TypeVar("T")
 log = get_logger("reach_mq.transport")
@@ -38,6 +38,12 @@ SMALLEST_RIGHTS = (
 )
 
 
+def failure(error: type[Unavailable], what: str, cause: Exception) -> ConfigError | Unavailable:
+    if isinstance(cause, aiormq.ChannelAccessRefused):
+        return ConfigError(f"The broker refused: {cause}. {SMALLEST_RIGHTS}")
+    return error(f"{what}: {str(cause) or type(cause).__name__}")
+
+
 @contextmanager
 def failures_as(error: type[Unavailable], what: str) -> Iterator[None]:
     """aiormq reports a closed channel as nearly anything, a bare `Exception` and `CancelledError` included."""
@@ -45,10 +51,8 @@ def failures_as(error: type[Unavailable], what: str) -> Iterator[None]:
         yield
     except (ConfigError, Unavailable):
         raise
-    except aiormq.ChannelAccessRefused as cause:
-        raise ConfigError(f"The broker refused: {cause}. {SMALLEST_RIGHTS}") from None
     except Exception as cause:
-        raise error(f"{what}: {str(cause) or type(cause).__name__}") from None
+        raise failure(error, what, cause) from None
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
@@ -66,7 +70,7 @@ async def _dial(url: URL) -> AbstractConnection:
     for option in ("cafile", "certfile", "keyfile"):
         if option in url.query and not os.access(url.query[option], os.R_OK):
             raise ConfigError(f"Cannot read `{url.query[option]}`, the `{option}` in REACH_URL.")
-    connection = LenientConnection(url)
+    connection = FastConnection(url)
     try:
         await connection.connect(timeout=CONNECT_TIMEOUT)
         return connection
@@ -132,7 +136,6 @@ class Connection:
         return False
 
     async def channel(self, *, confirms: bool = False) -> Channel:
-        # The channel below aio-pika's costs a third less for each message.
         with failures_as(Unavailable, "Could not open a channel"):
             async with asyncio.timeout(RPC_TIMEOUT):
                 channel = await self.raw.channel(

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 from aiormq import ChannelNotFoundEntity
-from aiormq.abc import DeliveredMessage
 
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
@@ -22,6 +21,8 @@ from reach_mq.transport.amqp.connection import (
 )
 from reach_mq.transport.amqp.copying import Copier
 from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery, Spawn
+from reach_mq.transport.amqp.fast_path import Receiving
+from reach_mq.transport.amqp.frames import Delivered
 from reach_mq.transport.base import Consumer, Subscription
 
 log = get_logger("reach_mq.transport")
@@ -86,7 +87,7 @@ class AmqpSubscription(Subscription):
         self._channels.add(acks)
         cancelled = asyncio.get_running_loop().create_future()
 
-        async def deliver(delivered: DeliveredMessage) -> None:
+        def deliver(delivered: Delivered) -> None:
             consumer.on_delivery(
                 QuorumDelivery(delivered, acks, queue.name, self._copier, self._spawn)
                 if self.returns_copies
@@ -101,13 +102,12 @@ class AmqpSubscription(Subscription):
         try:
             async with asyncio.timeout(RPC_TIMEOUT):
                 await channel.basic_qos(prefetch_count=min(consumer.prefetch or 0, 65535))
-                ok = await channel.basic_consume(
-                    self._queue, deliver, no_ack=not needs_ack, arguments=consumer.arguments
+                self._tag = await Receiving(channel, deliver).consume(
+                    self._queue, no_ack=not needs_ack, arguments=consumer.arguments
                 )
         except BaseException:
             self._retire()
             raise
-        self._tag = ok.consumer_tag
         if consumer.on_start:
             consumer.on_start()
         return [cancelled, channel.closing]

@@ -12,10 +12,10 @@ import copy
 from typing import Any
 
 import aiormq
-from aiormq.abc import DeliveredMessage
 
 from reach_mq.transport.amqp.connection import Connection, Renewable, failures_as
-from reach_mq.transport.amqp.lenient import GARBLED, Verbatim
+from reach_mq.transport.amqp.frames import Delivered
+from reach_mq.transport.amqp.lenient import Verbatim
 from reach_mq.transport.amqp.trials import SizeCheck
 from reach_mq.transport.base import TooLarge, Unconfirmed
 
@@ -31,17 +31,17 @@ class Copier:
         self._channel = Renewable(connection, confirms=True)
         self._sizes = sizes
 
-    async def copy(self, delivered: DeliveredMessage, queue: str, copied_by: str = "") -> bool:
+    async def copy(self, delivered: Delivered, queue: str, copied_by: str = "") -> bool:
         """False if the copy is surely not in the queue. Raises `Unavailable` if the broker does not say."""
-        if delivered.header.properties.headers is GARBLED:
+        if delivered.message.damage:
             return False  # The copy would have sound headers, and so hide the damage.
         with failures_as(Unconfirmed, f"The broker did not take a message back into {queue}"):
             try:
                 async with asyncio.timeout(CONFIRM_TIMEOUT):
-                    await self._sizes.check(len(delivered.body))
+                    await self._sizes.check(len(delivered.message.body))
                     channel = await self._channel.get()
                     await channel.basic_publish(
-                        delivered.body,
+                        delivered.message.body,
                         routing_key=queue,
                         properties=_properties_of_copy(delivered, copied_by),
                         mandatory=True,
@@ -53,15 +53,15 @@ class Copier:
         return True
 
 
-def _properties_of_copy(delivered: DeliveredMessage, copied_by: str) -> Any:
-    properties = copy.copy(delivered.header.properties)
+def _properties_of_copy(delivered: Delivered, copied_by: str) -> Any:
+    properties = copy.copy(delivered.properties())
     # The broker would act on its own `x-` headers and on `CC` again, and refuses another user's id.
     own = {
         name: value
         for name, value in (properties.headers or {}).items()
         if not name.startswith("x-") and name != "CC"
     }
-    first = {FIRST_EXCHANGE: delivered.exchange or "", FIRST_ROUTING_KEY: delivered.routing_key or ""}
+    first = {FIRST_EXCHANGE: delivered.message.exchange, FIRST_ROUTING_KEY: delivered.message.routing_key}
     properties.headers = first | own | {COPIED_BY: copied_by}
     properties.user_id = None
     for name, value in properties:

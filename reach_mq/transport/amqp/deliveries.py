@@ -7,16 +7,16 @@ import itertools
 import math
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 from aiormq import Channel
-from aiormq.abc import DeliveredMessage
 
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.transport.amqp.connection import failures_as
 from reach_mq.transport.amqp.copying import COPIED_BY, FIRST_EXCHANGE, FIRST_ROUTING_KEY, Copier
-from reach_mq.transport.amqp.lenient import GARBLED
-from reach_mq.transport.base import Delivery, Message
+from reach_mq.transport.amqp.frames import Delivered
+from reach_mq.transport.base import Delivery
 
 Spawn = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
 Settlement = Literal["ack", "requeue", "reject"]
@@ -113,22 +113,8 @@ def _frames(unsent: dict[int, Settlement], oldest_held: float) -> list[tuple[int
 class AmqpDelivery(Delivery):
     __slots__ = ("_acks", "_tag")
 
-    def __init__(self, delivered: DeliveredMessage, acks: Acks, *, needs_ack: bool = True) -> None:
-        frame: Any = delivered.delivery
-        properties = delivered.header.properties
-        self.message = Message(
-            frame.exchange,
-            frame.routing_key,
-            delivered.body,
-            properties.priority,
-            properties.reply_to,
-            properties.correlation_id,
-            properties.headers,
-        )
-        if properties.headers is GARBLED:
-            self.message.damage = "The message has a header whose name is not UTF-8."
-        self._acks = acks
-        self._tag: int = frame.delivery_tag
+    def __init__(self, delivered: Delivered, acks: Acks, *, needs_ack: bool = True) -> None:
+        self.message, self._tag, self._acks = delivered.message, delivered.tag, acks
         if needs_ack:
             acks.hold(self._tag)
 
@@ -156,17 +142,15 @@ class QuorumDelivery(AmqpDelivery):
 
     __slots__ = ("_copier", "_delivered", "_queue", "_returning", "_spawn", "copied_by")
 
-    def __init__(
-        self, delivered: DeliveredMessage, acks: Acks, queue: str, copier: Copier, spawn: Spawn
-    ) -> None:
+    def __init__(self, delivered: Delivered, acks: Acks, queue: str, copier: Copier, spawn: Spawn) -> None:
         super().__init__(delivered, acks)
         self._delivered, self._queue, self._copier, self._spawn = delivered, queue, copier, spawn
         self._returning = False
         acks.held[self._tag] = self
         self.copied_by = None
-        message = self.message
-        if message.headers and COPIED_BY in message.headers:
-            message.headers = dict(message.headers)
+        if self.message.headers and COPIED_BY in self.message.headers:
+            message = self.message = replace(self.message, headers=dict(self.message.headers))
+            assert message.headers is not None
             self.copied_by = message.headers.pop(COPIED_BY)
             message.exchange = str(message.headers.pop(FIRST_EXCHANGE, message.exchange))
             message.routing_key = str(message.headers.pop(FIRST_ROUTING_KEY, message.routing_key))

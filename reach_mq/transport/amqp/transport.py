@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import itertools
 import logging
-import os
 from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any
@@ -14,17 +12,17 @@ from weakref import WeakSet
 
 import aiormq
 from aiormq import Channel
-from pamqp.commands import Basic
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Binding, Exchange, Layout, Queue
 from reach_mq.transport.amqp import trials
 from reach_mq.transport.amqp.browsing import Browser, QuorumBrowser
-from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, Renewable, failures_as
+from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, Renewable, failure, failures_as
 from reach_mq.transport.amqp.consuming import AmqpSubscription
 from reach_mq.transport.amqp.copying import Copier
 from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery
-from reach_mq.transport.amqp.lenient import Verbatim
+from reach_mq.transport.amqp.fast_path import Publishing
+from reach_mq.transport.amqp.frames import with_properties
 from reach_mq.transport.base import (
     Consumer,
     Delivery,
@@ -46,7 +44,8 @@ class AmqpTransport(Transport):
         # A memory alarm blocks every connection that publishes, so consuming has its own.
         self._out = Connection(urls, f"{name} publishing")
         self._in = Connection(urls, f"{name} consuming")
-        self._publishing = Renewable(self._out, confirms=True)
+        self._confirming = Renewable(self._out, confirms=True)
+        self._publishing: Publishing | None = None
         self._sizes = trials.SizeCheck(self._out)
         self._copier = Copier(self._out, self._sizes)
         # AMQP does not tell a queue's type, and we also read queues that others have declared. But a
@@ -58,9 +57,6 @@ class AmqpTransport(Transport):
         self._pulled: Acks | None = None
         self._channels: set[Acks] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        # Returns are matched by message id, so every publish needs a fresh one.
-        prefix = os.urandom(6).hex()
-        self._message_ids = (f"{prefix}-{number}" for number in itertools.count())
 
     async def open(self) -> None:
         try:
@@ -100,40 +96,17 @@ class AmqpTransport(Transport):
     async def publish(self, message: Message) -> bool:
         if len(message.body) > self._sizes.fits:
             await self._sizes.check(len(message.body))
-        channel = await self._publishing.get()
-        # These three can come from another client's message, where they need not have been UTF-8.
-        routing_key, reply_to, correlation_id = message.routing_key, message.reply_to, message.correlation_id
-        if not f"{routing_key}{reply_to}{correlation_id}".isascii():
-            routing_key = Verbatim(routing_key)
-            reply_to = Verbatim(reply_to) if reply_to else None
-            correlation_id = Verbatim(correlation_id) if correlation_id else None
-        properties = Basic.Properties(
-            content_type="application/json",
-            delivery_mode=2 if message.persistent else 1,
-            priority=message.priority,
-            reply_to=reply_to,
-            correlation_id=correlation_id,
-            headers=message.headers,
-            message_id=next(self._message_ids),
-        )
-        with failures_as(Unconfirmed, "The broker did not confirm a message"):
-            try:
-                await channel.basic_publish(
-                    message.body,
-                    exchange=message.exchange,
-                    routing_key=routing_key,
-                    properties=properties,
-                    mandatory=True,
-                    wait=False,
-                )
-            except aiormq.PublishError:
-                return False
-            except aiormq.DeliveryError:
-                raise Refused(f"The broker refused a message for `{message.routing_key}`.") from None
-            except aiormq.ChannelPreconditionFailed as error:
-                self._sizes.learn_from(error)  # The limit may be lower than it was, or than we assumed.
-                raise
-        return True
+        channel = await self._confirming.get()
+        if self._publishing is None or self._publishing.channel is not channel:
+            self._publishing = Publishing(channel)
+        try:
+            confirm = await self._publishing.publish(message)
+        except Exception as error:
+            self._sizes.learn_from(error)  # The limit may be lower than it was, or than we assumed.
+            raise failure(Unconfirmed, "The broker did not confirm a message", error) from None
+        if confirm == "refused":
+            raise Refused(f"The broker refused a message for `{message.routing_key}`.")
+        return confirm == "taken"
 
     async def try_publishing(self, exchange: str) -> None:
         await trials.try_publishing(self._out, exchange)
@@ -175,9 +148,11 @@ class AmqpTransport(Transport):
         async def work(channel: Channel) -> Delivery | None:
             if self._pulled is None or self._pulled.channel is not channel:
                 self._pulled = Acks(channel)
-            delivered = await channel.basic_get(queue)
-            if delivered.delivery_tag is None:
+            got = await channel.basic_get(queue)
+            if got.delivery_tag is None:
                 return None
+            message = Message(got.exchange or "", got.routing_key or "", got.body)
+            delivered = with_properties(got.delivery_tag, message, got.header.properties)
             if self._quorum:
                 return QuorumDelivery(delivered, self._pulled, queue, self._copier, self._spawn)
             return AmqpDelivery(delivered, self._pulled)
