@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import re
 import socket
 from pathlib import Path
@@ -182,6 +181,4 @@ def _work(
             ending.exit_now(_exit_code(worker))
         ending.exit_within(worker.stopping.grace_left, _exit_code(worker), programs)
 
-    # What was imported stays, so the collector need not search it. Its thresholds are the handlers' business.
-    gc.freeze()
     asyncio.run(run())

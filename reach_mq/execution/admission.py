@@ -19,7 +19,6 @@ from reach_mq.files.storage import Storage
 from reach_mq.protocol.codec import ENVELOPE
 from reach_mq.protocol.control import FEATURES, State
 from reach_mq.protocol.errors import FileGone, ReachError, upgrade_needed
-from reach_mq.protocol.files import current_storage
 from reach_mq.protocol.messages import ErrorInfo, Request, utc_now
 from reach_mq.protocol.names import in_pool
 from reach_mq.settings import Settings
@@ -89,7 +88,6 @@ class Admission:
         too_deep = len(request.path) > self._max_depth + 1  # a callback lies one level below its task
         if too_deep or size > self.largest_message:
             return ToClaim(arguments={}, refusal=self._over_a_limit(size))
-        current_storage.set(self._storage)  # for this task's own context, which its handler inherits
         if (request.requires or request.meta) and (refusal := await self._check_features(request)):
             return ToClaim(arguments={}, refusal=refusal)
         try:

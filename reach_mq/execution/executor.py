@@ -34,6 +34,7 @@ from reach_mq.history import spans
 from reach_mq.protocol.codec import decode_request
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import Unavailable
+from reach_mq.protocol.files import current_storage
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import ErrorInfo, Request, Status, error_reply, new_task_id, utc_now
 from reach_mq.protocol.meta import public
@@ -80,6 +81,11 @@ class Executor:
     def __post_init__(self) -> None:
         self._our_errors = OurErrors(self.capability, self.store, self.can_wait_for_store)
         self._attempts = 0
+
+    def prepare_context(self) -> None:
+        """Set what is the same for every task. Each execution runs in a copy of this context."""
+        current_storage.set(self.fabric.storage)
+        bind_contextvars(capability=self.capability.name, attempt=1)
 
     async def execute(self, delivery: Delivery, free_slot: Callable[[], None]) -> bool:
         """Gives whether the task was claimed. `free_slot` is called if it turns out that no handler will run."""
@@ -185,7 +191,7 @@ class Executor:
         try:
             if request.attempt != answer.attempt:
                 request.attempt = answer.attempt
-                _name_the_logs(request)
+                bind_contextvars(attempt=request.attempt)
             return self._new_attempt(delivery.message, request, answer, to_claim)
         except Exception as error:
             self.running.suspect_traces.pop(asked.token, None)
@@ -383,11 +389,8 @@ class Executor:
 
 
 def _name_the_logs(request: Request) -> None:
-    bind_contextvars(
-        trace_id=request.trace_id,
-        task_id=request.task_id,
-        capability=request.capability,
-        attempt=request.attempt,
-    )
+    bind_contextvars(trace_id=request.trace_id, task_id=request.task_id)
+    if request.attempt != 1:
+        bind_contextvars(attempt=request.attempt)
     if request.meta and (shown := public(request.meta)):
         bind_contextvars(meta=shown)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from reach_mq.background import Background, retry_while_unavailable, wait
@@ -67,7 +67,7 @@ class ParkedRelay:
     def busy(self) -> bool:
         return bool(self._under_way)
 
-    @property
+    @cached_property
     def renew_in(self) -> float | None:
         return renewal_interval(self.settings) if self.storage.is_set else None
 

@@ -19,6 +19,8 @@ from reach_mq.protocol.names import CALLBACK
 MAX_NESTING = 100
 # Room for our own fields around params or a result of the largest size.
 ENVELOPE = 64 * 1024
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NO_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 _ANYTHING = SchemaSerializer(core_schema.any_schema())
 
 
@@ -53,7 +55,7 @@ def plain(
     may_have_lost = (b"null" in text or b"**********" in text) and not _is_same(value, data)
     if may_have_lost and (fault := _fault_in(value, secrets=read_back)):
         raise ReachError(code, f"The {what} cannot be written as JSON: {fault}")
-    if _too_deep(text, data):
+    if _too_deep(text):
         raise ReachError(code, f"The {what} may be nested {MAX_NESTING} levels deep at most.")
     return data
 
@@ -137,14 +139,17 @@ def _fault_of(value: Any, secrets: bool) -> str | None:
     return None
 
 
-def _too_deep(text: bytes, data: Any) -> bool:
-    if text.count(b"{") + text.count(b"[") <= MAX_NESTING:
+def _too_deep(text: bytes) -> bool:
+    """It works on the bytes, since a walk through many small rows would cost more than parsing them."""
+    if len(text) <= 2 * MAX_NESTING or text.count(b"{") + text.count(b"[") <= MAX_NESTING:
         return False
-    level = [data]
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Most strings hold no bracket, and leave two quotes side by side.
+    marks = unescaped.translate(_SQUARE, _NO_MARKS).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])
     for _ in range(MAX_NESTING):
-        children = (node.values() if isinstance(node, dict) else node for node in level)
-        level = [child for group in children for child in group if isinstance(child, dict | list)]
-    return bool(level)
+        brackets = brackets.replace(b"[]", b"")  # the innermost level
+    return bool(brackets)
 
 
 def decode_request(body: bytes) -> Request | str:
@@ -158,10 +163,11 @@ def decode_request(body: bytes) -> Request | str:
         if "meta" in data and not _is_meant_as_meta(data):
             del data["meta"]
         request = Request.model_validate(data)
+        text = to_json(request.params)
         # A callback wraps a result, which may itself be as deep as the limit.
-        if request.capability != CALLBACK and _too_deep(body, request.params):
+        if request.capability != CALLBACK and _too_deep(text):
             return f"The params may be nested {MAX_NESTING} levels deep at most."
-        if b"Infinity" in (text := to_json(request.params)):  # as from 1e999
+        if b"Infinity" in text:  # as from 1e999
             from_json(text, allow_inf_nan=False)
         return request
     except ValidationError as error:

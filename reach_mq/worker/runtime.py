@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
@@ -81,7 +82,13 @@ class WorkerRuntime:
         self.stopping = Stopping(self._grace)
         with signals.handled_by(self.stopping.on_signal):
             async with worker:
-                await self.stopping.asked.wait()
+                # All that was imported and set up stays. Searching it again and again would take the collector
+                # a seventh of a busy worker's time. Its thresholds are the handlers' business.
+                gc.freeze()
+                try:
+                    await self.stopping.asked.wait()
+                finally:
+                    gc.unfreeze()
 
     def recycle(self, max_tasks: int | None, max_memory: int | None) -> None:
         """Call it before the start, if something will replace this worker once `run_until_signal` returns.
