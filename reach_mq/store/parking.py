@@ -5,9 +5,9 @@ A task has at most one mark, which follows from its record. So a sweep reads one
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from reach_mq.protocol.codec import encode
 from reach_mq.store.parts import Envelope, Parking, Sent, Unconfirmed
@@ -64,7 +64,9 @@ def send_now(ledger: Ledger, record: Record) -> None:
     record.parking.until = WOKEN
     rouse(record)
     record.taken_until = ledger.now + PATIENCE
-    ledger.alerts.append(Alert(record.task_id, taken=replace(record, parking=record.parking.model_copy())))
+    taken = copy.copy(record)
+    taken.parking = record.parking.model_copy()
+    ledger.alerts.append(Alert(record.task_id, taken=taken))
 
 
 def hand_over(ledger: Ledger, record: Record) -> None:

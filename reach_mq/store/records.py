@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, Literal, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, Required, get_type_hints
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
-from pydantic_core import from_json, to_json
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic_core import to_json
+from typing_extensions import TypedDict
 
 from reach_mq.protocol.codec import explain
 from reach_mq.protocol.errors import ConfigError, ReachError
@@ -31,10 +33,13 @@ class UnreadableRecord(ReachError):
         )
 
 
-@with_config(ConfigDict(extra="forbid"))
-@dataclass(slots=True)
+@dataclass
 class Record:
-    """One task. Times are seconds since 1970. It is no pydantic model, because those are slow to change."""
+    """One task. Times are seconds since 1970.
+
+    Most tasks use few of its fields, and every rule reads and writes it. So it is no pydantic model, and an
+    instance holds only the fields that were set, with any that a later version has written.
+    """
 
     task_id: str
     capability: str
@@ -105,8 +110,6 @@ class Record:
     spends: dict[str, float] | None = None  # when each that is open was admitted, by its ticket
     on_budget: str | None = None  # for which its handler waits
 
-    unknown: Annotated[dict[str, Any] | None, Field(exclude=True)] = None  # fields of later versions
-
     @property
     def key(self) -> str:
         return self.idempotency_key or self.task_id
@@ -157,7 +160,7 @@ class Record:
         return self.end
 
     def copy(self) -> Record:
-        return Record.decode(self.encode()) if self.journal or self.tie or self.sent else replace(self)
+        return Record.decode(self.encode()) if self.journal or self.tie or self.sent else copy.copy(self)
 
     def brief(self) -> Record:
         for reply in filter(None, (self.reply, self.late)):
@@ -166,54 +169,49 @@ class Record:
         return self
 
     def encode(self) -> bytes:
-        known = _RECORD.serializer.to_json(self, exclude_none=True)
-        return to_json(from_json(known) | self.unknown) if self.unknown else known
+        return _FIELDS.serializer.to_json(vars(self), exclude_none=True)
 
     @staticmethod
     def decode(data: bytes) -> Record:
         """Raises `UnreadableRecord`."""
         try:
-            record: Record = _RECORD.validator.validate_json(data)
-        except ValidationError:
-            record = _decode_with_unknown_fields(data)
-        return record
+            return _record_with(_FIELDS.validator.validate_json(data))
+        except ValidationError as error:
+            raise UnreadableRecord(explain(error)) from None
 
-    @classmethod
-    def of(cls, request: Request, now: float) -> Record:
+    @staticmethod
+    def of(request: Request, now: float) -> Record:
         deadline = request.deadline.timestamp() if request.deadline else None
         if deadline is None and request.timeout_ms is not None:
             deadline = now + request.timeout_ms / 1000
-        return cls(
-            task_id=request.task_id,
-            capability=request.capability,
-            trace_id=request.trace_id,
-            parent_id=request.parent_id,
-            idempotency_key=request.idempotency_key,
-            space=request.space,
-            callback_url=request.callback_url,
-            meta=public(request.meta) if request.meta else None,
-            updates=request.updates,
-            created_at=min(request.created_at.timestamp(), now) if request.created_at else now,
-            deadline=deadline,
-            not_before=request.not_before.timestamp() if request.not_before else None,
-            scheduled_at=request.scheduled_at.timestamp() if request.scheduled_at else None,
-        )
+        fields = {
+            "task_id": request.task_id,
+            "capability": request.capability,
+            "trace_id": request.trace_id,
+            "parent_id": request.parent_id,
+            "idempotency_key": request.idempotency_key,
+            "space": request.space,
+            "callback_url": request.callback_url,
+            "meta": public(request.meta) if request.meta else None,
+            "updates": request.updates,
+            "status": Status.QUEUED,
+            "created_at": min(request.created_at.timestamp(), now) if request.created_at else now,
+            "deadline": deadline,
+            "not_before": request.not_before.timestamp() if request.not_before else None,
+            "scheduled_at": request.scheduled_at.timestamp() if request.scheduled_at else None,
+        }
+        return _record_with(fields)
 
 
-_RECORD = TypeAdapter(Record)
-_OBJECT = TypeAdapter(dict[str, Any], config=ConfigDict(defer_build=True))
-_KNOWN_FIELDS = {each.name for each in fields(Record)} - {"unknown"}
-
-
-def _decode_with_unknown_fields(data: bytes) -> Record:
-    try:
-        values = _OBJECT.validate_json(data)
-        unknown = {name: values.pop(name) for name in values.keys() - _KNOWN_FIELDS}
-        record = _RECORD.validate_json(to_json(values))
-    except ValidationError as error:
-        raise UnreadableRecord(explain(error)) from None
-    record.unknown = unknown
+def _record_with(fields: dict[str, Any]) -> Record:
+    record = object.__new__(Record)
+    record.__dict__ = fields
     return record
+
+
+_TYPES = get_type_hints(Record) | {"task_id": Required[str], "capability": Required[str]}
+_STORED = TypedDict("_STORED", _TYPES, total=False)  # type: ignore[misc]
+_FIELDS = TypeAdapter(with_config(ConfigDict(extra="allow"))(_STORED))
 
 
 def readable(stored: Iterable[bytes | None]) -> Iterator[Record]:

@@ -21,6 +21,9 @@ from reach_mq.worker.availability import Availability
 log = get_logger("reach_mq.worker")
 IDLE_POLL = 0.1
 SHEDDING_PREFETCH = 4  # times the slots
+# Tasks that start together also end together, and their producer idles meanwhile. So they start in waves,
+# each about as many iterations of the loop after the last as a quick task needs to reach its reply.
+WAVE, ITERATIONS_BETWEEN_WAVES = 32, 10
 
 
 class Intake:
@@ -48,6 +51,8 @@ class Intake:
         self._waiting: list[tuple[int, int, Delivery]] = []
         backlog.waiting_here = self._waiting
         self._arrivals = itertools.count()
+        self._wave = max(WAVE, self._prefetch // 4)
+        self._in_wave = 0
         self._unused_rate_turns = 0
         self._poked = asyncio.Event()
         self._adjusting = asyncio.Lock()
@@ -119,13 +124,23 @@ class Intake:
 
     def _fill_slots(self) -> None:
         slots = self._policy.concurrency
-        while self._waiting and len(self.slots_taken) < slots:
+        while self._waiting and len(self.slots_taken) < slots and self._in_wave < self._wave:
             if self.availability.why_halted():
                 self.poke()
                 return
             _, _, delivery = heapq.heappop(self._waiting)
             if delivery.held:
                 self._start(delivery)
+                self._in_wave += 1
+                if self._in_wave == self._wave:
+                    self._next_wave(ITERATIONS_BETWEEN_WAVES)
+
+    def _next_wave(self, iterations: int) -> None:
+        if iterations:
+            asyncio.get_running_loop().call_soon(self._next_wave, iterations - 1)
+        else:
+            self._in_wave = 0
+            self._fill_slots()
 
     def _start(self, delivery: Delivery) -> None:
         self.slots_taken.add(delivery)

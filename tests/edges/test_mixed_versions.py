@@ -97,7 +97,7 @@ async def test_unknown_fields_of_a_request_and_a_record_outlast_a_retry_and_a_re
 
     def write_as_a_later_version(ledger):
         if record := ledger.record("t"):
-            record.unknown = later
+            vars(record).update(later)
             ledger.save(record)
 
     await store.enqueue(Request(task_id="t", capability="echo"))
