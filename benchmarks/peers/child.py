@@ -11,10 +11,11 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.peers import common
-from benchmarks.peers.common import OPTIONS, PAYLOAD, SETTINGS, WINDOW
+from benchmarks.peers.common import AT_ONCE, OPTIONS, PAYLOAD, SETTINGS, STEPS, WINDOW
 
 THREADS = int(OPTIONS.get("threads", 4))
 DRAIN_PATIENCE = 60
+LANES = {"seq": 1, "rpc": WINDOW, "fire": WINDOW, "steps": 1, "many_steps": AT_ONCE}
 
 
 class Budget:
@@ -32,6 +33,11 @@ class Budget:
         return next(self.numbers)
 
 
+def echoes(workload):
+    """How often each of its tasks echoes. The figures are per echo, so those of durable runs are per step."""
+    return STEPS if "steps" in workload else 1
+
+
 def check(reply):
     if reply != PAYLOAD:
         raise AssertionError(f"wrong reply: {reply!r}")
@@ -45,11 +51,11 @@ async def drive_async(client, workload, budget):
             if workload == "fire":
                 await client.send(PAYLOAD)
             else:
-                check(await client.call(PAYLOAD))
+                check(await (client.run_steps if "steps" in workload else client.call)(PAYLOAD))
             times.append(time.perf_counter() - start)
         return times
 
-    lanes = await asyncio.gather(*(lane() for _ in range(1 if workload == "seq" else WINDOW)))
+    lanes = await asyncio.gather(*(lane() for _ in range(LANES[workload])))
     return [each for times in lanes for each in times]
 
 
@@ -83,14 +89,11 @@ class Producer:
     def __init__(self, client):
         import psutil  # not at the top, where it would count towards the worker's memory
 
-        self.client, self.is_async = client, inspect.iscoroutinefunction(client.send)
+        self.client, self.is_async = client, hasattr(client, "start")
         self.pool = ThreadPoolExecutor(THREADS)
-        worker = psutil.Process(SETTINGS["worker_pid"])
-        self.processes = {
-            "producer": [psutil.Process()],
-            "worker": [worker, *worker.children(recursive=True)],
-            **{name: [psutil.Process(pid)] for name, pid in SETTINGS["servers"].items()},
-        }
+        self.processes = {"producer": [psutil.Process()]}
+        for name, pid in SETTINGS["processes"].items():
+            self.processes[name] = [first := psutil.Process(pid), *first.children(recursive=True)]
 
     def cpu(self):
         return {name: sum(sum(p.cpu_times()[:2]) for p in group) for name, group in self.processes.items()}
@@ -103,11 +106,12 @@ class Producer:
         else:
             times = drive_blocking(self.client, workload, budget, self.pool)
         deadline = time.monotonic() + DRAIN_PATIENCE
-        while common.handled() - before < len(times):
+        expected = len(times) * echoes(workload)
+        while common.handled() - before < expected:
             if time.monotonic() > deadline:
                 raise TimeoutError("the worker did not drain the queue")
             await asyncio.sleep(0.005)
-        if common.handled() - before != len(times):
+        if common.handled() - before != expected:
             raise AssertionError("a task ran more than once")
         return times
 
@@ -116,23 +120,26 @@ class Producer:
         cpu_before, start = self.cpu(), time.perf_counter()
         times = await self.batch(workload, Budget(SETTINGS["tasks"], SETTINGS["seconds"]))
         wall, cpu_after = time.perf_counter() - start, self.cpu()
-        row = {"tasks": len(times), "per_s": len(times) / wall}
-        if workload != "fire":
+        count = len(times) * echoes(workload)
+        row = {"tasks": len(times), "per_s": count / wall}
+        if workload in ("seq", "rpc"):
             cuts = statistics.quantiles(times, n=100, method="inclusive")
             row.update(p50_ms=cuts[49] * 1e3, p99_ms=cuts[98] * 1e3)
-        return row | {
-            f"{name}_us": (cpu_after[name] - cpu_before[name]) / len(times) * 1e6 for name in cpu_after
-        }
+        return row | {f"{name}_us": (cpu_after[name] - cpu_before[name]) / count * 1e6 for name in cpu_after}
 
 
 async def produce(contender, load_ms):
     producer = Producer(contender.Client())
-    rss = sum(process.memory_info().rss for process in producer.processes["worker"])
-    result = {"idle": {"rss_mib": rss / 2**20, "load_ms": load_ms}}
+    result = {}
+    if worker := producer.processes.get("worker"):
+        result["idle"] = {
+            "rss_mib": sum(each.memory_info().rss for each in worker) / 2**20,
+            "load_ms": load_ms,
+        }
     if producer.is_async:
         await producer.client.start()
     for workload in SETTINGS["workloads"]:
-        if workload in getattr(contender, "WORKLOADS", [workload]):
+        if workload in getattr(contender, "WORKLOADS", ["seq", "rpc", "fire"]):
             result[workload] = await producer.measure(workload)
     print(json.dumps(result), flush=True)
     if producer.is_async:

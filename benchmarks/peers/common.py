@@ -11,6 +11,7 @@ URL: str = SETTINGS["url"]
 QUEUE: str = SETTINGS["queue"]
 WINDOW: int = SETTINGS["window"]  # tasks in flight, and the worker's prefetch
 OPTIONS: dict[str, str] = SETTINGS["options"]
+STEPS, AT_ONCE = 50, 64  # the steps of a durable run, and the runs that `many_steps` has under way
 
 PAYLOAD = {  # 200 bytes as JSON
     "id": 123456,

@@ -7,6 +7,8 @@ TITLES = {
     "rpc": "Round trips",
     "fire": "Submit to drained",
     "seq": "One call at a time",
+    "steps": "Durable steps, one run",
+    "many_steps": "Durable steps, 64 runs at once",
     "idle": "Idle worker and imports",
 }
 COLUMNS = {
@@ -25,10 +27,12 @@ COLUMNS = {
 COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 # The workload, its figure, the peer that it is divided by, and the bound.
 TARGETS = {
-    "Round trips a second, to FastStream": ("rpc", "per_s", "faststream", "≥", 2),
-    "Round trips a second, to Celery": ("rpc", "per_s", "celery", "≥", 3),
-    "Submit to drained, to FastStream": ("fire", "per_s", "faststream", "≥", 1),
-    "One call's median time, to FastStream": ("seq", "p50_ms", "faststream", "≤", 1.1),
+    "Round trips a second, to FastStream": ("rpc", "per_s", "faststream", "≥", 3.5),
+    "Round trips a second, to Celery": ("rpc", "per_s", "celery", "≥", 6),
+    "Submit to drained, to FastStream": ("fire", "per_s", "faststream", "≥", 2),
+    "One call's median time, to FastStream": ("seq", "p50_ms", "faststream", "≤", 0.83),
+    "Steps a second in one run, to DBOS": ("steps", "per_s", "dbos", "≥", 1.5),
+    "Steps a second in 64 runs, to DBOS": ("many_steps", "per_s", "dbos", "≥", 3),
     "Idle worker, MiB": ("idle", "rss_mib", None, "<", 60),
     "Importing the client, to FastStream": ("idle", "import_ms", "faststream", "≤", 0.5),
 }
@@ -63,11 +67,14 @@ def _targets(results):
     rows = []
     for title, (workload, key, peer, sign, bound) in TARGETS.items():
         figures = {name: result.get(workload, {}).get(key) for name, result in results.items()}
+        if peer == "dbos":  # It is held to the faster of its two styles, and ours to PostgreSQL.
+            figures[peer] = max(figures.get(peer) or 0, figures.get("dbos:async") or 0)
+        judged = figures.get("reach:postgres" if peer == "dbos" else "reach")
         base, unit = (figures.get(peer), "×") if peer else (1, "")
         if not base or not any(figures[name] for name in ours):
             continue
         cells = [f"{figures[name] / base:.2f}{unit}" if figures[name] else "" for name in ours]
-        met = figures.get("reach") and COMPARISONS[sign](figures["reach"] / base, bound)
+        met = judged and COMPARISONS[sign](judged / base, bound)
         verdict = "" if met is None else "met" if met else "MISSED"
         rows.append([title, f"{sign} {bound}{unit}", verdict, *cells])
     return _table(["Target", "bound", "with the defaults", *ours], rows)

@@ -1,8 +1,9 @@
 """Compare task queues on a private RabbitMQ: one producer, one worker and a 200-byte echo.
 
-Workloads: rpc (round trips, --window in flight), fire (submit without a reply, until the queue is drained)
-and seq (one call at a time). The contenders take turns within each round, and each figure is the median
-of the rounds. Trust the ratios within one run, on a machine that does nothing else.
+Workloads: rpc (round trips, --window in flight), fire (submit without a reply, until the queue is drained),
+seq (one call at a time), and steps and many_steps (durable runs on a PostgreSQL that syncs, one and 64 at once).
+The contenders take turns within each round, and each figure is the median of the rounds.
+Trust the ratios within one run, on a machine that does nothing else.
 
 A contender is a module of benchmarks/peers/contenders with any of its options, as in celery:pool=prefork.
 Those that use asyncio run on uvloop, unless given loop=asyncio; reach:cli's worker is the command as it is.
@@ -16,11 +17,14 @@ import tempfile
 from contextlib import ExitStack
 
 from benchmarks.peers import report
-from benchmarks.peers.trial import HERE, TrialFailed, install, run_trial
-from tests.support import Broker, Redis
+from benchmarks.peers.trial import HERE, TrialFailed, install, needs_postgres, run_trial
+from tests.support import Broker, Postgres, Redis
 
-CONTENDERS = "reach,faststream,celery,raw_aio_pika,taskiq,dramatiq,reach:redis,reach:quorum,reach:cli"
-WORKLOADS = "seq,rpc,fire"
+CONTENDERS = (
+    "reach,faststream,celery,raw_aio_pika,taskiq,dramatiq,"
+    "reach:redis,reach:quorum,reach:cli,reach:postgres,dbos,dbos:async"
+)
+WORKLOADS = "seq,rpc,fire,steps,many_steps"
 
 
 def listed(text):
@@ -59,11 +63,14 @@ def main():
         broker = stack.enter_context(Broker(f"{folder}/rabbitmq"))
         wants_redis = any("redis" in name.split(":") for name in options.only)
         redis = stack.enter_context(Redis(f"{folder}/redis")) if wants_redis else None
+        postgres = None
+        if any(map(needs_postgres, options.only)):
+            postgres = stack.enter_context(Postgres(f"{folder}/postgres", {"fsync": "on"}))
         for number in range(1, options.rounds + 1):
             for name in options.only:
                 print(f"round {number}: {name} (load {os.getloadavg()[0]:.1f})", file=sys.stderr)
                 try:
-                    result = run_trial(name, settings, broker, redis)
+                    result = run_trial(name, settings, broker, redis, postgres)
                 except TrialFailed as error:
                     failures.append(f"{name}, round {number}: {error}")
                 else:

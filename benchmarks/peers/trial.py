@@ -8,7 +8,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from reach_mq.transport import transport_for
@@ -37,20 +37,30 @@ def install():
     print(f"Installing the peers into {VENV.name}", file=sys.stderr)
     subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "-r", requirements, "--editable", f"{ROOT}[redis]"], check=True, stdout=sys.stderr)
+    subprocess.run(
+        [*pip, "-r", requirements, "--editable", f"{ROOT}[redis,postgres]"], check=True, stdout=sys.stderr
+    )
     stamp.write_bytes(wanted)
 
 
-def run_trial(contender, workload_settings, broker, redis):
+def needs_postgres(contender):
+    return bool({"dbos", "postgres"} & set(contender.split(":")))
+
+
+def run_trial(contender, workload_settings, broker, redis, postgres):
     name, *options = contender.split(":")
     namespace = f"bench{secrets.token_hex(4)}"
+    redis = redis if "redis" in options else None
     with tempfile.TemporaryDirectory() as scratch:
         counter = Path(scratch, "counter")
         counter.write_bytes(bytes(8 * 64))
         settings = workload_settings | {
             "url": broker.url,
             "redis_url": redis and redis.url,
-            "servers": {"broker": broker.pid} | ({"redis": redis.pid} if "redis" in options else {}),
+            "postgres_url": postgres.url_of(postgres.create_database())
+            if needs_postgres(contender)
+            else None,
+            "processes": {"broker": broker.pid} | ({"redis": redis.pid} if redis else {}),
             "namespace": namespace,
             "queue": f"{namespace}.cap.echo",
             "options": dict(option.partition("=")[::2] for option in options),
@@ -69,19 +79,25 @@ def run_trial(contender, workload_settings, broker, redis):
 def _worker_and_producer(name, settings):
     child = [PYTHON, "-m", "benchmarks.peers.child"]
     log = Path(settings["scratch"], "worker.log")
-    with closing(Process([*child, "worker", name], log, _environment(settings), ROOT)) as worker:
+    with ExitStack() as stack:
         try:
-            asyncio.run(_await_consumer(settings["url"], settings["queue"], worker))
+            if name == "dbos":
+                settings["processes"] = {}
+            else:
+                worker = Process([*child, "worker", name], log, _environment(settings), ROOT)
+                settings["processes"]["worker"] = stack.enter_context(closing(worker)).pid
+                asyncio.run(_await_consumer(settings["url"], settings["queue"], worker))
             producer = subprocess.run(
                 [*child, "producer", name],
-                env=_environment(settings | {"worker_pid": worker.pid}),
+                env=_environment(settings),
                 cwd=ROOT,
                 stdout=subprocess.PIPE,
                 timeout=90 + 10 * settings["seconds"],
                 check=True,
             )
         except (AssertionError, subprocess.SubprocessError) as error:
-            raise TrialFailed(f"{error}\nThe worker's last output:\n{worker.output[-2000:]}") from None
+            output = log.read_text(errors="replace")[-2000:] if log.exists() else ""
+            raise TrialFailed(f"{error}\nThe worker's last output:\n{output}") from None
     return json.loads(producer.stdout)
 
 

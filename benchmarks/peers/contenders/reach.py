@@ -1,20 +1,21 @@
 """reach-mq with its defaults: validation, priority queue, SQLite store, events.
 
-Options: `redis` for the store, `quorum` for the queues, and `cli` for `reach worker` writing JSON logs to a file.
+Options: `redis` or `postgres` for the store, `quorum` for the queues, and `cli` for `reach worker` writing JSON
+logs to a file. With `postgres` it also runs durable steps.
 """
 
 import os
 import sys
 
 import reach_mq
-from benchmarks.peers.common import OPTIONS, SETTINGS, URL, WINDOW, echo, run
+from benchmarks.peers.common import OPTIONS, SETTINGS, STEPS, URL, WINDOW, echo, run
 
 os.environ.update(
     REACH_URL=URL,
     REACH_NAMESPACE=SETTINGS["namespace"],
     REACH_STORE_URL=SETTINGS["redis_url"]
-    if "redis" in OPTIONS
-    else f"sqlite:///{SETTINGS['scratch']}/store.db",
+    or SETTINGS["postgres_url"]
+    or f"sqlite:///{SETTINGS['scratch']}/store.db",
     REACH_QUEUE_TYPE="quorum" if "quorum" in OPTIONS else "classic",
 )
 agent = reach_mq.Agent("bench")
@@ -23,6 +24,21 @@ agent = reach_mq.Agent("bench")
 @agent.capability("echo", concurrency=WINDOW)
 async def task(payload: dict) -> dict:
     return echo(payload)
+
+
+async def step(payload: dict) -> dict:
+    return echo(payload)
+
+
+async def steps(payload: dict, ctx: reach_mq.Context) -> dict:
+    for number in range(STEPS):
+        payload = await ctx.step(f"step-{number}", step, payload)
+    return payload
+
+
+if "postgres" in OPTIONS:
+    agent.capability("steps", concurrency=WINDOW, durable=True)(steps)
+    WORKLOADS = ["seq", "rpc", "fire", "steps", "many_steps"]
 
 
 def serve():
@@ -42,6 +58,9 @@ class Client:
 
     async def call(self, payload):
         return (await self.client.call("echo", {"payload": payload})).unwrap()
+
+    async def run_steps(self, payload):
+        return (await self.client.call("steps", {"payload": payload})).unwrap()
 
     async def close(self):
         await self.client.close()
