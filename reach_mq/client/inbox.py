@@ -27,7 +27,7 @@ def _decoder() -> TypeAdapter[Reply | Replies | Updates]:
 
 
 class Mailbox:
-    __slots__ = ("__weakref__", "_files", "_latest", "_readers", "_updates", "listener", "reply")
+    __slots__ = ("__weakref__", "_files", "_latest", "_updates", "listener", "readers", "reply")
 
     def __init__(self, files: SpoolFiles) -> None:
         self.reply: Reply | None = None
@@ -35,7 +35,7 @@ class Mailbox:
         self._files = files
         self._updates: Spool | None = None
         self._latest = (0, 0)
-        self._readers: list[asyncio.Future[None]] = []
+        self.readers: set[asyncio.Future[None]] = set()
 
     @property
     def updates(self) -> Spool:
@@ -56,16 +56,16 @@ class Mailbox:
 
     async def news(self) -> None:
         reader = asyncio.get_running_loop().create_future()
-        self._readers.append(reader)
+        self.readers.add(reader)
         try:
             await reader
         finally:
-            self._readers.remove(reader)
+            self.readers.remove(reader)
 
     def _wake(self) -> None:
         if self.listener:
             self.listener()
-        for reader in self._readers:
+        for reader in self.readers:
             if not reader.done():
                 reader.set_result(None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
@@ -14,6 +15,7 @@ from reach_mq.client.inbox import Mailbox
 from reach_mq.client.requests import signal_data
 from reach_mq.client.signals import open_waits, send_signal
 from reach_mq.fabric.connection import FabricConnection
+from reach_mq.fabric.watches import WHEN_POLLING, Follower
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import ReachError, Unavailable
@@ -45,6 +47,8 @@ class BrokerTracker:
         # A wait for another's task reports a store that is away at its start, since that may be a wrong URL.
         self._is_patient = submitted or mailbox is not None
         self._deadline = deadline  # known if our own clock has set it
+        self._overdue_at = deadline and deadline.timestamp()
+        self._attempt = 0  # of the latest update that `stored_updates` has given
         self._fabric, self._id, self._mailbox = fabric, task_id, mailbox
         self._request = request  # only kept without a store, when nothing else knows the task
 
@@ -56,9 +60,9 @@ class BrokerTracker:
         return (await self.record()).status
 
     async def result(self) -> Reply:
-        looks = 0
+        follower, looks = self.follower(), 0
         while not (reply := self._received() or await self._ended(looks)):
-            await self.pause(looks)
+            await self.pause(follower, looks)
             looks += 1
         return with_storage(blaming_clocks(reply, self._deadline, self._fabric.now()), self._fabric.storage)
 
@@ -105,6 +109,7 @@ class BrokerTracker:
         return self._updates(0, keep=False)
 
     async def _updates(self, after: int, *, keep: bool) -> AsyncIterator[Update]:
+        follower = self.follower(with_updates=True)
         stored = (
             not self._request
             and (await retry_while_unavailable(self.record, lambda: self._is_patient)).updates
@@ -132,7 +137,7 @@ class BrokerTracker:
             elif ended and updates is not None:
                 return
             else:
-                await self.pause(looks)
+                await self.pause(follower, looks)
                 looks += 1
                 # One more read follows the end, for what came just before it.
                 ended = bool(self._received() or (not self._has_news(position) and await self._ended(looks)))
@@ -142,7 +147,9 @@ class BrokerTracker:
         store, limit = await self._fabric.store(), FIRST_PAGE
         while updates := await store.updates(self._id, after, limit):
             for update in updates:
-                yield update
+                if update.attempt >= self._attempt:  # as in `_updates`
+                    self._attempt = update.attempt
+                    yield update
             after, limit = updates[-1].seq, _next_page(updates)
 
     def _has_news(self, after: int) -> bool:
@@ -179,14 +186,18 @@ class BrokerTracker:
                         await self._mailbox.news()
         return reply
 
-    async def pause(self, looks: int) -> None:
+    def follower(self, *, with_updates: bool = False) -> Follower:
+        return self._fabric.watches.follow(self._id, with_updates=with_updates)
+
+    async def pause(self, follower: Follower, looks: int) -> None:
         """Between two looks at the task, of which so many have found nothing new."""
+        # Nobody announces a deadline, nor that a test has moved the time.
+        left = (self._overdue_at or 0) - self._fabric.now()
+        at_most = min(left if left > 0 else math.inf, math.inf if self._fabric.time_passes else WHEN_POLLING)
         if not self._mailbox:
-            await asyncio.sleep(min(0.02 * 1.5 ** min(looks, 10), 0.25))
+            await follower.pause(looks, at_most)
         elif not self._mailbox.reply:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(1):
-                    await self._mailbox.news()
+            await follower.pause_as_caller(self._mailbox.readers, at_most)
 
     async def _broadcast(self, cancel: Cancel) -> None:
         async with asyncio.timeout(2):
@@ -209,6 +220,7 @@ class BrokerTracker:
         record = self._found(await store.record(self._id) or await self._just_committed())
         if record.is_overdue(self._fabric.now()):
             record = self._found(await store.review(self._id))
+        self._overdue_at = record.deadline
         return record
 
     async def _just_committed(self) -> Record | None:

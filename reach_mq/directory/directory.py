@@ -15,7 +15,7 @@ from reach_mq.background import Background, retry_while_unavailable, wait
 from reach_mq.directory.roster import Roster, by_version
 from reach_mq.directory.views import Capability
 from reach_mq.protocol.codec import encode
-from reach_mq.protocol.control import Control, Describe, Description, Heartbeat, Probe
+from reach_mq.protocol.control import Control, Describe, Description, Heartbeat, Nudge, Probe
 from reach_mq.protocol.errors import Unavailable
 from reach_mq.topology import Layout, Topology
 from reach_mq.transport.base import Consumer, Delivery, Message, Refused, Subscription, Transport
@@ -42,20 +42,30 @@ class Directory(Roster):
         self.acquainted = asyncio.Event()
         #: Set before `start`, by a worker, to get probes, cancels and changes.
         self.on_order: Callable[[Control], None] | None = None
+        self.on_nudge: Callable[[str], None] = lambda _: None
+        #: Called whenever it begins to listen. It may have missed nudges until then.
+        self.on_listening: Callable[[], None] = lambda: None
 
     async def start(self) -> None:
-        self._subscription = await self._transport.subscribe(
-            Consumer(self._new_layout, self._hear, on_start=lambda: self._background.spawn(self._probe()))
-        )
+        consumer = Consumer(self._new_layout, self._hear, on_start=self._started)
+        self._subscription = await self._transport.subscribe(consumer)
         self._background.spawn(self._get_acquainted())
         self._background.every(1, self._sweep)
         # An operator may have deleted the exchange, and our bindings with it.
         self._background.every(15, lambda: self._transport.declare(self._topology.base() + self._layout))
 
+    def _started(self) -> None:
+        self._background.spawn(self._probe())
+        self.on_listening()
+
+    @property
+    def listening(self) -> bool:
+        return bool(self._subscription and self._subscription.active)
+
     @property
     def warm(self) -> bool:
         """Whether an instance that is not listed can be taken for absent."""
-        return time.monotonic() >= self._warm_at and bool(self._subscription and self._subscription.active)
+        return time.monotonic() >= self._warm_at and self.listening
 
     async def warmed(self) -> None:
         """Wait for the answers to our probe."""
@@ -155,7 +165,7 @@ class Directory(Roster):
 
     async def _sweep(self) -> None:
         # While we hear nobody, silence says nothing. So the roster stays as it was last known.
-        if self._subscription and self._subscription.active:
+        if self.listening:
             self.forget_silent()
 
     def _hear(self, delivery: Delivery) -> None:
@@ -167,6 +177,12 @@ class Directory(Roster):
             self.hear(message)
         elif isinstance(message, Description):
             self._descriptions[message.digest] = message
-        elif self.on_order:
-            self.on_order(message)
+        else:
+            self.heed(message)
         self._news.set()
+
+    def heed(self, order: Control) -> None:
+        if isinstance(order, Nudge):
+            self.on_nudge(order.task_id)
+        if self.on_order:
+            self.on_order(order)

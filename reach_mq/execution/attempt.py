@@ -45,6 +45,7 @@ class Attempt:
     """It exists from the moment that the claim is granted. `record` is the task's record at that moment."""
 
     steps: Steps | None = None  # see `durable/attempt.py`
+    audited_at = 0.0  # see `worker/supervisor.py`
 
     def __init__(
         self,

@@ -173,6 +173,7 @@ class Executor:
             keep_params=capability.policy.keep_params,
             durable=capability.policy.durable,
             grouping=capability.grouping if capability.policy.group_by else None,
+            may_park=self.store.is_upgraded,
             reply_to=delivery.message.reply_to,
             correlation_id=delivery.message.correlation_id,
             pool=capability.pool if request.agent else None,

@@ -15,6 +15,7 @@ from reach_mq.directory.directory import Directory
 from reach_mq.fabric.parked import ParkedRelay
 from reach_mq.fabric.publisher import Publisher
 from reach_mq.fabric.staged import StagedTasks
+from reach_mq.fabric.watches import Watches
 from reach_mq.files.storage import Storage
 from reach_mq.history.events import FLUSH_INTERVAL, EventLog, explaining_refusal
 from reach_mq.history.progress import ProgressLog
@@ -55,6 +56,14 @@ class FabricConnection:
             storage=self.storage,
             background=self.background,
         )
+        self.watches = Watches(
+            id=self.id,
+            connect=self.connect,
+            listening=lambda: self.directory.listening,
+            store=self.store,
+            background=self.background,
+        )
+        self.directory.on_nudge, self.directory.on_listening = self.watches.wake, self.watches.wake_all
         # `reach_mq.testing` changes the next four.
         #: The time of day, by which tasks fall due and expire.
         self.now: Clock = time.time

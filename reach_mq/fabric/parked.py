@@ -74,8 +74,8 @@ class ParkedRelay:
     def heed(self, alert: Alert) -> None:
         if self._finished:
             return  # its process is closing, and the workers' sweep and audit will find it
-        if alert.runs_at:
-            self._start(self._nudge(alert.task_id, alert.runs_at))
+        if alert.to_nudge:
+            self._start(self._nudge(alert.task_id, alert.to_nudge))
         elif alert.taken:
             if not self._taken:
                 self._start(self._relay_taken())
@@ -122,12 +122,12 @@ class ParkedRelay:
         task.add_done_callback(self._under_way.discard)
         return task
 
-    async def _nudge(self, task_id: str, worker: str) -> None:
-        if worker == self.id and self.directory.on_order:
-            self.directory.on_order(Nudge(task_id=task_id))
+    async def _nudge(self, task_id: str, process: str) -> None:
+        if process == self.id:
+            self.directory.heed(Nudge(task_id=task_id))
         else:
             await self.connect()
-            await self.directory.announce(Nudge(task_id=task_id), f"to.{worker}")
+            await self.directory.announce(Nudge(task_id=task_id), f"to.{process}")
 
     async def _relay(self, task_id: str) -> None:
         await self.connect()

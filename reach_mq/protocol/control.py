@@ -122,7 +122,7 @@ class Delaying(Wire):
 
 
 class Nudge(Wire):
-    """The store has news for a durable task that runs. Routing key `to.<its worker>`."""
+    """The store has news of a task, for its worker or one who waits for it. Routing key `to.<process>`."""
 
     type: Literal["nudge"] = "nudge"
     task_id: str = Field(min_length=1, max_length=200)

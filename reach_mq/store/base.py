@@ -71,7 +71,7 @@ class Store(ABC):
         #: Only a store on a database that callers can share has one.
         self.outbox: Outbox | None = None
         self.is_new = False  # this process has created its tables, on a server where that takes a right
-        self._upgraded = False
+        self.is_upgraded = False  # as far as is known; `upgraded` looks again
         self._pending: list[Pending] = []
         self._committer: asyncio.Task[None] | None = None
 
@@ -82,14 +82,14 @@ class Store(ABC):
                 f"The store has schema version {version}, and this reach-mq reads up to {SCHEMA_VERSION}. "
                 "Upgrade reach-mq. Nothing was changed."
             )
-        self._upgraded = version == SCHEMA_VERSION
+        self.is_upgraded = version == SCHEMA_VERSION
         self.id = await self.put_new("meta", "id", os.urandom(6).hex())
 
     async def upgraded(self) -> bool:
         """Whether 0.1.0 processes are kept out. It can become true at any time, and then stays so."""
-        if not self._upgraded:
-            self._upgraded = (await self.entries("meta")).get("schema", SCHEMA_VERSION) >= SCHEMA_VERSION
-        return self._upgraded
+        if not self.is_upgraded:
+            self.is_upgraded = (await self.entries("meta")).get("schema", SCHEMA_VERSION) >= SCHEMA_VERSION
+        return self.is_upgraded
 
     async def require_upgrade(self, feature: str, task_id: str | None = None) -> None:
         if not await self.upgraded():

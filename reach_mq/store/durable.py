@@ -34,21 +34,28 @@ def while_parked(ledger: Ledger, record: Record, asked: ClaimRequest) -> Again |
 
 
 def park_behind(
-    ledger: Ledger, record: Record, holder: Record, request: Request, asked: ClaimRequest
+    ledger: Ledger,
+    record: Record,
+    holder: Record,
+    request: Request,
+    asked: ClaimRequest,
+    until: float | None = None,
 ) -> None:
-    """A durable task keeps its key until it ends."""
-    assert holder.journal
+    """A durable task keeps its key until it ends, and any other for as long as it runs."""
+    head = head_of(ledger, holder)
     ledger.put_entry(holder.task_id, "ties", BEHIND + record.task_id, b"{}")
-    if not holder.journal.has_behind or request.path:
-        holder.journal.has_behind = True
+    if not head.has_behind or request.path:
+        head.has_behind = True
         if request.path:
-            children = [*(holder.journal.children_behind or ()), record.task_id]
-            holder.journal.children_behind = children[-groups.MOST_BELOW :]
+            head.children_behind = [*(head.children_behind or ()), record.task_id][-groups.MOST_BELOW :]
         rewrite(ledger, holder)
-    signals.pass_on(ledger, record, holder)
+    if holder.origin:
+        signals.pass_on(ledger, record, holder)
     _plan_renewal(ledger, record, asked)
     family.link(ledger, record, request)
-    parking.park(ledger, record, _envelope(record, request, asked), "key", on=[f"task {holder.task_id}"])
+    parking.park(
+        ledger, record, _envelope(record, request, asked), "key", until, on=[f"task {holder.task_id}"]
+    )
     groups.step_aside(ledger, record)
     if holder.parking and holder.parking.asks:
         groups.on_asking(ledger, record)

@@ -43,6 +43,9 @@ def _follow_up(ledger: Ledger, record: Record) -> None:
             record.parking.until = parking.WOKEN
         if record.parking or (head and head.chores):
             parking.rouse(record)
+    elif head and head.has_behind and not head.origin and not record.owner:
+        head.chores = True  # between its attempts, another task may take its key
+        parking.rouse(record)
     if tie and tie.wakes and (record.reply or (tie.wakes == "run" and record.status is Status.RUNNING)):
         parking.tell_parent(ledger, record)
     if record.parking or head or was_sent:

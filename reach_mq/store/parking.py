@@ -130,7 +130,7 @@ def tell(ledger: Ledger, record: Record) -> None:
     elif record.parking:
         record.parking.until = WOKEN
     elif record.owner:
-        ledger.alerts.append(Alert(record.task_id, runs_at=record.owner))
+        ledger.alerts.append(Alert(record.task_id, to_nudge=record.owner))
     rouse(record)
     remark(ledger, record)
     rewrite(ledger, record)

@@ -105,6 +105,8 @@ class Record:
     place: Place | None = None
     sent: Sent | None = None
 
+    watchers: dict[str, bool] | None = None  # each with whether it reads the updates; see `watching.py`
+
     # Budgets. See `budgets.py`.
     usage: Usage | None = None
     spends: dict[str, float] | None = None  # when each that is open was admitted, by its ticket
@@ -237,6 +239,7 @@ class ClaimRequest:
     keep_params: bool = False
     durable: bool = False
     grouping: Grouping | None = None
+    may_park: bool = False  # behind an ordinary task with its key; a 0.1.0 worker would never wake it
     # The rest is needed if the task is parked.
     reply_to: str | None = None
     correlation_id: str | None = None
@@ -333,7 +336,7 @@ class Alert(NamedTuple):
 
     task_id: str
     due_in: float = 0  # seconds until the task is to be relayed
-    runs_at: str | None = None  # or else the worker that must be told to look at the store
+    to_nudge: str | None = None  # or else the process that must be told to look at the store
     taken: Record | None = None  # the transaction has taken it for this process, which need only send it
 
 

@@ -24,6 +24,7 @@ from redis.exceptions import (
 )
 from redis.retry import Retry
 
+from reach_mq.background import Together
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import MAX_DELAY, Status, Update
 from reach_mq.store.base import Change, Section
@@ -78,6 +79,20 @@ for i = 1, #old, 2 do
 end
 return #old / 2
 """
+# KEYS: an index. ARGV: a rank, the records' prefix, and the texts that a record must hold. Gives how many it has
+# looked at, and then the ids of those that fit. It stops early, because Redis does nothing else meanwhile.
+SEARCH = """
+local found, bytes, call, find = {0}, 0, redis.call, string.find
+for _, id in ipairs(call('ZREVRANGE', KEYS[1], ARGV[1], ARGV[1] + 499)) do
+  local record = call('GET', ARGV[2] .. id)
+  local fits = record
+  for i = 3, #ARGV do fits = fits and find(record, ARGV[i], 1, true) end
+  found[1], bytes = found[1] + 1, bytes + (record and #record or 0)
+  if fits then found[#found + 1] = id end
+  if #found > 50 or bytes > 2^21 then break end
+end
+return found
+"""
 # Within a script or a transaction, Redis has other words for it.
 MISSING_RIGHT = ("NOPERM", "ACL failure", "user executing the script", "EXEC without MULTI")
 
@@ -103,7 +118,9 @@ class RedisStore(OptimisticStore[RedisLedger]):
             raise ConfigError("REACH_STORE_URL is not a URL such as redis://:password@host:6379/0.") from None
         self._script = self._redis.register_script(COMMIT)
         self._snapshot = self._redis.register_script(SNAPSHOT)
+        self._search = self._redis.register_script(SEARCH)
         self._unlist = self._redis.register_script(UNLIST)
+        self._lookups = Together(self._stored, most=100)  # each who waits for a task asks for its record
         self._demoted = False
 
     @asynccontextmanager
@@ -186,6 +203,9 @@ class RedisStore(OptimisticStore[RedisLedger]):
         return snapshot
 
     async def _read(self, task_ids: Sequence[str]) -> list[bytes | None]:
+        return [await self._lookups.ask(task_ids[0])] if len(task_ids) == 1 else await self._stored(task_ids)
+
+    async def _stored(self, task_ids: Sequence[str]) -> list[bytes | None]:
         async with self._reaching():
             return await self._redis.mget([f"{self._prefix}task:{i}" for i in task_ids]) if task_ids else []
 
@@ -212,14 +232,20 @@ class RedisStore(OptimisticStore[RedisLedger]):
 
     async def _find_in(self, index: str, query: Query) -> dict[str, Record]:
         found: dict[str, Record] = {}
-        start = 0
+        texts = [
+            *query.texts,
+            *([to_json({"capability": query.capability})[1:-1]] if query.capability else []),
+        ]
+        rank = 0
         while len(found) < query.limit:
-            ids = await self._redis.zrevrange(self._prefix + index, start, start + 49)
-            if not ids:
+            looked_at, *ids = await self._search(
+                [self._prefix + index], [rank, f"{self._prefix}task:", *texts]
+            )
+            if not looked_at:
                 break
             page = await self.records([task_id.decode() for task_id in ids])
             found |= {task_id: record.brief() for task_id, record in page.items() if query.takes(record)}
-            start += 50
+            rank += looked_at
         return found
 
     async def updates(self, task_id: str, after: int = 0, limit: int = 1000) -> list[Update]:

@@ -133,7 +133,7 @@ def stop_watching(ledger: Ledger, task_id: str) -> None:
 
 
 def wake_behind(ledger: Ledger, task_id: str, holder_id: str) -> None:
-    """The holder of its key has ended."""
+    """The holder of its key has ended, or has let go of the key."""
     ledger.put_entry(holder_id, "ties", BEHIND + task_id, None)
     record = ledger.record(task_id)
     if record and record.parking and record.parking.reason == "key":

@@ -10,6 +10,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from reach_mq.protocol.messages import MAX_DELAY, Status
+from reach_mq.store import watching
 from reach_mq.store.records import Key, Ledger, Record, UnreadableRecord
 
 
@@ -27,6 +28,8 @@ def rewrite(ledger: Ledger, record: Record) -> None:
         ledger.remind(record.task_id, due + ledger.ttl)
     else:
         record.expires_at = due + ledger.ttl
+    if record.watchers:
+        watching.tell_of_change(ledger, record)
     ledger.save(record)
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.names import digest
 from reach_mq.protocol.spaces import whose
-from reach_mq.store import durable, endings, family, groups, parking, settling, steps
+from reach_mq.store import durable, endings, family, groups, parking, settling, steps, watching
 from reach_mq.store.endings import advice, end, end_if_overdue, last_error, save, still_runs, unless_it_ran
 from reach_mq.store.parts import Envelope
 from reach_mq.store.records import (
@@ -29,6 +29,9 @@ from reach_mq.store.retention import expect_message, holder_of, note_parent, rew
 
 # One crash says little: every task in the worker shared it. After two, a task runs apart from other suspects.
 SUSPECT_CRASHES = 2
+YOUNG_RUN = 1.0  # seconds
+# The run that holds its key wakes a parked task. This is for a holder whose worker and message are both lost.
+LONGEST_BEHIND = 60.0
 
 
 def enqueue(
@@ -155,11 +158,20 @@ def _yield_to_holder(
     if holder.origin and not holder.reply:
         durable.park_behind(ledger, record, holder, request, asked)
         return Parked()
+    if holder_runs and _is_worth_parking(ledger, record, holder, asked):
+        durable.park_behind(ledger, record, holder, request, asked, until=ledger.now + LONGEST_BEHIND)
+        return Parked()
     # Until its chores are done, the cancel of the holder could still reach children that this task takes over.
     if holder_runs or (holder.origin and holder.journal and holder.journal.chores):
         save(ledger, record)
         return Again(_pause_for(ledger, running=holder), deadline=record.deadline)
     return None
+
+
+def _is_worth_parking(ledger: Ledger, record: Record, holder: Record, asked: ClaimRequest) -> bool:
+    """Behind an ordinary run. One that is young may end at any moment, and a task in a group keeps its place."""
+    is_long = holder.status is Status.RUNNING and ledger.now - holder.updated_at >= YOUNG_RUN
+    return is_long and asked.may_park and not asked.durable and not record.place
 
 
 def _ended_by_claim(ledger: Ledger, record: Record) -> End:
@@ -217,6 +229,8 @@ def add_updates(
     if record and (record.token != token or not record.owner):
         return False
     ledger.append(task_id, updates)
+    if record:
+        watching.tell_of_updates(ledger, record)
     return True
 
 
@@ -289,7 +303,7 @@ def return_turns(ledger: Ledger, name: str, seconds: float) -> None:
 def _pause_for(ledger: Ledger, running: Record) -> float:
     """A copy that waits for a run looks again soon while that run is young, and seldom once it is old."""
     age = ledger.now - running.updated_at
-    for younger_than, pause in ((1, 0.125), (5, 0.5), (60, 1)):
+    for younger_than, pause in ((YOUNG_RUN, 0.125), (5, 0.5), (60, 1)):
         if age < younger_than:
             return pause
     return 2

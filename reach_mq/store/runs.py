@@ -10,7 +10,7 @@ from typing import NamedTuple
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import Request, Update
 from reach_mq.protocol.names import digest
-from reach_mq.store import asking, endings, family, settling, signals
+from reach_mq.store import asking, endings, family, settling, signals, watching
 from reach_mq.store.journal import REQUEST, SIGNAL, UNDO, UNDO_NAME, WaitEntry, Writing
 from reach_mq.store.parts import Envelope, Head
 from reach_mq.store.records import Ledger, Record
@@ -81,6 +81,7 @@ def add_updates(ledger: Ledger, claim: Claim, updates: list[Update]) -> bool | N
     if not running or not running.record.owner:
         return None
     ledger.append(claim.task_id, [(update.seq, encode(update)) for update in updates])
+    watching.tell_of_updates(ledger, running.record)
     return True
 
 

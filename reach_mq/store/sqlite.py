@@ -16,6 +16,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +29,8 @@ from reach_mq.store.sqlite_tables import ADDITIONS, SCHEMA, Tables
 
 T = TypeVar("T")
 BUSY_TIMEOUT = 5
+SLICE = 500  # the rows that a search reads at once
+PRUNED_AT_ONCE = 100
 
 
 class _Busy(Unavailable):
@@ -187,15 +190,28 @@ class SqliteStore(Store):
         if texts := query.texts:
             where[" AND ".join(["instr(record, ?)"] * len(texts))] = texts
         where["coalesce(expires_at, 1e18) > ?"] = [await self.now()]
+        where["rowid > ? AND rowid <= ?"] = []
         sql = f'SELECT record FROM "$.tasks" WHERE {" AND ".join(where)} ORDER BY rowid DESC'
         values = [value for group in where.values() for value in group]
+        found: list[Record] = []
 
-        def read(tables: Tables) -> list[Record]:
-            with closing(tables.run(sql, *values)) as rows:
-                found = filter(query.takes, readable(data for (data,) in rows))
-                return [record.brief() for record in islice(found, query.limit)]
+        def read(tables: Tables, last: int) -> list[Record]:
+            with closing(tables.run(sql, *values, last - step, last)) as rows:
+                taken = filter(query.takes, readable(data for (data,) in rows))
+                return [record.brief() for record in islice(taken, query.limit - len(found))]
 
-        return await self._use(read)
+        # Only a key has an index. Any other search goes in slices, and other work goes on between them.
+        last = await self._last_row(2**62)
+        step = SLICE if query.key is None else last
+        while last and len(found) < query.limit:
+            found += await self._use(partial(read, last=last))
+            await asyncio.sleep(0)
+            last = await self._last_row(last - step)
+        return found
+
+    async def _last_row(self, up_to: int) -> int:
+        sql = 'SELECT max(rowid) FROM "$.tasks" WHERE rowid <= ?'
+        return int(await self._use(lambda tables: tables.value(sql, up_to)) or 0)
 
     async def updates(self, task_id: str, after: int = 0, limit: int = 1000) -> list[Update]:
         sql = 'SELECT data FROM "$.updates" WHERE task_id = ? AND seq > ? ORDER BY seq LIMIT ?'
@@ -258,8 +274,8 @@ class SqliteStore(Store):
         def some(tables: Tables) -> int:
             tables.run('DELETE FROM "$.times" WHERE at < ?', time.time() - 60)
             tables.run('DELETE FROM "$.rows" WHERE expires_at <= ?', tables.now)
-            sql = 'SELECT task_id, capability, coalesce(key, task_id) FROM "$.tasks" WHERE expires_at <= ? LIMIT 500'
-            rows = tables.run(sql, tables.now).fetchall()
+            sql = 'SELECT task_id, capability, coalesce(key, task_id) FROM "$.tasks" WHERE expires_at <= ? LIMIT ?'
+            rows = tables.run(sql, tables.now, PRUNED_AT_ONCE).fetchall()
             for task_id, capability, key in rows:
                 tables.run('DELETE FROM "$.tasks" WHERE task_id = ?', task_id)
                 tables.run('DELETE FROM "$.updates" WHERE task_id = ?', task_id)
@@ -272,8 +288,11 @@ class SqliteStore(Store):
                 )
             return len(rows)
 
+        began = time.monotonic()
         while await self._use(some, write=True):
-            await asyncio.sleep(0.005)  # others get the lock in between
+            # Tasks get the lock and the loop for most of the time. If several prune, each waits and so slows down.
+            await asyncio.sleep(min(2 * (time.monotonic() - began), 0.1))
+            began = time.monotonic()
 
     async def now(self) -> float:
         return await self._use(lambda tables: tables.now)

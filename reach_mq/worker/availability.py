@@ -25,10 +25,14 @@ class OperatorSettings:
     weights: dict[str, float] = field(default_factory=dict)  # by pool
     paused: dict[str, Any] = field(default_factory=dict)  # by capability
     names: dict[str, str] = field(default_factory=dict)  # the capability that each name stands for
+    aliases: dict[str, list[str]] = field(default_factory=dict)  # the same, by capability
 
     async def read(self, store: Store) -> None:
         self.weights, self.paused = await store.entries("weights"), await store.entries("paused")
-        self.names = await store.entries("names")
+        self.names, self.aliases = await store.entries("names"), {}
+        for name, capability in self.names.items():
+            if name != capability:
+                self.aliases.setdefault(capability, []).append(name)
 
 
 @dataclass(kw_only=True)
@@ -80,8 +84,7 @@ class Availability:
 
     @property
     def aliases(self) -> list[str]:
-        own = self.capability.name
-        stored = (name for name, target in self.operator.names.items() if target == own and name != own)
+        stored = self.operator.aliases.get(self.capability.name, ())
         return sorted({*self.capability.handler.aliases, *stored})
 
     def queues(self) -> dict[str, Callable[[], Layout]]:

@@ -54,7 +54,7 @@ class Intake:
         self._wave = max(WAVE, self._prefetch // 4)
         self._in_wave = 0
         self._unused_rate_turns = 0
-        self._poked = asyncio.Event()
+        self._poked, self._is_resting = asyncio.Event(), False
         self._adjusting = asyncio.Lock()
         self._context = contextvars.copy_context()
         self._context.run(executor.prepare_context)
@@ -75,7 +75,15 @@ class Intake:
             except ReachError as error:
                 log.debug("cannot take tasks", capability=self.capability.name, reason=error.message)
                 pause = 0.5
-            await wait(self._poked, until_next_tick() if pause is None else pause)
+            self._is_resting = pause is None and self._has_nothing_to_watch()
+            await wait(
+                self._poked, None if self._is_resting else until_next_tick() if pause is None else pause
+            )
+
+    def _has_nothing_to_watch(self) -> bool:
+        """Then only a task or a change of state gives it work, and both poke it."""
+        is_idle = not self.executions and self._prefetch == self._policy.concurrency
+        return is_idle and bool(self._subscriptions) and not self.availability.shutdown.begun
 
     async def adjust(self) -> None:
         """Consume from exactly the queues that the capability's state calls for."""
@@ -119,6 +127,8 @@ class Intake:
         return room if holds_too_many or has_much_more_room else self._prefetch
 
     def _accept(self, delivery: Delivery) -> None:
+        if self._is_resting:
+            self.poke()
         heapq.heappush(self._waiting, (-(delivery.message.priority or 0), next(self._arrivals), delivery))
         self._fill_slots()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Sequence
 
 from reach_mq.background import wait
@@ -21,6 +22,7 @@ from reach_mq.worker.lease import Lease
 
 # Waking a client costs more than reading a heartbeat. So all workers send theirs on these marks of the clock.
 BEAT_GRID = 0.5
+REGISTERED_AGAIN = 50  # capabilities in one round
 
 
 class Presence:
@@ -36,6 +38,7 @@ class Presence:
     ) -> None:
         self._budgets = budgets
         self._intakes, self._directory, self._transport = intakes, directory, transport
+        self._in_turn = deque(intakes)
         self._store, self._lease, self._operator = store, lease, operator
         self._by_instance: dict[str, list[Intake]] = {}
         for intake in intakes:
@@ -44,8 +47,18 @@ class Presence:
         self.news = asyncio.Event()
 
     async def register(self) -> None:
-        """Put the names in the store and the queues on the broker. Repeated, since an operator can remove both."""
-        store, capabilities = self._store, [intake.capability for intake in self._intakes]
+        """Put the names in the store and the queues on the broker."""
+        await self._register(self._intakes)
+
+    async def register_again(self) -> None:
+        """An operator can remove both. Many capabilities take turns at this, but all their lanes are marked."""
+        self._in_turn.rotate(REGISTERED_AGAIN)
+        in_turn = list(self._in_turn)
+        await janitor.mark(self._store, [intake.capability.lane for intake in in_turn[REGISTERED_AGAIN:]])
+        await self._register(in_turn[:REGISTERED_AGAIN])
+
+    async def _register(self, intakes: Sequence[Intake]) -> None:
+        store, capabilities = self._store, [intake.capability for intake in intakes]
         names = [(name, each.name) for each in capabilities for name in (each.name, *each.handler.aliases)]
         # All names are checked before any is taken, so that a worker that is refused leaves none behind.
         holders = await store.entries("names")
@@ -57,9 +70,9 @@ class Presence:
             await store.put("capabilities", each.name, each.description.model_dump(mode="json"))
         await self._operator.read(store)
         async with janitor.kept_away(store, [each.lane for each in capabilities]):
-            for intake in self._intakes:
-                availability = intake.availability
-                await self._transport.declare(availability.shared_layout() + availability.lane_layout())
+            layouts = [each.availability.shared_layout() for each in intakes]
+            layouts += [each.availability.lane_layout() for each in intakes]
+            await asyncio.gather(*map(self._transport.declare, layouts))
 
     async def keep(self) -> None:
         """Beat every few seconds, and at once when there is news."""

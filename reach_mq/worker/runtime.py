@@ -133,6 +133,9 @@ class WorkerRuntime:
             await self._connect(stack)
             capabilities = [each for agent in self._agents for each in await self._open_agent(agent, stack)]
             self.intakes = [self._assemble(capability) for capability in capabilities]
+            self._intakes_of: dict[str, list[Intake]] = {}
+            for intake in self.intakes:
+                self._intakes_of.setdefault(intake.capability.name, []).append(intake)
             self._presence = Presence(
                 self.intakes,
                 self.fabric.directory,
@@ -247,7 +250,11 @@ class WorkerRuntime:
         self._last_states: list[Any] = []
         for intake in self.intakes:
             intake.health.on_change = self._notice_changes
-            await intake.adjust()
+        # They start together, so that what their queues share is declared once.
+        starts = await asyncio.gather(*(intake.adjust() for intake in self.intakes), return_exceptions=True)
+        if error := next(filter(None, starts), None):
+            raise error
+        for intake in self.intakes:
             chores.spawn(intake.keep())
         # The lanes are marked again, because a janitor may have begun to count during a slow start.
         await janitor.mark(self.store, [intake.capability.lane for intake in self.intakes])
@@ -266,7 +273,7 @@ class WorkerRuntime:
         chores.every(janitor.ROUND, janitor.Janitor(self.fabric, self.store, self._serves, self._clock).sweep)
         chores.every(1.5, partial(self._operator.read, self.store))
         chores.every(5, self._try_the_store)
-        chores.every(15, self._presence.register)
+        chores.every(15, self._presence.register_again)
         chores.every(15, self._relay_what_is_delayed)
         chores.every(min(max(self._settings.result_ttl / 10, 1), 30), self.store.prune)
         chores.spawn(files.keep_pruning(self.fabric))
@@ -283,11 +290,10 @@ class WorkerRuntime:
         await self.scheduler.declare()
 
     def _offers(self, capability: str | None) -> bool:
-        return any(intake.capability.name == capability for intake in self.intakes)
+        return capability in self._intakes_of
 
     def _serves(self, capability: str) -> bool:
-        named = (intake for intake in self.intakes if intake.capability.name == capability)
-        return any(intake.availability.state == "serving" for intake in named)
+        return any(intake.availability.state == "serving" for intake in self._intakes_of.get(capability, ()))
 
     async def _relay_what_is_delayed(self) -> None:
         # A due queue is a quorum queue, and those are costly. So it is read only where tasks have been delayed.
@@ -299,6 +305,7 @@ class WorkerRuntime:
         # A full store may still renew the lease, since that takes no further room.
         try:
             await self.store.check()
+            await self.store.upgraded()  # claims go by what is known of that
             self._store_has_room = True
         except ReachError:
             self._store_has_room = False

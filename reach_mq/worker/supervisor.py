@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import heapq
 import sys
 import threading
 import time
@@ -24,6 +25,7 @@ log = get_logger("reach_mq.worker")
 
 AUDIT_INTERVAL = 1.0
 AUDIT_BATCH = 200
+MOST_AUDITED = 1000  # in one round; with more running, they take turns
 BLOCKED_AFTER = 2.0
 FROZEN_AFTER = 3.0
 
@@ -96,12 +98,13 @@ async def audit(attempts: Iterable[Attempt], store: Store) -> None:
     """A broadcast can be missed, and nobody announces a takeover. The store knows of both, and of signals."""
     horizon = time.monotonic() - AUDIT_INTERVAL
     running = [a for a in attempts if a.began < horizon and not a.own_outcome and not a.interruption]
+    running = heapq.nsmallest(MOST_AUDITED, running, key=lambda attempt: attempt.audited_at)
     for start in range(0, len(running), AUDIT_BATCH):
         some = running[start : start + AUDIT_BATCH]
         parents = {a.request.parent_id for a in some if a.request.attached and a.request.parent_id}
         records = await store.records([*(a.request.task_id for a in some), *parents])
         for attempt in some:
-            request = attempt.request
+            request, attempt.audited_at = attempt.request, horizon
             record = records.get(request.task_id)
             parent = records.get(request.parent_id or "") if request.attached else None
             if record and (record.token != attempt.token or not record.owner):

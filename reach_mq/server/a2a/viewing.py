@@ -75,10 +75,11 @@ class View:
 
     async def come_to_rest(self) -> None:
         """Until the task ends or needs input. It is left as it stands if the caller goes or the gateway stops."""
+        follower = self._tracker.follower()
         for looks in count():
             if self.is_at_rest or await self._visit.is_over():
                 return
-            await self._tracker.pause(looks)
+            await self._tracker.pause(follower, looks)
             with suppress(Unavailable):  # an outage ends no wait that has begun
                 await self.look()
 
@@ -97,11 +98,12 @@ class View:
 
     async def events(self, *, until_input: bool) -> AsyncIterator[Event]:
         """The task as it stands, and then what happens to it."""
+        follower = self._tracker.follower(with_updates=True)
         yield await self.task()
         told, looks = self._standing_of_status(), 0
         is_done = self.is_at_rest if until_input else self.has_ended
         while not is_done and not self._visit.gateway_stops:
-            await self._tracker.pause(looks := looks + 1)
+            await self._tracker.pause(follower, looks := looks + 1)
             with suppress(Unavailable):
                 # The updates are read after the record, so all that came before its status is among them.
                 await self.look()

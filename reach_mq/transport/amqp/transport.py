@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import itertools
 import logging
 from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing, suppress
@@ -53,6 +54,11 @@ class AmqpTransport(Transport):
         self._quorum = False
         self._subscriptions: WeakSet[AmqpSubscription] = WeakSet()
         self._admin, self._urgent = Renewable(self._in), Renewable(self._in)
+        # A channel creates one queue at a time. The further ones are opened only when declarations pile up.
+        self._declarers = [self._admin, *(Renewable(self._in) for _ in range(3))]
+        # When each part was last declared, for as long as any declaration is under way.
+        self._declared: dict[str, int] = {}
+        self._moments, self._declaring = itertools.count(), 0
         self._pulling = Renewable(self._in)
         self._pulled: Acks | None = None
         self._channels: set[Acks] = set()
@@ -115,10 +121,16 @@ class AmqpTransport(Transport):
         await self._sizes.check(size)
 
     async def declare(self, layout: Layout, *, urgent: bool = False) -> None:
+        def declared_since_asked(part: object) -> bool:
+            return self._declared.get(repr(part), -1) >= asked_at
+
         async def work(channel: Channel) -> None:
-            for part in layout:
+            # Hundreds of layouts may wait in line, as after an outage, and they all begin alike.
+            for part in itertools.dropwhile(declared_since_asked, layout):
                 try:
+                    began_at = next(self._moments)
                     await _declare(channel, part)
+                    self._declared[repr(part)] = began_at
                 except aiormq.ChannelPreconditionFailed as error:
                     await asyncio.wait([channel.closing])
                     raise _mismatch(part, error) from None
@@ -128,13 +140,21 @@ class AmqpTransport(Transport):
                 self._quorum = True
 
         queues = [part for part in layout if isinstance(part, Queue)]
-        renewable = self._urgent if urgent else self._admin
-        with failures_as(Unavailable, "Could not declare queues"):
-            # Another process may delete a queue between our declaring and our binding it.
-            for _ in range(DECLARE_TRIES - 1 if queues else 0):
-                with suppress(aiormq.ChannelNotFoundEntity):
-                    return await renewable.run(work)
-            return await renewable.run(work)
+        renewable = self._urgent if urgent else self._declarers[self._declaring % len(self._declarers)]
+        asked_at = next(self._moments)
+        self._declaring += 1
+        try:
+            with failures_as(Unavailable, "Could not declare queues"):
+                # Another process may delete a queue between our declaring and our binding it.
+                for _ in range(DECLARE_TRIES - 1 if queues else 0):
+                    with suppress(aiormq.ChannelNotFoundEntity):
+                        return await renewable.run(work)
+                    asked_at = next(self._moments)
+                return await renewable.run(work)
+        finally:
+            self._declaring -= 1
+            if not self._declaring:
+                self._declared.clear()
 
     async def subscribe(self, consumer: Consumer) -> Subscription:
         subscription = AmqpSubscription(
