@@ -23,7 +23,7 @@ from tests.support import eventually
 SIZES = {"results": 5000, "readers": 500, "duplicates": 500, "capabilities": 300}
 AGENT = "benchmarks.rig_agent"
 # The measure spans the chores that a worker does every 15 s.
-SETTLING, MEASURED = 5, 8
+SETTLING, MEASURED = 5, 30
 CALLS, SINGLE_ENDS = 200, 20
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import json
 import os
@@ -26,73 +27,16 @@ from redis.retry import Retry
 
 from reach_mq.background import Together
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
-from reach_mq.protocol.messages import MAX_DELAY, Status, Update
+from reach_mq.protocol.messages import Status, Update
 from reach_mq.store.base import Change, Section
 from reach_mq.store.optimistic import Cell, OptimisticStore, Snapshot
 from reach_mq.store.records import Part, Query, Record, UnreadableRecord
-from reach_mq.store.redis_ledger import RedisLedger, journal_key
+from reach_mq.store.redis_ledger import PILING_UP, RedisLedger, index_key, journal_key, longest_life
+from reach_mq.store.redis_scripts import COMMIT, SEARCH, SNAPSHOT, UNLIST
 from reach_mq.store.redis_sockets import Connection, TlsConnection
 
 T = TypeVar("T")
 
-# ARGV: two JSON lists, because the library is slow to send many words. The first has each key that was read, with
-# null or a field's name, and the SHA-1 that it must still have. The second has the commands. Each null in those
-# stands for the next of the further ARGV, so that data need not be escaped.
-COMMIT = """
-for _, read in ipairs(cjson.decode(ARGV[1])) do
-  local key, name, value = read[1], read[2]
-  if type(name) == 'string' then value = redis.call('HGET', key, name) else value = redis.call('GET', key) end
-  if redis.sha1hex(value or '') ~= read[3] then return 0 end
-end
-local used = 2
-for _, command in ipairs(cjson.decode(ARGV[2])) do
-  for i, word in ipairs(command) do
-    if word == cjson.null then
-      used = used + 1
-      command[i] = ARGV[used]
-    end
-  end
-  redis.call(unpack(command))
-end
-return 1
-"""
-# ARGV: a JSON list of keys, each with null, with a field's name, or with how many of a sorted set are wanted.
-# Then the records' prefix. The record of a set's first member follows its members, which saves the next fetch.
-SNAPSHOT = """
-local found = {redis.call('TIME')}
-for i, read in ipairs(cjson.decode(ARGV[1])) do
-  local key, what = read[1], read[2]
-  if type(what) == 'string' then found[i + 1] = redis.call('HGET', key, what)
-  elseif type(what) == 'number' then
-    local ranked = redis.call('ZRANGEBYSCORE', key, '-inf', '+inf', 'WITHSCORES', 'LIMIT', 0, what)
-    found[i + 1] = {ranked, ranked[1] and redis.call('GET', ARGV[2] .. ranked[1]) or false}
-  else found[i + 1] = redis.call('GET', key) end
-end
-return found
-"""
-# KEYS: an index, and that of lasting records. ARGV: a time, and the records' prefix. Gives how many it removed.
-UNLIST = """
-local old = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[1], 'WITHSCORES', 'LIMIT', 0, 500)
-for i = 1, #old, 2 do
-  if redis.call('PTTL', ARGV[2] .. old[i]) == -1 then redis.call('ZADD', KEYS[2], old[i + 1], old[i]) end
-  redis.call('ZREM', KEYS[1], old[i])
-end
-return #old / 2
-"""
-# KEYS: an index. ARGV: a rank, the records' prefix, and the texts that a record must hold. Gives how many it has
-# looked at, and then the ids of those that fit. It stops early, because Redis does nothing else meanwhile.
-SEARCH = """
-local found, bytes, call, find = {0}, 0, redis.call, string.find
-for _, id in ipairs(call('ZREVRANGE', KEYS[1], ARGV[1], ARGV[1] + 499)) do
-  local record = call('GET', ARGV[2] .. id)
-  local fits = record
-  for i = 3, #ARGV do fits = fits and find(record, ARGV[i], 1, true) end
-  found[1], bytes = found[1] + 1, bytes + (record and #record or 0)
-  if fits then found[#found + 1] = id end
-  if #found > 50 or bytes > 2^21 then break end
-end
-return found
-"""
 # Within a script or a transaction, Redis has other words for it.
 MISSING_RIGHT = ("NOPERM", "ACL failure", "user executing the script", "EXEC without MULTI")
 
@@ -161,6 +105,8 @@ class RedisStore(OptimisticStore[RedisLedger]):
         async with self._reaching():
             await self._redis.mget([f"{self._prefix}a", f"{self._prefix}b"])  # a cluster refuses this
         await super().open()
+        if self.is_upgraded:
+            await self._listed_by_capability_since()
 
     async def close(self) -> None:
         await super().close()
@@ -216,7 +162,7 @@ class RedisStore(OptimisticStore[RedisLedger]):
                 found = await self.records(await self._ids_with_key(query.key, query.capability))
             else:
                 for status in [query.status] if query.status else Status:
-                    found |= await self._find_in(f"status:{status}", query)
+                    found |= await self._find_in(await self._index_for(status, query.capability), query)
                 if not query.status or query.status.ended:
                     found |= await self._find_in("lasting", query)
         return sorted(filter(query.takes, map(Record.brief, found.values())), key=lambda r: -r.created_at)[
@@ -229,6 +175,17 @@ class RedisStore(OptimisticStore[RedisLedger]):
         if capabilities := {capability} if capability else set((await self.entries("names")).values()):
             ids.update(await self._redis.mget([f"{self._prefix}claim:{name}:{key}" for name in capabilities]))
         return [key, *(task_id.decode() for task_id in ids if task_id)]
+
+    async def _index_for(self, status: Status, capability: str | None) -> str:
+        """0.1.0 lists nothing by capability. So that index is used only once all that it may have listed is gone."""
+        if capability is not None and status in PILING_UP and await self.upgraded():
+            key, since = self._prefix + index_key(status), await self._listed_by_capability_since()
+            if not await self._redis.zrangebyscore(key, "-inf", since, 0, 1):
+                return index_key(status, capability)
+        return index_key(status)
+
+    async def _listed_by_capability_since(self) -> float:
+        return float(await self.put_new("meta", "listed_by_capability", await self.now()))
 
     async def _find_in(self, index: str, query: Query) -> dict[str, Record]:
         found: dict[str, Record] = {}
@@ -321,13 +278,13 @@ class RedisStore(OptimisticStore[RedisLedger]):
     async def _remove_expired(self) -> None:
         # Redis expires the records. Their index entries are ours to remove.
         now, prefix = await self.now(), self._prefix
-        lifetimes = {status: self.ttl for status in Status if status.ended}
-        lifetimes[Status.QUEUED] = MAX_DELAY + max(self.ttl, MAX_DELAY)
+        capabilities = [None, *set((await self.entries("names")).values())]
         async with self._reaching():
-            for status, lifetime in lifetimes.items():
-                indexes = [f"{prefix}status:{status}", f"{prefix}lasting"]
+            for status in PILING_UP:
+                indexes = [f"{prefix}lasting", *(prefix + index_key(status, each) for each in capabilities)]
+                lifetime = self.ttl if status.ended else longest_life(self.ttl)
                 while await self._unlist(indexes, [now - lifetime, f"{prefix}task:"]):
-                    pass
+                    await asyncio.sleep(0.002)  # tasks get Redis in between
 
     async def now(self) -> float:
         async with self._reaching():

@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from reach_mq.protocol.messages import Status
+from reach_mq.protocol.messages import MAX_DELAY, Status
 from reach_mq.store.optimistic import Rehearsal, Snapshot
 from reach_mq.store.records import Part, Record
+
+# Tasks of these are also listed by capability. They are also those whose lists are pruned by age.
+PILING_UP = frozenset({Status.QUEUED, *(status for status in Status if status.ended)})
 
 
 class RedisLedger(Rehearsal):
     def __init__(self, prefix: str, snapshot: Snapshot, ttl: float) -> None:
         super().__init__(snapshot, ttl)
         self._prefix = prefix
-        self._statuses: dict[str, Status] = {}
+        self._listed: dict[str, list[str]] = {}  # the indexes in which each record stands
         self._lasting: set[str] = set()
+        self._prolonged: set[str] = set()
 
     def _set(self, key: str, value: bytes, expires_at: float | None = None) -> None:
         self.written[key, None] = value
@@ -28,7 +32,7 @@ class RedisLedger(Rehearsal):
         if not (data := self.read(f"task:{task_id}")):
             return None
         record = Record.decode(data)
-        self._statuses[task_id] = record.status
+        self._listed[task_id] = _indexes_of(record)
         if _lasts(record):
             self._lasting.add(task_id)
         return record
@@ -53,11 +57,17 @@ class RedisLedger(Rehearsal):
 
     def _index(self, record: Record) -> None:
         """The sets by status are pruned by age, so an ended record that does not expire is listed apart too."""
-        task_id = record.task_id
-        if (before := self._statuses.get(task_id)) and before != record.status:
-            self._do("ZREM", f"status:{before}", task_id)
-        self._statuses[task_id] = record.status
-        self._do("ZADD", f"status:{record.status}", self.now, task_id)
+        task_id, indexes = record.task_id, _indexes_of(record)
+        for index in self._listed.get(task_id, ()):
+            if index not in indexes:
+                self._do("ZREM", index, task_id)
+        self._listed[task_id] = indexes
+        for index in indexes:
+            self._do("ZADD", index, self.now, task_id)
+        for index in set(indexes[1:]) - self._prolonged:
+            # Pruning passes by a name that no worker has ever had, so the set goes by itself.
+            self._prolonged.add(index)
+            self._do("PEXPIREAT", index, _milliseconds(self.now + longest_life(self.ttl)))
         if _lasts(record):
             self._lasting.add(task_id)
             self._do("ZADD", "lasting", record.updated_at, task_id)
@@ -138,6 +148,24 @@ class RedisLedger(Rehearsal):
 
     def begin_journal(self, task_id: str) -> None:
         """That of an earlier task with this id has expired with its record."""
+
+
+def index_key(status: Status, capability: str | None = None) -> str:
+    return f"status:{status}" if capability is None else f"status:{status}:{capability}"
+
+
+def _indexes_of(record: Record) -> list[str]:
+    by_status = index_key(record.status)
+    return (
+        [by_status, index_key(record.status, record.capability)]
+        if record.status in PILING_UP
+        else [by_status]
+    )
+
+
+def longest_life(ttl: float) -> float:
+    """Of a record that expires: that of a task which is delayed as long as can be, and then never taken."""
+    return MAX_DELAY + max(ttl, MAX_DELAY)
 
 
 def journal_key(task_id: str, part: Part) -> str:

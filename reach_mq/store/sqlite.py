@@ -200,18 +200,20 @@ class SqliteStore(Store):
                 taken = filter(query.takes, readable(data for (data,) in rows))
                 return [record.brief() for record in islice(taken, query.limit - len(found))]
 
-        # Only a key has an index. Any other search goes in slices, and other work goes on between them.
-        last = await self._last_row(2**62)
+        # A search goes in slices, and other work goes on between them. A key has few tasks, and an index.
+        last = await self._last_row(2**62, query.capability)
         step = SLICE if query.key is None else last
         while last and len(found) < query.limit:
             found += await self._use(partial(read, last=last))
             await asyncio.sleep(0)
-            last = await self._last_row(last - step)
+            last = await self._last_row(last - step, query.capability)
         return found
 
-    async def _last_row(self, up_to: int) -> int:
-        sql = 'SELECT max(rowid) FROM "$.tasks" WHERE rowid <= ?'
-        return int(await self._use(lambda tables: tables.value(sql, up_to)) or 0)
+    async def _last_row(self, up_to: int, capability: str | None) -> int:
+        sql, values = 'SELECT max(rowid) FROM "$.tasks" WHERE rowid <= ?', list[Any]([up_to])
+        if capability is not None:
+            sql, values = f"{sql} AND capability = ?", [up_to, capability]
+        return int(await self._use(lambda tables: tables.value(sql, *values)) or 0)
 
     async def updates(self, task_id: str, after: int = 0, limit: int = 1000) -> list[Update]:
         sql = 'SELECT data FROM "$.updates" WHERE task_id = ? AND seq > ? ORDER BY seq LIMIT ?'

@@ -24,6 +24,7 @@ CREATE TABLE IF NOT EXISTS "$.entries" (section TEXT, name TEXT, value TEXT NOT 
 """
 # A store that 0.1.0 made lacks these, and 0.1.0 does not mind them.
 ADDITIONS = """
+CREATE INDEX IF NOT EXISTS "$.tasks.capability" ON "$.tasks" (capability);
 CREATE TABLE IF NOT EXISTS "$.reminders" (task_id TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS "$.reminders.at" ON "$.reminders" (at);
 CREATE TABLE IF NOT EXISTS "$.envelopes" (task_id TEXT PRIMARY KEY, envelope BLOB NOT NULL);
@@ -49,6 +50,7 @@ class Tables:
         self.connection, self.namespace, self.ttl = connection, namespace, ttl
         self.now = time.time()
         self.alerts: list[Alert] = []
+        self._capabilities: dict[str, str] = {}  # of the records that were read, by id
 
     def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
         return self.connection.execute(sql.replace("$", self.namespace), values)
@@ -63,29 +65,31 @@ class Tables:
         return data
 
     def record(self, task_id: str) -> Record | None:
-        data = self.stored(task_id)
-        return Record.decode(data) if data else None
+        if not (data := self.stored(task_id)):
+            return None
+        record = Record.decode(data)
+        self._capabilities[task_id] = record.capability
+        return record
 
-    def save(self, r: Record) -> None:
-        if r.updates and self.value(
-            'SELECT expires_at <= ? FROM "$.tasks" WHERE task_id = ?', self.now, r.task_id
-        ):
-            # An earlier task with this id has expired, and has not yet been pruned.
-            self.run('DELETE FROM "$.updates" WHERE task_id = ?', r.task_id)
+    def save(self, record: Record) -> None:
+        task_id, changing = record.task_id, (record.status.value, record.expires_at, record.encode())
+        if self._capabilities.get(task_id) == record.capability:
+            # Naming the other columns would rewrite their indexes.
+            sql = 'UPDATE "$.tasks" SET status = ?, expires_at = ?, record = ? WHERE task_id = ?'
+            self.run(sql, *changing, task_id)
+            return
+        expired = 'SELECT expires_at <= ? FROM "$.tasks" WHERE task_id = ?'
+        if record.updates and self.value(expired, self.now, task_id):
+            # An earlier task with this id has not yet been pruned.
+            self.run('DELETE FROM "$.updates" WHERE task_id = ?', task_id)
         self.run(
-            'INSERT INTO "$.tasks" VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET '
-            "capability = excluded.capability, status = excluded.status, "
-            "expires_at = excluded.expires_at, record = excluded.record",
-            *(
-                r.task_id,
-                r.capability,
-                r.idempotency_key,
-                r.status.value,
-                r.created_at,
-                r.expires_at,
-                r.encode(),
-            ),
+            'INSERT INTO "$.tasks" (task_id, capability, key, created_at, status, expires_at, record) '
+            "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (task_id) DO UPDATE SET "
+            "capability = excluded.capability, key = excluded.key, created_at = excluded.created_at, "
+            "status = excluded.status, expires_at = excluded.expires_at, record = excluded.record",
+            *(task_id, record.capability, record.idempotency_key, record.created_at, *changing),
         )
+        self._capabilities[task_id] = record.capability
 
     def holder(self, capability: str, key: str) -> str | None:
         sql = 'SELECT task_id FROM "$.claims" WHERE capability = ? AND key = ?'
