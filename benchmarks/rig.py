@@ -19,11 +19,11 @@ MIB = 2**20
 class Rig:
     """A namespace and a store of its own, and the processes that work on them."""
 
-    def __init__(self, folder, broker, store_url, server, env):
+    def __init__(self, folder, broker, store_url, server):
         self.folder, self.namespace = folder, f"rig{secrets.token_hex(4)}"
         self.where = {"url": broker.url, "store": store_url, "namespace": self.namespace}
         places = {"REACH_URL": broker.url, "REACH_STORE_URL": store_url, "REACH_NAMESPACE": self.namespace}
-        self.reach = Reach(folder, places | {"REACH_HOME": folder} | env)
+        self.reach = Reach(folder, places | {"REACH_HOME": folder})
         self.servers = [each.pid for each in (broker, server) if each]
 
     def client(self):
@@ -47,12 +47,12 @@ def a_broker():
 
 
 @contextmanager
-def a_rig(broker, store="SQLite", **env):
+def a_rig(broker, store="SQLite"):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         kind = {"Redis": Redis, "PostgreSQL": lambda at: Postgres(at, {"fsync": "on"})}.get(store)
         server = kind and stack.enter_context(kind(folder / "server"))
-        rig = Rig(folder, broker, server.url if server else f"sqlite:///{folder}/store.db", server, env)
+        rig = Rig(folder, broker, server.url if server else f"sqlite:///{folder}/store.db", server)
         stack.callback(broker.delete_namespace, rig.namespace)
         stack.enter_context(closing(rig.reach))
         yield rig

@@ -5,7 +5,7 @@ import os
 import time
 from collections import defaultdict
 
-from reach_mq import Agent, Context
+from reach_mq import Agent, Context, Retry
 
 agent = Agent("rig")
 gates = defaultdict(asyncio.Event)
@@ -37,5 +37,28 @@ async def open_gates(first: int, count: int) -> None:
         gates[gate].set()
 
 
-for number in range(int(os.environ.get("RIG_MORE_CAPABILITIES", 0))):
+@agent.capability("words")
+async def words():
+    for word in ("one", "two", "three"):
+        yield word
+
+
+@agent.capability("second_try")
+async def second_try(ctx: Context) -> None:
+    if ctx.attempt == 1:
+        raise Retry(after=0.1)
+
+
+@agent.capability("approval", durable=True)
+async def approval(ctx: Context) -> None:
+    await ctx.step("prepare", echo, "draft")
+    await ctx.wait("go")
+
+
+@agent.capability("slow")
+async def slow() -> None:
+    await asyncio.sleep(0.2)
+
+
+for number in range(len(agent.handlers), int(os.environ.get("RIG_CAPABILITIES", 0))):
     agent.capability(f"more.number-{number}")(echo)

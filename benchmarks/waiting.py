@@ -136,7 +136,7 @@ async def capabilities(rig, count):
             earlier.terminate()
             earlier.wait()
         start = time.monotonic()
-        worker = rig.worker(AGENT, RIG_MORE_CAPABILITIES=count - 4)
+        worker = rig.worker(AGENT, RIG_CAPABILITIES=count)
         starts.append(f"{time.monotonic() - start:.1f}")
     await asyncio.sleep(SETTLING)
     own, servers = await shares_of_a_core(MEASURED, [worker.pid], rig.servers)

@@ -15,7 +15,7 @@ from reach_mq.client.inbox import Mailbox
 from reach_mq.client.requests import signal_data
 from reach_mq.client.signals import open_waits, send_signal
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.fabric.watches import WHEN_POLLING, Follower
+from reach_mq.fabric.watches import SHORTEST_PAUSE, WHEN_POLLING, Follower
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import ReachError, Unavailable
@@ -191,9 +191,11 @@ class BrokerTracker:
 
     async def pause(self, follower: Follower, looks: int) -> None:
         """Between two looks at the task, of which so many have found nothing new."""
-        # Nobody announces a deadline, nor that a test has moved the time.
-        left = (self._overdue_at or 0) - self._fabric.now()
-        at_most = min(left if left > 0 else math.inf, math.inf if self._fabric.time_passes else WHEN_POLLING)
+        at_most = math.inf if self._fabric.time_passes else WHEN_POLLING  # a test may move the time
+        if self._overdue_at:
+            # Nobody announces a deadline. Once it has passed, the store's clock or the worker may still lag.
+            left = self._overdue_at - self._fabric.now()
+            at_most = min(at_most, max(left, -left if looks else 0, SHORTEST_PAUSE))
         if not self._mailbox:
             await follower.pause(looks, at_most)
         elif not self._mailbox.reply:

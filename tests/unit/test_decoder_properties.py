@@ -58,3 +58,13 @@ def test_a_callback_can_carry_the_deepest_result():
     result = json.loads("[" * 100 + "]" * 100)
     callback = Request(capability="reach.callback", params={"reply": {"result": result}})
     assert decode_request(encode(callback)) == callback
+
+
+@seeded
+@given(st.lists(st.tuples(st.booleans(), st.text('"\\[]{}x', max_size=6)), min_size=97, max_size=103))
+def test_nesting_is_counted_whatever_brackets_the_strings_hold(levels):
+    value = 0
+    for is_list, text in levels:
+        value = [text, value] if is_list else {text: value, f"{text}.": text}
+    decoded = decode_request(json.dumps({"params": {"a": value}}).encode())
+    assert isinstance(decoded, str) == (len(levels) + 1 > 100)
