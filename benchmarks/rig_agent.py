@@ -60,5 +60,5 @@ async def slow() -> None:
     await asyncio.sleep(0.2)
 
 
-for number in range(len(agent.handlers), int(os.environ.get("RIG_CAPABILITIES", 0))):
+for number in range(7, int(os.environ.get("RIG_CAPABILITIES", 0))):
     agent.capability(f"more.number-{number}")(echo)
