@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 
 from reach_mq import Agent, Context, Retry
+from reach_mq.agents.agent import handlers
 
 agent = Agent("rig")
 gates = defaultdict(asyncio.Event)
@@ -60,5 +61,5 @@ async def slow() -> None:
     await asyncio.sleep(0.2)
 
 
-for number in range(7, int(os.environ.get("RIG_CAPABILITIES", 0))):
+for number in range(len(handlers(agent)), int(os.environ.get("RIG_CAPABILITIES", 0))):
     agent.capability(f"more.number-{number}")(echo)

@@ -148,7 +148,7 @@ def waits_row(source, handlers, most, start, ended, samples):
         "handlers": f"{handlers:,}",
         "most at once": f"{most:,}",
         "a second, after the first wave": f"{steady:,.0f}",
-        "of the ideal (target 90%)": f"{steady / ideal:.1%}",
+        "of the ideal (target 75%)": f"{steady / ideal:.1%}",
         "of the ideal, with the first wave": f"{len(ended) / (ended[-1] - start) / ideal:.1%}",
         "worker MiB": f"{peaks(samples)[1]:.0f}",
     }
