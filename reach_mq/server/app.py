@@ -117,6 +117,10 @@ async def _running(app: FastAPI) -> AsyncIterator[None]:
     def new_worker(agent: Agent) -> WorkerRuntime:
         return WorkerRuntime([agent], settings, GRACE)
 
+    async def wake_followers_at_the_stop() -> None:
+        await state.stopping.wait()
+        fabric.watches.wake_all()  # they would see it only at their next look
+
     async with AsyncExitStack() as stack:
         state.backend = backend = BrokerBackend(settings, "gateway")
         state.fabric = fabric = backend.fabric
@@ -126,6 +130,7 @@ async def _running(app: FastAPI) -> AsyncIterator[None]:
         state.doorkeeper = Doorkeeper(backend)
         await state.doorkeeper.read()
         fabric.background.every(FRESH, state.doorkeeper.end_revoked_requests)
+        fabric.background.spawn(wake_followers_at_the_stop())
         await stack.enter_async_context(console.running(app))
         outbound = await stack.enter_async_context(Outbound(state.allowed))
         await stack.enter_async_context(new_worker(courier(settings, outbound, fabric)))

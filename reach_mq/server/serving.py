@@ -48,7 +48,6 @@ async def serving(app: FastAPI, host: str, port: int) -> AsyncIterator[str]:
                 yield url
             finally:
                 app.state.stopping.set()
-                app.state.fabric.watches.wake_all()  # those who follow a task see it between two looks
                 server.should_exit = True
                 await running
 

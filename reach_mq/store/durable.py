@@ -34,12 +34,7 @@ def while_parked(ledger: Ledger, record: Record, asked: ClaimRequest) -> Again |
 
 
 def park_behind(
-    ledger: Ledger,
-    record: Record,
-    holder: Record,
-    request: Request,
-    asked: ClaimRequest,
-    until: float | None = None,
+    ledger: Ledger, record: Record, holder: Record, request: Request, asked: ClaimRequest
 ) -> None:
     """A durable task keeps its key until it ends, and any other for as long as it runs."""
     head = head_of(ledger, holder)
@@ -48,14 +43,14 @@ def park_behind(
         head.has_behind = True
         if request.path:
             head.children_behind = [*(head.children_behind or ()), record.task_id][-groups.MOST_BELOW :]
+        if parking.holds_up_others(holder):
+            parking.remark(ledger, holder)
         rewrite(ledger, holder)
     if holder.origin:
         signals.pass_on(ledger, record, holder)
     _plan_renewal(ledger, record, asked)
     family.link(ledger, record, request)
-    parking.park(
-        ledger, record, _envelope(record, request, asked), "key", until, on=[f"task {holder.task_id}"]
-    )
+    parking.park(ledger, record, _envelope(record, request, asked), "key", on=[f"task {holder.task_id}"])
     groups.step_aside(ledger, record)
     if holder.parking and holder.parking.asks:
         groups.on_asking(ledger, record)

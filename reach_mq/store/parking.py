@@ -17,6 +17,7 @@ from reach_mq.store.retention import rewrite
 WOKEN = 0.0
 PATIENCE = 5.0  # seconds for which a task that was taken is left to its relay
 FIRST_CHECK = 10.0  # seconds after which a message that others depend on is first looked for
+HOLDER_CHECK = 5.0  # seconds between two looks at whether a run that others are parked behind still lives
 REASONS = ("suspended", "key", "group", "due")  # what `why_parked` gives; the last is delayed, or being sent
 
 
@@ -109,11 +110,23 @@ def next_look(record: Record) -> float | None:
     return None if at is None else max(at, record.taken_until or 0)
 
 
+def holds_up_others(record: Record) -> bool:
+    """Whether it is an ordinary run with duplicates parked behind it. Its message may never come again."""
+    return bool(record.owner and record.journal and record.journal.has_behind and not record.origin)
+
+
+def mark_of(record: Record, now: float) -> float | None:
+    at = next_look(record)
+    if holds_up_others(record) and (at is None or at > now + HOLDER_CHECK):
+        return now + HOLDER_CHECK
+    return at
+
+
 def remark(ledger: Ledger, record: Record) -> None:
     if (parking := record.parking) and parking.listed_as != (why := why_parked(record)):
         ledger.list_parked(record.task_id, parking.capability, parking.listed_as, why)
         parking.listed_as = why
-    at = next_look(record)
+    at = mark_of(record, ledger.now)
     # Those that are woken are marked with the time, so that a sweep takes them in order.
     ledger.mark(record.task_id, None if at is None else at or ledger.now)
     if at is not None:

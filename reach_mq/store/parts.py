@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from reach_mq.protocol.messages import Model, Request
+
+
+def _as_stored(text: str) -> str | list[int]:
+    data = text.encode(errors="surrogateescape")
+    return text if data.decode(errors="replace") == text else list(data)
+
+
+def _as_text(stored: Any) -> Any:
+    return bytes(stored).decode(errors="surrogateescape") if isinstance(stored, list) else stored
+
+
+#: A property of a message may hold any bytes. JSON cannot, so those that are not UTF-8 are stored as numbers.
+Property = Annotated[str, BeforeValidator(_as_text), PlainSerializer(_as_stored, when_used="json")]
 
 
 class Stored(Model):
@@ -19,8 +32,8 @@ class Envelope(Stored):
     """A parked task's message."""
 
     request: Request
-    reply_to: str | None = None
-    correlation_id: str | None = None
+    reply_to: Property | None = None
+    correlation_id: Property | None = None
     pool: str | None = None  # whose lane it goes to
 
 
@@ -32,7 +45,7 @@ class Parking(Stored):
     capability: str
     until: float | None = None  # when it falls due by itself; 0 once it has been woken
     on: list[str] = Field(default_factory=list)  # what it waits for, in words for people
-    reader: str | None = None  # the `reply_to` of its message
+    reader: Property | None = None  # the `reply_to` of its message
     asks: bool = False  # it has an open wait
     listed_as: str | None = None  # see `parking.why_parked`
 

@@ -27,11 +27,11 @@ from redis.retry import Retry
 
 from reach_mq.background import Together
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
-from reach_mq.protocol.messages import Status, Update
+from reach_mq.protocol.messages import MAX_DELAY, Status, Update
 from reach_mq.store.base import Change, Section
 from reach_mq.store.optimistic import Cell, OptimisticStore, Snapshot
 from reach_mq.store.records import Part, Query, Record, UnreadableRecord
-from reach_mq.store.redis_ledger import PILING_UP, RedisLedger, index_key, journal_key, longest_life
+from reach_mq.store.redis_ledger import IN_USE, PILING_UP, RedisLedger, index_key, journal_key
 from reach_mq.store.redis_scripts import COMMIT, SEARCH, SNAPSHOT, UNLIST
 from reach_mq.store.redis_sockets import Connection, TlsConnection
 
@@ -104,6 +104,7 @@ class RedisStore(OptimisticStore[RedisLedger]):
     async def open(self) -> None:
         async with self._reaching():
             await self._redis.mget([f"{self._prefix}a", f"{self._prefix}b"])  # a cluster refuses this
+            await self._redis.time()  # a missing right is a mistake here, and an outage later
         await super().open()
         if self.is_upgraded:
             await self._listed_by_capability_since()
@@ -278,12 +279,15 @@ class RedisStore(OptimisticStore[RedisLedger]):
     async def _remove_expired(self) -> None:
         # Redis expires the records. Their index entries are ours to remove.
         now, prefix = await self.now(), self._prefix
-        capabilities = [None, *set((await self.entries("names")).values())]
         async with self._reaching():
+            in_use = [key.decode() for key in await self._redis.zrevrange(prefix + IN_USE, 0, -1)]
             for status in PILING_UP:
-                indexes = [f"{prefix}lasting", *(prefix + index_key(status, each) for each in capabilities)]
-                lifetime = self.ttl if status.ended else longest_life(self.ttl)
-                while await self._unlist(indexes, [now - lifetime, f"{prefix}task:"]):
+                of_all = prefix + index_key(status)
+                indexes = [of_all, *(key for key in in_use if key.startswith(f"{of_all}:"))]
+                keys = [f"{prefix}lasting", prefix + IN_USE, *indexes]
+                # A queued task may be delayed as long as can be, and then never taken.
+                lifetime = self.ttl if status.ended else MAX_DELAY + max(self.ttl, MAX_DELAY)
+                while await self._unlist(keys, [now - lifetime, f"{prefix}task:"]):
                     await asyncio.sleep(0.002)  # tasks get Redis in between
 
     async def now(self) -> float:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from reach_mq.protocol.messages import MAX_DELAY, Status
+from reach_mq.protocol.messages import Status
 from reach_mq.store.optimistic import Rehearsal, Snapshot
 from reach_mq.store.records import Part, Record
 
 # Tasks of these are also listed by capability. They are also those whose lists are pruned by age.
 PILING_UP = frozenset({Status.QUEUED, *(status for status in Status if status.ended)})
+IN_USE = "indexes"  # the keys of those lists by capability that are not empty, for pruning to find
 
 
 class RedisLedger(Rehearsal):
@@ -19,7 +20,7 @@ class RedisLedger(Rehearsal):
         self._prefix = prefix
         self._listed: dict[str, list[str]] = {}  # the indexes in which each record stands
         self._lasting: set[str] = set()
-        self._prolonged: set[str] = set()
+        self._noted: set[str] = set()
 
     def _set(self, key: str, value: bytes, expires_at: float | None = None) -> None:
         self.written[key, None] = value
@@ -64,10 +65,9 @@ class RedisLedger(Rehearsal):
         self._listed[task_id] = indexes
         for index in indexes:
             self._do("ZADD", index, self.now, task_id)
-        for index in set(indexes[1:]) - self._prolonged:
-            # Pruning passes by a name that no worker has ever had, so the set goes by itself.
-            self._prolonged.add(index)
-            self._do("PEXPIREAT", index, _milliseconds(self.now + longest_life(self.ttl)))
+        for index in set(indexes[1:]) - self._noted:
+            self._noted.add(index)
+            self._do("ZADD", IN_USE, 0, self._prefix + index)
         if _lasts(record):
             self._lasting.add(task_id)
             self._do("ZADD", "lasting", record.updated_at, task_id)
@@ -161,11 +161,6 @@ def _indexes_of(record: Record) -> list[str]:
         if record.status in PILING_UP
         else [by_status]
     )
-
-
-def longest_life(ttl: float) -> float:
-    """Of a record that expires: that of a task which is delayed as long as can be, and then never taken."""
-    return MAX_DELAY + max(ttl, MAX_DELAY)
 
 
 def journal_key(task_id: str, part: Part) -> str:

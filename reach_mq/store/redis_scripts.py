@@ -35,18 +35,21 @@ for i, read in ipairs(cjson.decode(ARGV[1])) do
 end
 return found
 """
-# KEYS: the index of lasting records, and then other indexes. ARGV: a time, and the records' prefix.
-# Gives how many it removed.
+# KEYS: the index of lasting records, the list of indexes in use, and then other indexes. ARGV: a time, and the
+# records' prefix. Gives how many it removed.
 UNLIST = """
-for k = 2, #KEYS do
+local removed = 0
+for k = 3, #KEYS do
   local old = redis.call('ZRANGEBYSCORE', KEYS[k], '-inf', ARGV[1], 'WITHSCORES', 'LIMIT', 0, 200)
   for i = 1, #old, 2 do
     if redis.call('PTTL', ARGV[2] .. old[i]) == -1 then redis.call('ZADD', KEYS[1], old[i + 1], old[i]) end
     redis.call('ZREM', KEYS[k], old[i])
   end
-  if #old > 0 then return #old / 2 end
+  if redis.call('PTTL', KEYS[k]) == -2 then redis.call('ZREM', KEYS[2], KEYS[k]) end
+  removed = removed + #old / 2
+  if removed >= 200 then break end
 end
-return 0
+return removed
 """
 # KEYS: an index. ARGV: a rank, the records' prefix, and the texts that a record must hold. Gives how many it has
 # looked at, and then the ids of those that fit. It stops early, because Redis does nothing else meanwhile.

@@ -29,7 +29,9 @@ def take(ledger: Ledger, task_id: str, may_take_over: bool, backlogged: Containe
     except UnreadableRecord:
         ledger.mark(task_id, ledger.now + UNREADABLE_PAUSE)
         return None
-    at = parking.next_look(record) if record else None
+    if record and parking.holds_up_others(record):
+        endings.still_runs(ledger, record, may_take_over)
+    at = parking.mark_of(record, ledger.now) if record else None
     if not record or at is None or at > ledger.now:
         ledger.mark(task_id, at)
         return None

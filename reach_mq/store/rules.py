@@ -30,8 +30,6 @@ from reach_mq.store.retention import expect_message, holder_of, note_parent, rew
 # One crash says little: every task in the worker shared it. After two, a task runs apart from other suspects.
 SUSPECT_CRASHES = 2
 YOUNG_RUN = 1.0  # seconds
-# The run that holds its key wakes a parked task. This is for a holder whose worker and message are both lost.
-LONGEST_BEHIND = 60.0
 
 
 def enqueue(
@@ -155,11 +153,9 @@ def _yield_to_holder(
     _end_if_answered(ledger, record, holder, other_params or durable.has_other_params(request, holder))
     if record.reply:
         return _ended_by_claim(ledger, record)
-    if holder.origin and not holder.reply:
+    is_durable = holder.origin and not holder.reply
+    if is_durable or (holder_runs and _is_worth_parking(ledger, record, holder, asked)):
         durable.park_behind(ledger, record, holder, request, asked)
-        return Parked()
-    if holder_runs and _is_worth_parking(ledger, record, holder, asked):
-        durable.park_behind(ledger, record, holder, request, asked, until=ledger.now + LONGEST_BEHIND)
         return Parked()
     # Until its chores are done, the cancel of the holder could still reach children that this task takes over.
     if holder_runs or (holder.origin and holder.journal and holder.journal.chores):

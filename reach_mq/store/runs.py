@@ -111,6 +111,7 @@ def look_at_wait(
     ):
         family.link(ledger, record, request)
         rewrite(ledger, record)
+        watching.tell_of_wait_below(ledger, head.above or ())
     return found
 
 

@@ -5,7 +5,10 @@ A record lists them, and whoever changes it then nudges them through the broker.
 
 from __future__ import annotations
 
-from reach_mq.store.records import Alert, Ledger, Record
+from collections.abc import Iterable
+from contextlib import suppress
+
+from reach_mq.store.records import Alert, Ledger, Record, UnreadableRecord
 
 # A process that has gone stays listed until the task ends, so the earliest make room for later ones.
 MOST_WATCHERS = 32
@@ -26,6 +29,13 @@ def tell_of_change(ledger: Ledger, record: Record) -> None:
     ledger.alerts += [Alert(record.task_id, to_nudge=process) for process in record.watchers or ()]
     if record.reply:
         record.watchers = None
+
+
+def tell_of_wait_below(ledger: Ledger, ancestors: Iterable[str]) -> None:
+    """A task's waits include those of its descendants."""
+    with suppress(UnreadableRecord):
+        for ancestor in filter(None, map(ledger.record, ancestors)):
+            tell_of_change(ledger, ancestor)
 
 
 def tell_of_updates(ledger: Ledger, record: Record) -> None:

@@ -98,7 +98,7 @@ async def audit(attempts: Iterable[Attempt], store: Store) -> None:
     """A broadcast can be missed, and nobody announces a takeover. The store knows of both, and of signals."""
     horizon = time.monotonic() - AUDIT_INTERVAL
     running = [a for a in attempts if a.began < horizon and not a.own_outcome and not a.interruption]
-    running = heapq.nsmallest(MOST_AUDITED, running, key=lambda attempt: attempt.audited_at)
+    running = heapq.nsmallest(MOST_AUDITED, running, key=lambda attempt: attempt.audited_at or attempt.began)
     for start in range(0, len(running), AUDIT_BATCH):
         some = running[start : start + AUDIT_BATCH]
         parents = {a.request.parent_id for a in some if a.request.attached and a.request.parent_id}

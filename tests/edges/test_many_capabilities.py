@@ -1,9 +1,12 @@
 """A worker with many capabilities does their chores in turns, and none of them is left out."""
 
 import asyncio
+import time
 from collections import Counter
+from types import SimpleNamespace
 
 from reach_mq import Agent
+from reach_mq.protocol.messages import Request
 from reach_mq.transport.amqp import transport
 from reach_mq.worker import presence, supervisor
 from tests.support import eventually
@@ -55,3 +58,18 @@ async def test_every_running_task_is_audited_in_its_turn(fleet, monkeypatch):
     )  # in the store alone, as if the broadcast were lost
     await eventually(lambda: len(fleet.workers[agent].attempts) == 2)
     await asyncio.gather(*(task.cancel() for task in tasks))
+
+
+async def test_new_tasks_do_not_keep_an_old_one_from_being_audited(fleet, monkeypatch):
+    monkeypatch.setattr(supervisor, "MOST_AUDITED", 1)
+    now, store = time.monotonic(), await fleet.fabric.store()
+
+    def running(began, audited_at):
+        request = Request(capability="echo")
+        return SimpleNamespace(
+            request=request, began=began, audited_at=audited_at, own_outcome=None, interruption=None
+        )
+
+    old, new = running(now - 100, now - 50), running(now - 2, 0.0)
+    await supervisor.audit([new, old], store)
+    assert (old.audited_at > now - 50, new.audited_at) == (True, 0)

@@ -9,8 +9,10 @@ from reach_mq import Agent, Client, Context, Retry, Status
 from reach_mq.fabric import watches
 from reach_mq.fabric.parked import ParkedRelay
 from reach_mq.protocol.messages import Request, Update
-from reach_mq.store import rules, watching
+from reach_mq.store import parking, rules, watching
+from reach_mq.store.parts import Envelope
 from reach_mq.store.records import ClaimRequest
+from reach_mq.transport.base import Message
 from tests.support import eventually
 from tests.support.fleet import echo_agent
 
@@ -150,7 +152,6 @@ async def test_stored_updates_leave_out_the_late_ones_of_an_earlier_attempt(flee
 async def behind(fleet, monkeypatch):
     """A first task runs, and three more with its key are parked. Each run ends as `gates` is told."""
     monkeypatch.setattr(rules, "YOUNG_RUN", 0)
-    monkeypatch.setattr(rules, "LONGEST_BEHIND", 600)
     gates = defaultdict(asyncio.get_running_loop().create_future)
 
     async def work(_):
@@ -195,10 +196,9 @@ async def test_one_duplicate_takes_the_key_when_its_holder(fleet, behind, how):
     assert len(agent.ran) == 2
 
 
-async def test_a_duplicate_looks_by_itself_if_its_holder_has_vanished(fleet, monkeypatch):
-
+async def test_a_duplicate_is_woken_if_its_holder_has_vanished(fleet, monkeypatch):
     monkeypatch.setattr(rules, "YOUNG_RUN", 0)
-    monkeypatch.setattr(rules, "LONGEST_BEHIND", 1)
+    monkeypatch.setattr(parking, "HOLDER_CHECK", 0.2)
     await fleet.start(echo_agent())
     store = await fleet.fabric.store()
     store.renew("elsewhere", 600)
@@ -206,5 +206,50 @@ async def test_a_duplicate_looks_by_itself_if_its_holder_has_vanished(fleet, mon
     await store.claim(holder, ClaimRequest("elsewhere", "token", "echo@1", "instance"))
     task = await fleet.client.submit("echo", idempotency_key="k")
     await parked(fleet, 1)
+    (first_look,) = await store.marks(1)
     store.renew("elsewhere", 0)
-    assert (await task.result(60)).ok
+    assert (first_look[0], (await task.result(30)).ok) == ("lost", True)
+
+
+async def test_a_parked_task_keeps_properties_that_are_not_text(fleet, behind):
+    _, gates, _, _ = behind
+    body, binary = b'{"task_id": "odd", "idempotency_key": "k"}', b"\xff\x00".decode(errors="surrogateescape")
+    await fleet.fabric.transport.publish(
+        Message(fleet.fabric.topology.tasks, "echo", body, correlation_id=binary)
+    )
+    await parked(fleet, 4)
+    stored = await (await fleet.fabric.store()).envelope("odd")
+    gates[1].set_result(None)
+
+    assert Envelope.model_validate_json(stored).correlation_id == binary
+    assert (await fleet.client.task("odd").result(30)).replayed
+
+
+async def test_a_wait_in_a_child_wakes_those_who_follow_its_parent(fleet, stranger, no_looks):
+    agent, may_ask = Agent("family", calls=["ask"]), asyncio.Event()
+
+    @agent.capability("ask", durable=True)
+    async def ask(ctx: Context) -> None:
+        await may_ask.wait()
+        await ctx.wait("ok")
+
+    @agent.capability("top")
+    async def top(ctx: Context) -> None:
+        await ctx.call("ask")
+
+    await fleet.start(agent)
+    task = await fleet.client.submit("top")
+    tracker = stranger._backend.track(task.id)
+
+    async def follow():
+        follower = tracker.follower()
+        while not (waits := await tracker.waits()):
+            await tracker.pause(follower, 1)
+        return waits
+
+    following = asyncio.create_task(follow())
+    await asleep(stranger)
+    may_ask.set()
+    await eventually(following.done)
+    assert [wait.name for wait in following.result()] == ["ok"]
+    await task.cancel()

@@ -10,8 +10,9 @@ import pytest
 
 from reach_mq.fabric.publisher import Publisher
 from reach_mq.protocol.errors import ConfigError, Unavailable
-from reach_mq.topology import Topology
+from reach_mq.topology import Queue, Topology
 from reach_mq.transport import transport_for
+from reach_mq.transport.amqp import transport as amqp
 from reach_mq.transport.base import Consumer, Message, TooLarge
 from tests.contract.test_transport import Wire
 from tests.support import eventually
@@ -166,18 +167,30 @@ async def test_headers_with_an_unreadable_value_are_dropped_and_the_rest_is_kept
     assert (message.headers, message.damage, message.correlation_id) == (None, None, "after")
 
 
-async def test_our_connections_have_large_frame_buffers(wire, monkeypatch):
-    channels, publish = [], aiormq.Channel.basic_publish
-    monkeypatch.setattr(
-        aiormq.Channel, "basic_publish", lambda *a, **k: channels.append(a[0]) or publish(*a, **k)
-    )
-    await wire.send(b"1")
-    assert (channels[0].frames.maxsize, channels[0].connection.write_queue.maxsize) == (1024, 1024)
+async def test_a_publish_finds_room_behind_any_number_of_frames(wire):
+    await wire.send(b"first")
+    queue = wire.transport._out.raw.write_queue
+    for _ in range(5000):
+        queue.put_nowait(aiormq.abc.ChannelFrame(payload=b"", should_close=False))
+    await wire.send(b"second")
+    assert [(await wire.transport.pull(wire.queue)).message.body for _ in range(2)] == [b"first", b"second"]
 
 
-async def test_a_senders_declaration_does_not_wait_behind_those_of_consumers(wire):
+async def test_a_senders_declaration_does_not_wait_behind_those_of_consumers(wire, monkeypatch):
+    declare, may_go_on, held_up = amqp._declare, asyncio.Event(), []
+
+    async def slow_for_queues(channel, part):
+        if isinstance(part, Queue):
+            held_up.append(part)
+            await may_go_on.wait()
+        await declare(channel, part)
+
+    publisher = Publisher(wire.transport, wire.topology)
+    monkeypatch.setattr(amqp, "_declare", slow_for_queues)
     consumers = [asyncio.create_task(wire.consume(1)) for _ in range(30)]
-    await asyncio.wait(consumers, return_when=asyncio.FIRST_COMPLETED)
-    await Publisher(wire.transport, wire.topology).ensure_declared("one", lambda: wire.layout[:1])
-    assert sum(consumer.done() for consumer in consumers) < 15
+    await eventually(lambda: len(held_up) == len(wire.transport._declarers))
+    async with asyncio.timeout(5):
+        assert await publisher.ensure_declared("one", lambda: wire.layout[:1])
+    assert not any(consumer.done() for consumer in consumers)
+    may_go_on.set()
     await asyncio.gather(*consumers)

@@ -31,8 +31,9 @@ log = get_logger("reach_mq.transport")
 
 Confirm = Literal["taken", "unroutable", "refused"]
 READ_SIZE = 2**18
-# Frames that aiormq may queue. With its own 10, closing a channel could find no room for its answer.
-FRAME_BUFFER = 1024
+# aiormq may queue any number of frames. With a limit, a publish or the closing of a channel could find no room.
+# Prefetch and confirms already bound what is under way.
+FRAME_BUFFER = 0
 _METHOD = slice(START.size, START.size + METHOD_SIZE)
 _ACK, _NACK, _DELIVER, _RETURN = (
     method.index.to_bytes(METHOD_SIZE) for method in (Basic.Ack, Basic.Nack, Basic.Deliver, Basic.Return)
