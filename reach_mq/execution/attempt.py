@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from reach_mq.agents.context import Calls
+from reach_mq.agents.place import current_place
 from reach_mq.agents.reports import progress_data, ungrouped
 from reach_mq.agents.results import Chunks, sendable
 from reach_mq.agents.steps import Steps
@@ -171,6 +172,8 @@ class Attempt:
             self._stopped_at = self._stopped_at or time.monotonic()
             self.own_outcome.error = ungrouped(error, self._capability.policy)
         finally:
+            # It leads back to this task, and that cycle would keep params and result until a collection.
+            current_place.set(None)
             self._wake()
 
     def _begin_in_process(self) -> None:
