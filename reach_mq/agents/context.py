@@ -56,6 +56,7 @@ class Scope(Protocol):
 
     request: Request
     state: Any
+    cleaning_up: bool  # whether only what the hooks do after their `yield` is left
 
     @property
     def steps(self) -> Steps | None:

@@ -58,12 +58,15 @@ class Invocation:
     async def on_loop_within_hooks(self, in_thread: InThread) -> Any:
         context = Context(self._scope)
         async with AsyncExitStack() as stack:
-            for hook in self._handler.hooks:
-                if hook.is_async:
-                    await stack.enter_async_context(hook.around_async(context))
-                else:
-                    stack.enter_context(hook.around(context))
-            return await self.on_loop(in_thread)
+            try:
+                for hook in self._handler.hooks:
+                    if hook.is_async:
+                        await stack.enter_async_context(hook.around_async(context))
+                    else:
+                        stack.enter_context(hook.around(context))
+                return await self.on_loop(in_thread)
+            finally:
+                self._scope.cleaning_up = True
 
     def in_thread(self) -> Any:
         if not self._handler.hooks:

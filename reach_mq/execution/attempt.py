@@ -47,6 +47,7 @@ class Attempt:
 
     steps: Steps | None = None  # see `durable/attempt.py`
     audited_at = 0.0  # see `worker/supervisor.py`
+    cleaning_up = False  # see `agents/context.py`
 
     def __init__(
         self,
@@ -126,7 +127,13 @@ class Attempt:
         self._wake()
 
     def _cancel_handler(self) -> None:
-        if self.task and (self._capability.handler.is_async or self._processes):
+        if not self.task or not (self._capability.handler.is_async or self._processes):
+            return
+        if self.cleaning_up and not self._shutdown.out_of_time:
+            # A cancel now would leave open what the hooks are closing. It is kept for a clean-up that hangs.
+            later = self._loop.call_later(self._shutdown.grace / 2, self.task.cancel)
+            self.task.add_done_callback(lambda _: later.cancel())
+        else:
             self.task.cancel()
 
     def hear(self, news: int | None) -> None:

@@ -36,7 +36,7 @@ class ChildScope:
     ) -> None:
         self._channel, self.request, self._storage, self.state = channel, request, storage, state
         self._limit = storage.max_message_bytes
-        self.cancelled = self.suspending = False
+        self.cancelled = self.suspending = self.cleaning_up = False
         journal = cast(Journal, _Journal(self))
         self.steps = Steps(journal, policy, self._limit, asyncio.to_thread) if policy.durable else None
         # A thread that the handler has left behind must not speak for the next task of this process.

@@ -58,6 +58,7 @@ class _FakeScope:
     calls: list[tuple[str, Any]] = field(default_factory=list)
     signals: Mapping[str, Any] = field(default_factory=dict)
     suspending: bool = False
+    cleaning_up: bool = False
     spending: FakeSpender = field(default_factory=FakeSpender)
 
     def __post_init__(self) -> None:

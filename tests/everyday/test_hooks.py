@@ -230,3 +230,52 @@ async def test_a_stop_spares_an_async_hooks_clean_up_and_an_unrepeatable_defs_la
             return (await fabric.client.call("it", idempotency_key="k")).replayed
 
         await eventually(replayed)
+
+
+class SlowToLeave:
+    """An agent whose hook cleans up until it is let go."""
+
+    def __init__(self, kind, work, **options):
+        self.agent = agent_with(kind, work, **options)
+        self.leaving, self.may_leave, self.story = asyncio.Event(), asyncio.Event(), []
+        self.agent.around(self.hook)
+
+    async def hook(self, ctx):
+        try:
+            yield
+        finally:
+            self.ctx = ctx
+            self.leaving.set()
+            try:
+                await self.may_leave.wait()
+            except asyncio.CancelledError:
+                self.story.append("cut short")
+                raise
+            self.story.append("cleaned up")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("work", [lambda: 1, lambda: 1 / 0], ids=["returned", "raised"])
+@pytest.mark.parametrize("stop", [Status.CANCELLED, Status.TIMEOUT])
+async def test_a_stop_that_comes_during_a_hooks_clean_up_lets_it_finish(kind, work, stop):
+    slow = SlowToLeave(kind, work, retries=0, timeout=0.3 if stop is Status.TIMEOUT else 60)
+    async with Fabric(slow.agent) as fabric:
+        task = await fabric.client.submit("it")
+        await slow.leaving.wait()
+        if stop is Status.CANCELLED:
+            await task.cancel()
+        assert (await task.result()).status is stop
+        await eventually(lambda: slow.ctx.cancelled)
+        slow.may_leave.set()
+        assert await eventually(lambda: slow.story) == ["cleaned up"]
+
+
+async def test_a_clean_up_that_hangs_is_cancelled_and_frees_its_slot(fleet):
+    slow = SlowToLeave("async def", lambda: 1, concurrency=1)
+    await fleet.start(slow.agent)
+    task = await fleet.client.submit("it")
+    await slow.leaving.wait()
+    await task.cancel()
+    assert await eventually(lambda: slow.story) == ["cut short"]
+    slow.may_leave.set()
+    assert (await fleet.client.call("it")).unwrap() == 1
