@@ -95,6 +95,35 @@ class Together(Generic[Q, T]):
                     future.set_result(answer)
 
 
+class Sleepers:
+    """An event that does not stay set. It wakes those who sleep at that moment."""
+
+    __slots__ = ("_sleeping",)
+
+    def __init__(self) -> None:
+        self._sleeping: set[asyncio.Future[None]] = set()
+
+    async def sleep(self, at_most: float | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        self._sleeping.add(sleeper := loop.create_future())
+        timer = None if at_most is None else loop.call_later(at_most, self._wake, sleeper)
+        try:
+            await sleeper
+        finally:
+            self._sleeping.remove(sleeper)
+            if timer:
+                timer.cancel()
+
+    def wake_all(self) -> None:
+        for sleeper in self._sleeping:
+            self._wake(sleeper)
+
+    @staticmethod
+    def _wake(sleeper: asyncio.Future[None]) -> None:
+        if not sleeper.done():
+            sleeper.set_result(None)
+
+
 def until_next_tick() -> float:
     """Waking an idle process costs more than its frequent chores do. So those all run on the same ticks."""
     return TICK - asyncio.get_running_loop().time() % TICK

@@ -87,7 +87,7 @@ class BrokerBackend:
                     self.routing.note_waiting(request)
                     assert sending.mailbox is not None
                     while not sending.mailbox.reply:
-                        await sending.mailbox.news()
+                        await sending.mailbox.readers.sleep()
                     reply = sending.mailbox.reply
             except TaskError as error:
                 reply = self._refused(request, error)

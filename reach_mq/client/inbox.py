@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from reach_mq.background import Sleepers
 from reach_mq.client.spool import Spool, SpoolFiles
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import Unavailable
@@ -35,7 +36,7 @@ class Mailbox:
         self._files = files
         self._updates: Spool | None = None
         self._latest = (0, 0)
-        self.readers: set[asyncio.Future[None]] = set()
+        self.readers = Sleepers()  # woken by each piece of news
 
     @property
     def updates(self) -> Spool:
@@ -54,20 +55,10 @@ class Mailbox:
                 self.updates.add(update)
         self._wake()
 
-    async def news(self) -> None:
-        reader = asyncio.get_running_loop().create_future()
-        self.readers.add(reader)
-        try:
-            await reader
-        finally:
-            self.readers.remove(reader)
-
     def _wake(self) -> None:
         if self.listener:
             self.listener()
-        for reader in self.readers:
-            if not reader.done():
-                reader.set_result(None)
+        self.readers.wake_all()
 
 
 class Inbox:

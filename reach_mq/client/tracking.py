@@ -33,6 +33,16 @@ def _next_page(updates: list[Update]) -> int:
     return max(1, min(PAGE_BYTES // largest, LARGEST_PAGE))
 
 
+class _LatestAttempt:
+    """A 0.1.0 worker that has lost its lease can still add updates, after those of the next attempt."""
+
+    number = 0
+
+    def admits(self, update: Update) -> bool:
+        self.number = max(self.number, update.attempt)
+        return update.attempt == self.number
+
+
 class BrokerTracker:
     def __init__(
         self,
@@ -48,7 +58,7 @@ class BrokerTracker:
         self._is_patient = submitted or mailbox is not None
         self._deadline = deadline  # known if our own clock has set it
         self._overdue_at = deadline and deadline.timestamp()
-        self._attempt = 0  # of the latest update that `stored_updates` has given
+        self._latest = _LatestAttempt()  # of what `stored_updates` has given
         self._fabric, self._id, self._mailbox = fabric, task_id, mailbox
         self._request = request  # only kept without a store, when nothing else knows the task
 
@@ -116,7 +126,7 @@ class BrokerTracker:
         )
         # A reader that resumes has had the update at `after`. It is read again, to learn its attempt.
         position = max(after - 1, 0) if stored else after
-        looks, ended, attempt, limit = 0, False, 0, FIRST_PAGE
+        looks, ended, latest, limit = 0, False, _LatestAttempt(), FIRST_PAGE
         while True:
             if stored:
                 updates = await self._stored_updates(position, limit)
@@ -125,11 +135,8 @@ class BrokerTracker:
                 updates = self._mailbox.updates.read(position) if self._mailbox else []
             for update in updates or []:
                 position = update.seq
-                # A 0.1.0 worker that has lost its lease can still add updates, after those of the next attempt.
-                if update.attempt >= attempt:
-                    attempt = update.attempt
-                    if update.seq > after:
-                        yield update
+                if latest.admits(update) and update.seq > after:
+                    yield update
             if updates:
                 looks = 0
                 if self._mailbox and not keep:
@@ -146,10 +153,8 @@ class BrokerTracker:
         """Those that the store has by now."""
         store, limit = await self._fabric.store(), FIRST_PAGE
         while updates := await store.updates(self._id, after, limit):
-            for update in updates:
-                if update.attempt >= self._attempt:  # as in `_updates`
-                    self._attempt = update.attempt
-                    yield update
+            for update in filter(self._latest.admits, updates):
+                yield update
             after, limit = updates[-1].seq, _next_page(updates)
 
     def _has_news(self, after: int) -> bool:
@@ -183,7 +188,7 @@ class BrokerTracker:
             with suppress(TimeoutError):  # its updates and its own reply may be on their way
                 async with asyncio.timeout(0.25):
                     while not self._mailbox.reply:
-                        await self._mailbox.news()
+                        await self._mailbox.readers.sleep()
         return reply
 
     def follower(self, *, with_updates: bool = False) -> Follower:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from reach_mq.background import Background
+from reach_mq.background import Background, Sleepers
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.store import watching
 from reach_mq.store.base import Store
@@ -34,14 +34,13 @@ class _Watch:
     """What the followers of one task share."""
 
     news: int = 0
-    sleepers: set[asyncio.Future[None]] = field(default_factory=set)
+    sleepers: Sleepers = field(default_factory=Sleepers)
     listed: bool = False  # in the task's record
     listed_for_updates: bool = False
 
     def wake(self) -> None:
         self.news += 1
-        for sleeper in self.sleepers:
-            _end(sleeper)
+        self.sleepers.wake_all()
 
 
 @dataclass(kw_only=True, eq=False)
@@ -105,7 +104,7 @@ class Follower:
             await self._sleep(min(seconds, at_most), watch.sleepers)
         self._seen, self._paused_at = watch.news, time.monotonic()
 
-    async def pause_as_caller(self, readers: set[asyncio.Future[None]], at_most: float = math.inf) -> None:
+    async def pause_as_caller(self, readers: Sleepers, at_most: float = math.inf) -> None:
         """A task's caller gets its reply, and is woken as one of its mailbox's `readers`. It needs no nudge."""
         await self._sleep(min(self._until_next_look(), at_most), readers)
 
@@ -133,19 +132,9 @@ class Follower:
         """Those who began together would otherwise all look together."""
         return max(seconds, self._watches.sleeping / shared_rate * random.uniform(0.5, 1.5))
 
-    async def _sleep(self, seconds: float, sleepers: set[asyncio.Future[None]]) -> None:
-        loop = asyncio.get_running_loop()
-        sleepers.add(sleeper := loop.create_future())
-        timer = loop.call_later(seconds, _end, sleeper)
+    async def _sleep(self, seconds: float, sleepers: Sleepers) -> None:
         self._watches.sleeping += 1
         try:
-            await sleeper
+            await sleepers.sleep(seconds)
         finally:
             self._watches.sleeping -= 1
-            timer.cancel()
-            sleepers.discard(sleeper)
-
-
-def _end(sleeper: asyncio.Future[None]) -> None:
-    if not sleeper.done():
-        sleeper.set_result(None)

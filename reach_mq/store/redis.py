@@ -65,7 +65,7 @@ class RedisStore(OptimisticStore[RedisLedger]):
         self._search = self._redis.register_script(SEARCH)
         self._unlist = self._redis.register_script(UNLIST)
         self._lookups = Together(self._stored, most=100)  # each who waits for a task asks for its record
-        self._demoted = False
+        self._demoted = self._is_open = False
 
     @asynccontextmanager
     async def _reaching(self, *, trying_out: bool = False) -> AsyncIterator[None]:
@@ -75,7 +75,7 @@ class RedisStore(OptimisticStore[RedisLedger]):
                 await self._redis.connection_pool.disconnect(inuse_connections=False)
             yield
         except (redis.RedisError, OSError) as error:
-            raise self._explain(error, trying_out or not self.id) from None
+            raise self._explain(error, trying_out or not self._is_open) from None
 
     async def _write(self, work: Callable[[], Awaitable[T]]) -> T:
         """The first write after a failover is what shows it, so that write is made again on a new connection."""
@@ -104,10 +104,10 @@ class RedisStore(OptimisticStore[RedisLedger]):
     async def open(self) -> None:
         async with self._reaching():
             await self._redis.mget([f"{self._prefix}a", f"{self._prefix}b"])  # a cluster refuses this
-            await self._redis.time()  # a missing right is a mistake here, and an outage later
         await super().open()
         if self.is_upgraded:
             await self._listed_by_capability_since()
+        self._is_open = True
 
     async def close(self) -> None:
         await super().close()
@@ -162,8 +162,8 @@ class RedisStore(OptimisticStore[RedisLedger]):
             if query.key is not None:
                 found = await self.records(await self._ids_with_key(query.key, query.capability))
             else:
-                for status in [query.status] if query.status else Status:
-                    found |= await self._find_in(await self._index_for(status, query.capability), query)
+                for index in await self._indexes_for(query):
+                    found |= await self._find_in(index, query)
                 if not query.status or query.status.ended:
                     found |= await self._find_in("lasting", query)
         return sorted(filter(query.takes, map(Record.brief, found.values())), key=lambda r: -r.created_at)[
@@ -177,13 +177,15 @@ class RedisStore(OptimisticStore[RedisLedger]):
             ids.update(await self._redis.mget([f"{self._prefix}claim:{name}:{key}" for name in capabilities]))
         return [key, *(task_id.decode() for task_id in ids if task_id)]
 
-    async def _index_for(self, status: Status, capability: str | None) -> str:
+    async def _indexes_for(self, query: Query) -> list[str]:
         """0.1.0 lists nothing by capability. So that index is used only once all that it may have listed is gone."""
-        if capability is not None and status in PILING_UP and await self.upgraded():
-            key, since = self._prefix + index_key(status), await self._listed_by_capability_since()
-            if not await self._redis.zrangebyscore(key, "-inf", since, 0, 1):
-                return index_key(status, capability)
-        return index_key(status)
+        indexes = {status: index_key(status) for status in ([query.status] if query.status else Status)}
+        if query.capability is not None and await self.upgraded():
+            since = await self._listed_by_capability_since()
+            for status in indexes.keys() & PILING_UP:
+                if not await self._redis.zrangebyscore(self._prefix + indexes[status], "-inf", since, 0, 1):
+                    indexes[status] = index_key(status, query.capability)
+        return list(indexes.values())
 
     async def _listed_by_capability_since(self) -> float:
         return float(await self.put_new("meta", "listed_by_capability", await self.now()))

@@ -26,7 +26,7 @@ def watch(ledger: Ledger, task_id: str, process: str, with_updates: bool) -> Non
 
 def tell_of_change(ledger: Ledger, record: Record) -> None:
     """The caller saves it."""
-    ledger.alerts += [Alert(record.task_id, to_nudge=process) for process in record.watchers or ()]
+    _nudge(ledger, record, record.watchers or ())
     if record.reply:
         record.watchers = None
 
@@ -35,9 +35,13 @@ def tell_of_wait_below(ledger: Ledger, ancestors: Iterable[str]) -> None:
     """A task's waits include those of its descendants."""
     with suppress(UnreadableRecord):
         for ancestor in filter(None, map(ledger.record, ancestors)):
-            tell_of_change(ledger, ancestor)
+            _nudge(ledger, ancestor, ancestor.watchers or ())
 
 
 def tell_of_updates(ledger: Ledger, record: Record) -> None:
     readers = [process for process, with_updates in (record.watchers or {}).items() if with_updates]
-    ledger.alerts += [Alert(record.task_id, to_nudge=process) for process in readers]
+    _nudge(ledger, record, readers)
+
+
+def _nudge(ledger: Ledger, record: Record, processes: Iterable[str]) -> None:
+    ledger.alerts += [Alert(record.task_id, to_nudge=process) for process in processes]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from reach_mq import Agent
 from reach_mq.protocol.messages import Request
-from reach_mq.transport.amqp import transport
+from reach_mq.transport.amqp import declaring
 from reach_mq.worker import presence, supervisor
 from tests.support import eventually
 from tests.support.fleet import echo_agent
@@ -24,13 +24,13 @@ def many(count):
 
 
 async def test_what_all_queues_share_is_not_declared_for_each(fleet, monkeypatch):
-    declared, declare = Counter(), transport._declare
+    declared, declare = Counter(), declaring._declare
 
     def counting(channel, part):
         declared[getattr(part, "name", None)] += 1
         return declare(channel, part)
 
-    monkeypatch.setattr(transport, "_declare", counting)
+    monkeypatch.setattr(declaring, "_declare", counting)
     await fleet.start(many(30))
     assert declared[fleet.fabric.topology.tasks] < 30
     assert all(reply.ok for reply in await asyncio.gather(*(fleet.client.call(f"c{n}") for n in range(30))))

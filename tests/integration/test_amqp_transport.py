@@ -12,7 +12,7 @@ from reach_mq.fabric.publisher import Publisher
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Queue, Topology
 from reach_mq.transport import transport_for
-from reach_mq.transport.amqp import transport as amqp
+from reach_mq.transport.amqp import declaring
 from reach_mq.transport.base import Consumer, Message, TooLarge
 from tests.contract.test_transport import Wire
 from tests.support import eventually
@@ -177,7 +177,7 @@ async def test_a_publish_finds_room_behind_any_number_of_frames(wire):
 
 
 async def test_a_senders_declaration_does_not_wait_behind_those_of_consumers(wire, monkeypatch):
-    declare, may_go_on, held_up = amqp._declare, asyncio.Event(), []
+    declare, may_go_on, held_up = declaring._declare, asyncio.Event(), []
 
     async def slow_for_queues(channel, part):
         if isinstance(part, Queue):
@@ -186,9 +186,9 @@ async def test_a_senders_declaration_does_not_wait_behind_those_of_consumers(wir
         await declare(channel, part)
 
     publisher = Publisher(wire.transport, wire.topology)
-    monkeypatch.setattr(amqp, "_declare", slow_for_queues)
+    monkeypatch.setattr(declaring, "_declare", slow_for_queues)
     consumers = [asyncio.create_task(wire.consume(1)) for _ in range(30)]
-    await eventually(lambda: len(held_up) == len(wire.transport._declarers))
+    await eventually(lambda: len(held_up) == declaring.CHANNELS)
     async with asyncio.timeout(5):
         assert await publisher.ensure_declared("one", lambda: wire.layout[:1])
     assert not any(consumer.done() for consumer in consumers)

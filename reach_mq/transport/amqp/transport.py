@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import itertools
 import logging
 from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing, suppress
@@ -14,13 +13,14 @@ from weakref import WeakSet
 import aiormq
 from aiormq import Channel
 
-from reach_mq.protocol.errors import ConfigError, Unavailable
-from reach_mq.topology import Binding, Exchange, Layout, Queue
+from reach_mq.protocol.errors import Unavailable
+from reach_mq.topology import Binding, Layout, Queue
 from reach_mq.transport.amqp import trials
 from reach_mq.transport.amqp.browsing import Browser, QuorumBrowser
-from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, Renewable, failure, failures_as
+from reach_mq.transport.amqp.connection import Connection, Renewable, failure, failures_as
 from reach_mq.transport.amqp.consuming import AmqpSubscription
 from reach_mq.transport.amqp.copying import Copier
+from reach_mq.transport.amqp.declaring import Declarer
 from reach_mq.transport.amqp.deliveries import Acks, AmqpDelivery, QuorumDelivery
 from reach_mq.transport.amqp.fast_path import Publishing
 from reach_mq.transport.amqp.frames import with_properties
@@ -53,12 +53,8 @@ class AmqpTransport(Transport):
         # namespace's queues are all of one type, and every process declares one of them when it connects.
         self._quorum = False
         self._subscriptions: WeakSet[AmqpSubscription] = WeakSet()
-        self._admin, self._urgent = Renewable(self._in), Renewable(self._in)
-        # A channel creates one queue at a time. The further ones are opened only when declarations pile up.
-        self._declarers = [self._admin, *(Renewable(self._in) for _ in range(3))]
-        # When each part was last declared, for as long as any declaration is under way.
-        self._declared: dict[str, int] = {}
-        self._moments, self._declaring = itertools.count(), 0
+        self._admin = Renewable(self._in)
+        self._declarer = Declarer(self._in, self._admin)
         self._pulling = Renewable(self._in)
         self._pulled: Acks | None = None
         self._channels: set[Acks] = set()
@@ -121,40 +117,11 @@ class AmqpTransport(Transport):
         await self._sizes.check(size)
 
     async def declare(self, layout: Layout, *, urgent: bool = False) -> None:
-        def declared_since_asked(part: object) -> bool:
-            return self._declared.get(repr(part), -1) >= asked_at
-
-        async def work(channel: Channel) -> None:
-            # Hundreds of layouts may wait in line, as after an outage, and they all begin alike.
-            for part in itertools.dropwhile(declared_since_asked, layout):
-                try:
-                    began_at = next(self._moments)
-                    await _declare(channel, part)
-                    self._declared[repr(part)] = began_at
-                except aiormq.ChannelPreconditionFailed as error:
-                    await asyncio.wait([channel.closing])
-                    raise _mismatch(part, error) from None
-            # A queue's type would mislead: the delay ladder has quorum queues in every namespace. Only the
-            # other queues of a quorum namespace have a delivery limit.
-            if any("x-delivery-limit" in queue.arguments for queue in queues):
-                self._quorum = True
-
-        queues = [part for part in layout if isinstance(part, Queue)]
-        renewable = self._urgent if urgent else self._declarers[self._declaring % len(self._declarers)]
-        asked_at = next(self._moments)
-        self._declaring += 1
-        try:
-            with failures_as(Unavailable, "Could not declare queues"):
-                # Another process may delete a queue between our declaring and our binding it.
-                for _ in range(DECLARE_TRIES - 1 if queues else 0):
-                    with suppress(aiormq.ChannelNotFoundEntity):
-                        return await renewable.run(work)
-                    asked_at = next(self._moments)
-                return await renewable.run(work)
-        finally:
-            self._declaring -= 1
-            if not self._declaring:
-                self._declared.clear()
+        await self._declarer.declare(layout, urgent=urgent)
+        # A queue's type would mislead: the delay ladder has quorum queues in every namespace. Only the
+        # other queues of a quorum namespace have a delivery limit.
+        if any(isinstance(part, Queue) and "x-delivery-limit" in part.arguments for part in layout):
+            self._quorum = True
 
     async def subscribe(self, consumer: Consumer) -> Subscription:
         subscription = AmqpSubscription(
@@ -252,22 +219,3 @@ class AmqpTransport(Transport):
 def _give_back(pulling: asyncio.Task[Delivery | None]) -> None:
     if not pulling.cancelled() and not pulling.exception() and (delivery := pulling.result()):
         delivery.requeue()
-
-
-async def _declare(channel: Channel, part: Exchange | Queue | Binding) -> None:
-    match part:
-        case Exchange(name, kind, arguments):
-            await channel.exchange_declare(name, exchange_type=kind, durable=True, arguments=arguments)
-        case Queue(name, arguments, exclusive):
-            await channel.queue_declare(name, durable=not exclusive, exclusive=exclusive, arguments=arguments)
-        case Binding(exchange, queue, key, arguments):
-            await channel.queue_bind(queue, exchange, key, arguments=arguments)
-
-
-def _mismatch(part: Exchange | Queue | Binding, error: Exception) -> ConfigError:
-    kind = type(part).__name__.lower()
-    return ConfigError(
-        f"The {kind} `{getattr(part, 'name', '')}` already exists with other arguments ({error}). "
-        f"Nothing was changed. Check REACH_QUEUE_TYPE, use another REACH_NAMESPACE, "
-        f"or move the messages away and delete the {kind} in the RabbitMQ UI."
-    )
