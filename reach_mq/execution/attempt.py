@@ -48,6 +48,7 @@ class Attempt:
     steps: Steps | None = None  # see `durable/attempt.py`
     audited_at = 0.0  # see `worker/supervisor.py`
     cleaning_up = False  # see `agents/context.py`
+    _held_cancel: asyncio.TimerHandle | None = None
 
     def __init__(
         self,
@@ -131,9 +132,19 @@ class Attempt:
             return
         if self.cleaning_up and not self._shutdown.out_of_time:
             # A cancel now would leave open what the hooks are closing. It is kept for a clean-up that hangs.
-            later = self._loop.call_later(self._shutdown.grace / 2, self.task.cancel)
-            self.task.add_done_callback(lambda _: later.cancel())
+            self._held_cancel = self._loop.call_later(self._shutdown.grace / 2, self.cut_clean_up_short)
+            self.task.add_done_callback(lambda _: self.cut_clean_up_short())
         else:
+            self.task.cancel()
+
+    def cut_clean_up_short(self) -> None:
+        """Deliver the cancel that was held back, if any.
+
+        It must come before any step, wait or budget is refused, or a task group would go on without that branch.
+        """
+        if self.task and self._held_cancel:
+            self._held_cancel.cancel()
+            self._held_cancel = None
             self.task.cancel()
 
     def hear(self, news: int | None) -> None:
@@ -296,7 +307,7 @@ class Attempt:
     def spender(self) -> AttemptSpender:
         if not self.started_spender:
             self.started_spender = AttemptSpender(
-                self._budgets, self.request, self.token, self._clock_stopped
+                self._budgets, self.request, self.token, self._clock_stopped, self.cut_clean_up_short
             )
             if self.interruption:
                 self.started_spender.stop()

@@ -136,7 +136,9 @@ class AttemptSpender:
         request: Request,
         token: str,
         clock_stopped: Callable[[], AbstractContextManager[None]],
+        before_refusal: Callable[[], None],
     ) -> None:
+        self._before_refusal = before_refusal
         self._rooms, self._request, self._token, self._clock_stopped = rooms, request, token, clock_stopped
         self._open: dict[str, tuple[Quota, Ask]] = {}
         self.waiting: dict[asyncio.Future[None], str] = {}  # each with its budget
@@ -147,12 +149,15 @@ class AttemptSpender:
         """A thread cannot be cancelled, so its wait is."""
         self._stopped, self.stopped_on = True, next(iter(self.waiting.values()), None)
         for admitted in self.waiting:
+            self._before_refusal()
             admitted.cancel()
 
     async def admit(self, quota: Quota, estimate: dict[str, float]) -> str:
         if not await retry_while_unavailable(self._rooms.store.upgraded):
             raise ConfigError(upgrade_needed(["budgets"]), "upgrade_needed")
         if self._stopped:
+            self._before_refusal()
+            await asyncio.sleep(0)  # so that a cancel of this very task ends here, and not in its clean-up
             raise asyncio.CancelledError
         ask = Ask(self._request.task_id, f"{self._token}.{next(_numbers)}", estimate)
         admitted = self._rooms.enter(self._request, quota, ask)

@@ -65,7 +65,8 @@ class RedisStore(OptimisticStore[RedisLedger]):
         self._search = self._redis.register_script(SEARCH)
         self._unlist = self._redis.register_script(UNLIST)
         self._lookups = Together(self._stored, most=100)  # each who waits for a task asks for its record
-        self._demoted = self._is_open = False
+        self._demoted = False
+        self._listed_since: float | None = None
 
     @asynccontextmanager
     async def _reaching(self, *, trying_out: bool = False) -> AsyncIterator[None]:
@@ -75,7 +76,7 @@ class RedisStore(OptimisticStore[RedisLedger]):
                 await self._redis.connection_pool.disconnect(inuse_connections=False)
             yield
         except (redis.RedisError, OSError) as error:
-            raise self._explain(error, trying_out or not self._is_open) from None
+            raise self._explain(error, trying_out or not self.id) from None
 
     async def _write(self, work: Callable[[], Awaitable[T]]) -> T:
         """The first write after a failover is what shows it, so that write is made again on a new connection."""
@@ -104,10 +105,10 @@ class RedisStore(OptimisticStore[RedisLedger]):
     async def open(self) -> None:
         async with self._reaching():
             await self._redis.mget([f"{self._prefix}a", f"{self._prefix}b"])  # a cluster refuses this
+            await self._redis.time()  # a missing right is a mistake here, and an outage later
         await super().open()
         if self.is_upgraded:
             await self._listed_by_capability_since()
-        self._is_open = True
 
     async def close(self) -> None:
         await super().close()
@@ -188,7 +189,10 @@ class RedisStore(OptimisticStore[RedisLedger]):
         return list(indexes.values())
 
     async def _listed_by_capability_since(self) -> float:
-        return float(await self.put_new("meta", "listed_by_capability", await self.now()))
+        """It is kept, so that a listing writes nothing and works on a Redis that is full."""
+        if self._listed_since is None:
+            self._listed_since = float(await self.put_new("meta", "listed_by_capability", await self.now()))
+        return self._listed_since
 
     async def _find_in(self, index: str, query: Query) -> dict[str, Record]:
         found: dict[str, Record] = {}

@@ -68,6 +68,7 @@ async def hand_back(intakes: Sequence[Intake], running: RunningTasks) -> list[At
         for attempt in attempts:
             if not attempt.interruption or attempt.interruption == "timeout":
                 attempt.interrupt("shutdown")
+            attempt.cut_clean_up_short()
         _, executions = await asyncio.wait(executions, timeout=0.1)
     outlasting = list(attempts)
     for execution in executions:

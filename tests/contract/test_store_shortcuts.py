@@ -52,7 +52,7 @@ async def test_what_the_first_release_has_listed_is_found_by_capability(store):
     record = to_json({"task_id": "old", "capability": "pay", "status": "succeeded"})
     await store._redis.set(f"{store.namespace}:task:old", record)
     await store._redis.zadd(f"{store.namespace}:status:succeeded", {"old": await store.now()})
-    store.is_upgraded = False
+    store.is_upgraded, store._listed_since = False, None
     assert await ids(store, capability="pay") == ["old"]
 
     await store.upgrade()

@@ -59,7 +59,7 @@ async def asleep(client, count=1):
     its = client._backend.fabric.watches
 
     def sleepers():
-        return sum(len(each.sleepers) for each in its._watches.values() if each.listed) == count
+        return sum(len(each.sleepers._sleeping) for each in its._watches.values() if each.listed) == count
 
     await eventually(sleepers)
 

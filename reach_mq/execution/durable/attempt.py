@@ -54,7 +54,7 @@ class DurableAttempt(Attempt):
             pool=capability.pool if request.agent else None,
         )
         self._book = Book(self._store, self.record, envelope, self._find_out_why_refused)
-        self._gate = gate = Gate(self._book, self._halt)
+        self._gate = gate = Gate(self._book, self._halt, self.cut_clean_up_short)
         self._transcript = transcript = Transcript(self._book, fabric, Audience(fabric, request, origin))
         self.idling = Idling(gate, fabric, self)
         self._waits = Waits(gate, self.idling, transcript, fabric)

@@ -32,8 +32,10 @@ class Flight:
 
 
 class Gate:
-    def __init__(self, book: Book, halt: Callable[[ErrorInfo], None]) -> None:
-        self.book, self._halt = book, halt
+    def __init__(
+        self, book: Book, halt: Callable[[ErrorInfo], None], before_refusal: Callable[[], None]
+    ) -> None:
+        self.book, self._halt, self._before_refusal = book, halt, before_refusal
         self.stopped = False
         self.closed = False  # the handler has ended, and only its steps in flight may go on
         self.flights: dict[str, Flight] = {}  # by ticket
@@ -48,6 +50,7 @@ class Gate:
 
     async def check(self) -> None:
         if self.stopped or (self.closed and not self.within):
+            self._before_refusal()
             await asyncio.sleep(0.001)  # a handler that swallows this in a loop must not block the worker
             raise asyncio.CancelledError
 
@@ -107,6 +110,7 @@ class Gate:
 
     def stop(self) -> None:
         if not self.stopped and self.flights:
+            self._before_refusal()
             asyncio.get_running_loop().call_later(UNWIND, self._cancel_flights)
         self.stopped = True
 
