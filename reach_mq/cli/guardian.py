@@ -27,7 +27,9 @@ from reach_mq.store.base import Store
 log = get_logger("reach_mq.processes")
 
 FROZEN_AFTER = 2.0  # seconds without a pulse
-REMEDY = "Give the capability `isolate=True`, so that it runs in a process of its own: docs/isolation.md"
+REMEDY = (
+    "Give the capability `isolate=True`, so that it runs in a process of its own: docs/how-to/isolation.md"
+)
 
 
 class Guardian:

@@ -337,7 +337,7 @@ class Executor:
             log.error(
                 "a handler does not stop, and keeps its slot",
                 stack=run.stack(),
-                remedy="Give what it waits for a timeout, or the capability `isolate=True`: docs/isolation.md",
+                remedy="Give what it waits for a timeout, or the capability `isolate=True`: docs/how-to/isolation.md",
             )
         hung_in = run.hung_at(self.shutdown.grace) - time.monotonic() if run.policy.timeout else 0
         self.health.stuck += 1

@@ -358,7 +358,7 @@ def _mistake(error: Exception) -> str | None:
     if isinstance(error, AskError | ClusterCrossSlotError | ClusterDownError) or "in cluster mode" in text:
         return "is in cluster mode, which cannot change a task's keys together. Use a Redis without it."
     if isinstance(error, NoPermissionError) or any(sign in text for sign in MISSING_RIGHT):
-        return f"forbids what tasks need: {text:.200}. Grant the rights that docs/production.md lists."
+        return f"forbids what tasks need: {text:.200}. Grant the rights that docs/how-to/production.md lists."
     if "syntax error" in text:
         return "is too old. Use Redis 6.2 or later."
     return None

@@ -72,7 +72,7 @@ class LoopWatch:
                 "this process was frozen, as by a handler that holds the GIL",
                 seconds=round(seconds, 1),
                 running=sorted({run.attempt.request.capability for run in list(self._runs.values())}),
-                remedy="Give that capability `isolate=True` (docs/isolation.md). "
+                remedy="Give that capability `isolate=True` (docs/how-to/isolation.md). "
                 "Under `reach worker --processes`, a frozen worker at least keeps its tasks.",
             )
 

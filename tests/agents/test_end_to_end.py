@@ -1,4 +1,4 @@
-"""The agent of docs/frameworks.md in processes of its own: called over A2A, and killed in the middle of its run."""
+"""The agent of docs/how-to/frameworks.md in processes of its own: called over A2A, and killed in mid-run."""
 
 import asyncio
 import json

@@ -239,7 +239,7 @@ async def test_the_first_log_line_leads_to_underscores(reach):
 
 
 def test_every_documented_set_up_has_underscores():
-    pages = [ROOT / "README.md", ROOT / "docker-compose.yml", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", ROOT / "docker-compose.yml", *ROOT.glob("docs/**/*.md")]
     starts = r'(?m)^(?:\$ )?reach (?:serve|mcp)\b.*|"args": \["mcp".*|\[reach, serve.*'
     set_ups = [line for page in pages for line in re.findall(starts, page.read_text())]
     assert len(set_ups) >= 3

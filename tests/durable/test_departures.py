@@ -107,7 +107,7 @@ async def test_a_process_that_is_closing_starts_no_relay(site):
 
 
 class Foreigner:
-    """An agent that has only docs/protocol.md, and no store. It answers when the test says so."""
+    """An agent that has only docs/reference/protocol.md, and no store. It answers when the test says so."""
 
     def __init__(self, where):
         self.transport, self.namespace = transport_for([where["url"]], "foreign"), where["namespace"]

@@ -62,7 +62,7 @@ async def drive(fleet, form, tasks, rounds):
         aclosing(Caller(client, journal, fleet.store.url)) as caller,
     ):
         await caller.listen(transport, topology)
-        # A node killed in the first half second of a quorum queue never recovers it. See docs/guarantees.md.
+        # A node killed in the first half second of a quorum queue never recovers it. See docs/reference/guarantees.md.
         await transport.declare([part for rung in range(6) for part in topology.rung(rung)])
         await transport.declare([part for capability in CAPABILITIES for part in topology.due(capability)])
         try:

@@ -166,7 +166,7 @@ def figures(entries, kinds):
 
 
 def rows(figures):
-    """For the table in docs/guarantees.md: each label with its numbers."""
+    """For the table in docs/internals/chaos.md: each label with its numbers."""
     signals = figures["signals"]
     return {
         "Durable tasks, and their suspensions": [figures["tasks"], figures["suspensions"]],

@@ -1,4 +1,4 @@
-"""The figures of a chaos run, and their table in docs/guarantees.md."""
+"""The figures of a chaos run, and their table in docs/internals/chaos.md."""
 
 from collections import Counter
 
@@ -33,7 +33,7 @@ def summarise(journal):
 
 
 def column(report):
-    """The cells of one run for the table in docs/guarantees.md, by their labels."""
+    """The cells of one run for the table in docs/internals/chaos.md, by their labels."""
     faults, outcomes = Counter(report["faults"]), Counter(report["outcomes"])
     counts = {
         "Tasks": [report["tasks"]],

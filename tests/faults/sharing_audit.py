@@ -136,7 +136,7 @@ def figures(entries):
 
 
 def rows(figures):
-    """For the table in docs/guarantees.md: each label with its numbers."""
+    """For the table in docs/internals/chaos.md: each label with its numbers."""
     names = {
         "Conversations, and their messages": ["conversations", "messages"],
         "Documents, and the most that one tenant had out": ["documents", "most_out_for_a_tenant"],

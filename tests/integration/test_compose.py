@@ -164,7 +164,7 @@ def test_redis_persists_and_never_evicts(services, tmp_path):
 
 
 async def test_the_documented_command_puts_the_workers_on_postgres(tmp_path, postgres, namespace):
-    page = (ROOT / "docs/local-broker.md").read_text()
+    page = (ROOT / "docs/how-to/local-broker.md").read_text()
     [(store_url, profile)] = re.findall(r"STORE_URL=(\S+) docker compose --profile (\w+) up", page)
     services = configured(tmp_path, profile, STORE_URL=store_url)
     url = urlsplit(services["workers"]["environment"]["REACH_STORE_URL"])

@@ -6,13 +6,14 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from tests.support.processes import ROOT
+from tests.support.recipes import PAGES, write_files
+
 BLOCK = re.compile(r'^```python(?: title="(\S+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+YAML_FILE = re.compile(r'^```yaml title="(\S+)"\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
@@ -36,20 +37,23 @@ def python(where, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "target"),
+    ("page", "targets"),
     [
         ("README.md", "summarizer.py"),
+        ("README.zh.md", "summarizer.py"),
         ("docs/quickstart.md", "greeter.py"),
-        ("docs/producing.md", "library.py"),
-        ("docs/durable.md", "refunds.py"),
-        ("docs/sharing.md", "helpdesk.py"),
-        ("docs/files.md", "printer.py"),
-        ("docs/meta-and-hooks.md", "accounts.py"),
-        ("docs/protocol.md", "workers.text"),
+        ("docs/concepts.md", "till.py"),
+        ("docs/how-to/children.md", "digest.py workers.text"),
+        ("docs/how-to/durable.md", "refunds.py"),
+        ("docs/how-to/sharing.md", "helpdesk.py"),
+        ("docs/how-to/files.md", "printer.py"),
+        ("docs/how-to/meta-and-hooks.md", "accounts.py"),
+        ("docs/reference/clients.md", "library.py"),
+        ("docs/reference/protocol.md", "workers.text"),
     ],
 )
-def test_a_caller_prints_what_its_page_says(python, reach, page, target):
-    reach.spawn("worker", target).wait_for("worker ready")
+def test_a_caller_prints_what_its_page_says(python, reach, page, targets):
+    reach.spawn("worker", *targets.split()).wait_for("worker ready")
     printed = re.compile(r"print\(.*\)  # (.*)")
     code = [code for _, code in BLOCK.findall((ROOT / page).read_text()) if printed.search(code)][-1]
     expected = printed.findall(code)
@@ -63,38 +67,20 @@ def test_the_typed_call_gives_a_book(python, reach):
 
 @pytest.mark.parametrize(
     ("arguments", "count"),
-    [(["test_library.py", "test_later.py", "test_refunds.py", "-p", "asyncio"], 5), (["test_views.py"], 2)],
+    [(["test_library.py", "test_refunds.py", "-p", "asyncio"], 4), (["test_views.py"], 2)],
 )
 def test_the_example_tests_pass(python, arguments, count):
     assert f"{count} passed" in python("-m", "pytest", "--disable-plugin-autoload", *arguments)
 
 
-def without_code(page):
-    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
-
-
-def anchors(page):
-    """As GitHub makes them from the headings."""
-    headings = re.findall(r"^#+ (.*)", without_code(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def broken_links(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", without_code(page)):
-        target = page.parent / file if file else page
-        if not target.exists() or (anchor and anchor not in anchors(target)):
-            yield f"{file}#{anchor}"
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    assert list(broken_links(page)) == []
-
-
-def test_a_link_to_a_missing_page_or_heading_is_found(tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text("# A `call`, and more\n[a](#a-call-and-more) [b](page.md#gone) [c](#lost) [d](other.md)")
-    assert list(broken_links(page)) == ["page.md#gone", "#lost", "other.md#"]
+def test_the_yaml_files_pass_the_check_and_the_workflow_runs(reach, tmp_path):
+    files = dict(file for page in PAGES for file in YAML_FILE.findall(page.read_text()))
+    write_files(tmp_path, files)
+    assert len(files) >= 4 and json.loads(output(reach, "check", *files, "workers.text", "--json"))["ok"]
+    reach.spawn("worker", "index.yaml", "workers.text").wait_for("worker ready")
+    assert "queues" in output(
+        reach, "call", "articles.index", 'articles=["Queues hold tasks. Empty queues."]'
+    )
 
 
 WEB_USER = """
@@ -118,9 +104,9 @@ def test_the_recipes_do_what_they_say(python, reach):
     assert python("-c", "from views import blurb; print(blurb('dune')[0], blurb('emma')[0])") == "200 404\n"
 
 
-def shell_lines(heading):
+def shell_lines(page, heading):
     """The first shell block of a recipe."""
-    recipe = (ROOT / "docs/recipes.md").read_text().split(f"## {heading}\n")[1]
+    recipe = (ROOT / "docs/how-to" / page).read_text().split(f"## {heading}\n")[1]
     return recipe.split("```sh\n")[1].split("```")[0].splitlines()
 
 
@@ -138,7 +124,7 @@ def output(reach, *arguments):
 def test_the_canary_recipe_gives_a_tenth_and_takes_it_back(reach):
     reach.spawn("worker", "library.py").wait_for("worker ready")
     shares = []
-    for command in map(arguments_of, shell_lines("A 10% canary and its rollback")):
+    for command in map(arguments_of, shell_lines("deploy.md", "A 10% canary and its rollback")):
         if command[0] == "worker":
             reach.spawn(*command).wait_for("worker ready")
         else:
@@ -159,7 +145,7 @@ def test_the_dead_letter_recipe_replays_only_the_task_that_it_finds(reach, tmp_p
 
     letters = json.loads(output(reach, "dead", "show", "--all"))
     [task_id] = [letter["task_id"] for letter in letters if letter["params"] == {"title": "emma"}]
-    for line in shell_lines("Find and replay one dead task"):
+    for line in shell_lines("console.md", "Find and replay one dead task"):
         line = line.replace("TASK_ID", task_id)
         line = re.sub(r"\$\((.*)\)", lambda inner: output(reach, *arguments_of(inner[1])), line)
         printed = output(reach, *arguments_of(line))

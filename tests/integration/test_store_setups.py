@@ -1,4 +1,4 @@
-"""The rights that docs/production.md lists are enough, and a store that cannot serve tasks is not called well."""
+"""The rights in docs/how-to/production.md are enough, and a store that cannot serve tasks is not called well."""
 
 import asyncio
 import re
@@ -24,7 +24,7 @@ LARGE = "x" * 2 * 2**20
 
 def documented(command):
     """The arguments of a command in the docs."""
-    page = (ROOT / "docs/production.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs/how-to/production.md").read_text().replace("\\\n", "")
     return shlex.split(re.search(f"^{command} (.*)", page, re.MULTILINE)[1])
 
 

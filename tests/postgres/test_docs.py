@@ -1,4 +1,4 @@
-"""The example in docs/postgres.md runs."""
+"""The example in docs/how-to/postgres.md runs."""
 
 import re
 import subprocess
@@ -24,7 +24,9 @@ def confirm(order_id: int) -> int:
 
 @pytest.mark.on_broker
 def test_the_checkout_confirms_its_order(reach, sql, tmp_path):
-    [checkout] = re.findall(r'(?s)title="checkout.py"\n(.*?)```', (ROOT / "docs/postgres.md").read_text())
+    [checkout] = re.findall(
+        r'(?s)title="checkout.py"\n(.*?)```', (ROOT / "docs/how-to/postgres.md").read_text()
+    )
     (tmp_path / "orders.py").write_text(ORDERS)
     sql("CREATE TABLE orders (id serial)")
     reach.spawn("worker", "orders.py").wait_for("worker ready")

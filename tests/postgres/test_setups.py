@@ -50,7 +50,7 @@ async def test_behind_pgbouncer_in_transaction_mode(where, postgres, database, t
 
 
 def documented_grants(schema, user):
-    page = (ROOT / "docs/postgres.md").read_text()
+    page = (ROOT / "docs/how-to/postgres.md").read_text()
     grants = re.findall(r"^GRANT .* TO app;", page, re.MULTILINE)
     return [grant.replace("reach", schema).replace("TO app", f"TO {user}") for grant in grants]
 

@@ -4,9 +4,11 @@ import re
 
 from tests.support.processes import ROOT
 
+PAGES = [*sorted(ROOT.glob("README*.md")), ROOT / "workers/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
 
 def recipe(file_name, page_name="recipes.md"):
-    page = (ROOT / "docs" / page_name).read_text()
+    page = (ROOT / "docs/how-to" / page_name).read_text()
     [code] = re.findall(rf'(?ms)^```python title="{re.escape(file_name)}"\n(.*?)^```', page)
     return code
 

@@ -1,4 +1,4 @@
-// An agent that speaks the wire protocol (docs/protocol.md). Run it with `npm install && node agent.js`.
+// An agent that speaks the wire protocol (docs/reference/protocol.md). Run it with `npm install && node agent.js`.
 // It exits when it loses the broker, and leaves the restart to whatever runs it.
 import { createHash, randomUUID } from "node:crypto";
 import { hostname } from "node:os";

@@ -1,4 +1,4 @@
-// A producer that speaks the wire protocol (docs/protocol.md), and prints the reply:
+// A producer that speaks the wire protocol (docs/reference/protocol.md), and prints the reply:
 //   node call.js text.slug '{"text": "Hello, world"}'
 import { randomUUID } from "node:crypto";
 import { connect, namespace } from "./fabric.js";
