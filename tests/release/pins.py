@@ -8,7 +8,7 @@ HERE = Path(__file__).parent
 RECORDED = HERE / "recorded"
 VERSION = tomllib.loads((HERE.parents[1] / "pyproject.toml").read_text("utf-8"))["project"]["version"]
 RECORD = "python -m tests.release.record"
-BREAKS = "This breaks a release (see docs/compatibility.md)."
+BREAKS = "This breaks a release (see docs/reference/compatibility.md)."
 
 
 def recorded(pattern):

@@ -4,18 +4,18 @@ import asyncio
 import json
 import os
 import sys
-from contextlib import chdir
+from contextlib import chdir, closing
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from unittest.mock import patch
 
-from tests.release import dumps, pins
+from tests.release import commands, dumps, parked_scene, pins
 from tests.release.samples import samples, waiting
 from tests.release.scene import play
 from tests.release.shop import CENTURY
 from tests.release.surface import SURFACES
-from tests.support import Postgres, Redis
+from tests.support import Broker, Postgres, Reach, Redis
 
 
 def add_facts(name, lines):
@@ -59,17 +59,34 @@ def _json(value, levels, indent=""):
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
+def _add_parked_store(name, url, dump):
+    text, expected = asyncio.run(parked_scene.play(url, dump))
+    add_file(f"parked/{name}", text)
+    add_file(f"parked/{Path(name).stem}.expected.json", _json(expected, levels=3) + "\n")
+
+
+def _facts_of_commands(folder):
+    with Broker(mkdtemp(dir=folder)) as broker, closing(Reach(folder, {"REACH_URL": broker.url})) as reach:
+        return list(commands.facts(reach))
+
+
+def _new_stores(folder):
+    """An empty store of each kind: the name of its dump, its URL, and a function that dumps it."""
+    path = Path(mkdtemp(dir=folder), "store.db")
+    yield "sqlite.sql", f"sqlite:///{path}", partial(dumps.dump_sqlite, path)
+    with Redis(Path(mkdtemp(dir=folder))) as server:
+        yield "redis.jsonl", server.url, partial(dumps.dump_redis, server.url)
+    with Postgres(Path(mkdtemp(dir=folder))) as server:
+        yield "postgres.sql", server.url, partial(dumps.dump_postgres, server)
+
+
 def main(folder):
-    if breaks := [line for name, facts in SURFACES.items() for line in add_facts(name, list(facts()))]:
+    surfaces = SURFACES | {"commands": partial(_facts_of_commands, folder)}
+    if breaks := [line for name, facts in surfaces.items() for line in add_facts(name, list(facts()))]:
         sys.exit("\n".join([pins.BREAKS, *breaks]))
-    path = folder / "store.db"
-    _add_store("sqlite.sql", f"sqlite:///{path}", partial(dumps.dump_sqlite, path))
-    (folder / "redis").mkdir()
-    with Redis(folder / "redis") as server:
-        _add_store("redis.jsonl", server.url, partial(dumps.dump_redis, server.url))
-    (folder / "postgres").mkdir()
-    with Postgres(folder / "postgres") as server:
-        _add_store("postgres.sql", server.url, partial(dumps.dump_postgres, server))
+    for add in (_add_store, _add_parked_store):
+        for store in _new_stores(folder):
+            add(*store)
 
 
 if __name__ == "__main__":

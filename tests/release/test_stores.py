@@ -24,21 +24,10 @@ def expected(dump):
 
 
 @pytest.fixture(params=DUMPS, ids=pins.label)
-async def old(request, monkeypatch, tmp_path, namespace):
+async def old(request, monkeypatch):
     """A client on a copy of a recorded store, with what the release itself read there."""
     monkeypatch.setenv("REACH_RESULT_TTL", str(CENTURY))
-    text = request.param.read_text("utf-8")
-    where = {"url": f"memory://{namespace}"}
-    if request.param.stem == "postgres":
-        server = request.getfixturevalue("postgres")
-        dumps.load_postgres(text, server, database := server.create_database())
-        where |= {"store": server.url_of(database), "namespace": "reach"}
-    elif request.param.stem == "sqlite":
-        dumps.load_sqlite(text, tmp_path / "store.db")
-        where |= {"store": f"sqlite:///{tmp_path / 'store.db'}", "namespace": "reach"}
-    else:
-        where |= {"store": request.getfixturevalue("redis_server").url, "namespace": namespace}
-        dumps.load_redis(text, where["store"], namespace)
+    where = dumps.load(request.param, request)
     async with Client(**where) as client:
         yield SimpleNamespace(
             where=where, client=client, fabric=client._backend.fabric, **expected(request.param)

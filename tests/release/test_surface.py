@@ -1,19 +1,36 @@
 """Nothing that a release offered is gone or changed, and all that is offered now is recorded."""
 
 import asyncio
+import re
 
 import pytest
 
 from reach_mq import Agent, Context, SyncClient, SyncContext, Worker
-from tests.release import pins
+from tests.release import commands, pins
 from tests.release.surface import SURFACES
 from tests.release.surface.python import forwarded
 from tests.support.gateway import gateway
+from tests.support.processes import ROOT
 
 
 @pytest.mark.parametrize("name", SURFACES)
 def test_the_surface_is_as_recorded(name):
-    breaks, additions = pins.compare(pins.pinned(name), list(SURFACES[name]()))
+    assert_recorded(name, SURFACES[name]())
+
+
+def test_commands_give_scripts_what_they_did(reach):
+    assert_recorded("commands", commands.facts(reach))
+
+
+def test_every_documented_error_code_is_pinned():
+    table = (ROOT / "docs/reference/protocol.md").read_text().split("## Error codes")[1].split("## ")[0]
+    cells = [row.split("|")[2] for row in table.splitlines() if row.startswith("|")]
+    documented = {f"error code: {code}" for cell in cells for code in re.findall(r"`(\w+)`", cell)}
+    assert documented and documented <= pins.pinned("errors")
+
+
+def assert_recorded(name, facts):
+    breaks, additions = pins.compare(pins.pinned(name), list(facts))
     if breaks:
         pytest.fail("\n".join([pins.BREAKS, *breaks]), pytrace=False)
     if additions:
