@@ -22,6 +22,7 @@ from tests.support import eventually
 from tests.support.gateway import gateway, spawn_gateway
 from tests.support.node import installed_copy
 from tests.support.processes import ROOT
+from tests.support.recipes import PAGES
 
 ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"])
 
@@ -239,7 +240,7 @@ async def test_the_first_log_line_leads_to_underscores(reach):
 
 
 def test_every_documented_set_up_has_underscores():
-    pages = [ROOT / "README.md", ROOT / "docker-compose.yml", *ROOT.glob("docs/**/*.md")]
+    pages = [*PAGES, ROOT / "docker-compose.yml"]
     starts = r'(?m)^(?:\$ )?reach (?:serve|mcp)\b.*|"args": \["mcp".*|\[reach, serve.*'
     set_ups = [line for page in pages for line in re.findall(starts, page.read_text())]
     assert len(set_ups) >= 3

@@ -11,6 +11,7 @@ import pytest
 from reach_mq import Agent, Context, Fail, Retry, Status, Worker
 from tests.support import eventually
 from tests.support.fleet import echo_agent
+from tests.support.waiting import has_status
 
 pytestmark = pytest.mark.in_memory
 
@@ -202,10 +203,6 @@ async def test_a_worker_that_stops_during_the_wait_leaves_the_retry_to_another(w
     async with Worker(agent, **where):
         reply = await task.result(30)
     assert (reply.attempts, reply.result) == (2, True)
-
-
-async def has_status(task, status):
-    return await task.status() is status
 
 
 async def test_a_cancel_during_the_wait_leaves_no_doubt_about_a_payment_that_asked_for_a_retry(fleet):

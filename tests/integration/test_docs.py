@@ -10,19 +10,13 @@ import sys
 import pytest
 
 from tests.support.processes import ROOT
-from tests.support.recipes import PAGES, write_files
-
-BLOCK = re.compile(r'^```python(?: title="(\S+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-YAML_FILE = re.compile(r'^```yaml title="(\S+)"\n(.*?)^```', re.MULTILINE | re.DOTALL)
+from tests.support.recipes import PAGES, blocks, files_of, write_files
 
 
 @pytest.fixture
 def python(where, tmp_path):
     """Runs Python in a folder that has every example with a file name."""
-    for page in PAGES:
-        for name, code in BLOCK.findall(page.read_text()):
-            if name:
-                (tmp_path / name).write_text(code)
+    write_files(tmp_path, files_of(PAGES, "python"))
     names = {"REACH_URL": "url", "REACH_STORE_URL": "store", "REACH_NAMESPACE": "namespace"}
     env = os.environ | {variable: where[name] for variable, name in names.items()}
 
@@ -55,7 +49,7 @@ def python(where, tmp_path):
 def test_a_caller_prints_what_its_page_says(python, reach, page, targets):
     reach.spawn("worker", *targets.split()).wait_for("worker ready")
     printed = re.compile(r"print\(.*\)  # (.*)")
-    code = [code for _, code in BLOCK.findall((ROOT / page).read_text()) if printed.search(code)][-1]
+    code = [block.code for block in blocks(ROOT / page, "python") if printed.search(block.code)][-1]
     expected = printed.findall(code)
     assert python("-c", code).splitlines()[: len(expected)] == expected
 
@@ -74,7 +68,7 @@ def test_the_example_tests_pass(python, arguments, count):
 
 
 def test_the_yaml_files_pass_the_check_and_the_workflow_runs(reach, tmp_path):
-    files = dict(file for page in PAGES for file in YAML_FILE.findall(page.read_text()))
+    files = files_of(PAGES, "yaml")
     write_files(tmp_path, files)
     assert len(files) >= 4 and json.loads(output(reach, "check", *files, "workers.text", "--json"))["ok"]
     reach.spawn("worker", "index.yaml", "workers.text").wait_for("worker ready")

@@ -5,8 +5,9 @@ import shlex
 
 from tests.support import eventually_sync
 from tests.support.processes import ROOT
+from tests.support.recipes import blocks
 
-BLOCKS = re.findall(r"(?ms)^```(\w+)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text())
+BLOCKS = blocks(ROOT / "docs/tutorial.md")
 
 
 def output_of(reach, line):
@@ -34,7 +35,7 @@ def add_to_the_file(reach, code, worker):
 
 def test_every_command_prints_what_the_page_shows(reach):
     worker, commands = None, 0
-    for language, text in BLOCKS:
+    for language, _, text in BLOCKS:
         if language == "python":
             add_to_the_file(reach, text, worker)
         elif language == "sh":
@@ -51,4 +52,4 @@ def test_every_command_prints_what_the_page_shows(reach):
                 output = output_of(reach, line)
                 assert fits(shown, output), f"$ {line}\n{output}"
                 commands += 1
-    assert commands == sum(text.count("$ ") for _, text in BLOCKS) > 0
+    assert commands == sum(block.code.count("$ ") for block in BLOCKS) > 0

@@ -1,12 +1,11 @@
 """The example in docs/how-to/postgres.md runs."""
 
-import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.processes import ROOT
+from tests.support.recipes import recipe
 
 ORDERS = """
 import os
@@ -24,9 +23,7 @@ def confirm(order_id: int) -> int:
 
 @pytest.mark.on_broker
 def test_the_checkout_confirms_its_order(reach, sql, tmp_path):
-    [checkout] = re.findall(
-        r'(?s)title="checkout.py"\n(.*?)```', (ROOT / "docs/how-to/postgres.md").read_text()
-    )
+    checkout = recipe("checkout.py", "postgres.md")
     (tmp_path / "orders.py").write_text(ORDERS)
     sql("CREATE TABLE orders (id serial)")
     reach.spawn("worker", "orders.py").wait_for("worker ready")

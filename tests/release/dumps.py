@@ -9,21 +9,6 @@ from contextlib import closing
 import redis
 
 
-def load(dump, request):
-    """Makes a store of a recorded file, with a test's fixtures. Gives the arguments for a client on it."""
-    text, namespace = dump.read_text("utf-8"), request.getfixturevalue("namespace")
-    where = {"url": f"memory://{namespace}", "namespace": "reach"}
-    if dump.stem == "postgres":
-        server = request.getfixturevalue("postgres")
-        load_postgres(text, server, database := server.create_database())
-        return where | {"store": server.url_of(database)}
-    if dump.stem == "sqlite":
-        load_sqlite(text, path := request.getfixturevalue("tmp_path") / "store.db")
-        return where | {"store": f"sqlite:///{path}"}
-    load_redis(text, url := request.getfixturevalue("redis_server").url, namespace)
-    return where | {"store": url, "namespace": namespace}
-
-
 def dump_sqlite(path):
     def as_text(blob):
         return "CAST('{}' AS BLOB)".format(bytes.fromhex(blob[1]).decode().replace("'", "''"))

@@ -2,11 +2,12 @@
 
 import psycopg
 
-from reach_mq import Client, File, Worker
+from reach_mq import Client, File, Status, Worker
 from reach_mq.admin import schedules, tokens
-from tests.release.contents import parked_contents
+from tests.release.contents import contents, parked_contents
 from tests.release.desk import desk
 from tests.support import eventually
+from tests.support.waiting import has_status
 
 META = {"tenant": "acme", "_pass": "made up"}
 RECEIPT = {"receipt": File.from_bytes(b"250", "receipt.txt")}
@@ -47,15 +48,11 @@ async def _submit(client, task_id, status, capability, params, options):
     task = await client.submit(f"desk.{capability}", params, task_id=task_id, reply=False, **options)
     if task_id == "unknown":
         await task.signal("approval", True)
-
-    async def arrived():
-        return await task.status() == status
-
-    await eventually(arrived)
+    await eventually(lambda: has_status(task, Status(status)))
 
 
 async def _nothing_has_a_message(fabric):
-    records = (await parked_contents(fabric))["records"].values()
+    records = (await contents(await fabric.store()))["records"].values()
     return all(record["reply"] or record.get("parking") for record in records)
 
 

@@ -5,13 +5,14 @@ import json
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from reach_mq import Client, Worker
+from reach_mq import Client, Status, Worker
 from reach_mq.admin import controls
 from reach_mq.transport.memory import MemoryTransport
 from tests.release.contents import contents
 from tests.release.shop import shop
 from tests.support import eventually
 from tests.support.gateway import Receiver, gateway
+from tests.support.waiting import has_status
 
 # By task id: the status in which it is left, its capability, its item, and options.
 TASKS = {
@@ -73,11 +74,7 @@ async def _submit(client, task_id, status, capability, item, options):
     task = await client.submit(f"shop.{capability}", params, task_id=task_id, **options)
     if status == "cancelled":
         await task.cancel()
-
-    async def arrived():
-        return await task.status() == status
-
-    await eventually(arrived)
+    await eventually(lambda: has_status(task, Status(status)))
 
 
 async def _register_an_http_agent(where):

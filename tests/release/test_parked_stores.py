@@ -1,32 +1,26 @@
 """The tasks that a release left waiting, parked, undone or scheduled are read whole, and go on."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from reach_mq import Client, Worker
+from reach_mq import Worker
 from reach_mq.admin import schedules, settling
-from tests.release import dumps, pins
+from tests.release import pins
 from tests.release.contents import parked_contents
 from tests.release.desk import desk
+from tests.release.old_store import opened, recorded_in
 from tests.release.parked_scene import META
 from tests.release.shop import CENTURY
 from tests.support import eventually
 from tests.support.gateway import gateway
 
-DUMPS = [*pins.recorded("parked/*.sql"), *pins.recorded("parked/*.jsonl")]
+DUMPS = recorded_in("parked")
 
 
 @pytest.fixture(params=DUMPS, ids=pins.label)
 async def old(request, monkeypatch):
-    monkeypatch.setenv("REACH_RESULT_TTL", str(CENTURY))
     monkeypatch.setattr("reach_mq.store.schedules.KEPT", CENTURY)
-    where, expected = (
-        dumps.load(request.param, request),
-        pins.read(request.param.with_suffix(".expected.json")),
-    )
-    async with Client(**where) as client:
-        yield SimpleNamespace(where=where, client=client, fabric=client._backend.fabric, **expected)
+    async with opened(request.param, request) as old:
+        yield old
 
 
 @pytest.fixture

@@ -1,37 +1,28 @@
 """A store that a release wrote opens whole, and its work goes on."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
-from reach_mq import Client, Worker
+from reach_mq import Worker
 from reach_mq.admin import controls, dead
 from reach_mq.manifest.model import Manifest
 from reach_mq.protocol.control import Description
 from reach_mq.store.base import SCHEMA_VERSION
 from reach_mq.transport.base import Message
-from tests.release import dumps, pins
+from tests.release import pins
 from tests.release.contents import contents
-from tests.release.shop import CENTURY, shop
+from tests.release.old_store import expected, opened, recorded_in
+from tests.release.shop import shop
 from tests.support import eventually
 
-DUMPS = [*pins.recorded("stores/*.sql"), *pins.recorded("stores/*.jsonl")]
-
-
-def expected(dump):
-    return pins.read(dump.with_suffix(".expected.json"))
+DUMPS = recorded_in("stores")
 
 
 @pytest.fixture(params=DUMPS, ids=pins.label)
-async def old(request, monkeypatch):
-    """A client on a copy of a recorded store, with what the release itself read there."""
-    monkeypatch.setenv("REACH_RESULT_TTL", str(CENTURY))
-    where = dumps.load(request.param, request)
-    async with Client(**where) as client:
-        yield SimpleNamespace(
-            where=where, client=client, fabric=client._backend.fabric, **expected(request.param)
-        )
+async def old(request):
+    async with opened(request.param, request) as old:
+        yield old
 
 
 @pytest.fixture

@@ -35,6 +35,10 @@ def eventually_sync(predicate, timeout=30):
     return value
 
 
+async def has_status(task, status):
+    return await task.status() is status
+
+
 def _give_up_after(deadline, predicate, value):
     if time.monotonic() > deadline:
         raise AssertionError(f"Timed out waiting for {predicate!r}, which last returned {value!r}")

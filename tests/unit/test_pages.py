@@ -1,4 +1,4 @@
-"""What can be checked of the docs without a broker: links, commands, fragments and YAML files."""
+"""What can be checked of the docs without a broker: links, commands and fragments of Python."""
 
 import ast
 import re
@@ -9,13 +9,10 @@ import typer.main
 
 from reach_mq.cli.app import app
 from tests.support.processes import ROOT
-from tests.support.recipes import PAGES
+from tests.support.recipes import PAGES, blocks
 
+REACH = typer.main.get_command(app)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def blocks(page, languages):
-    return re.findall(rf"(?ms)^ *```(?:{languages})\b[^\n]*\n(.*?)^ *```", page.read_text())
 
 
 def without_code(page):
@@ -43,7 +40,7 @@ def broken_links(page):
 
 def unknown_words(line):
     """The subcommands and flags of a `reach` command line that the program does not have."""
-    command = typer.main.get_command(app)
+    command = REACH
     for word in shlex.split(line, comments=True)[1:]:
         flags = {"--help", *(flag for param in command.params for flag in param.opts + param.secondary_opts)}
         if word.startswith("--"):
@@ -79,13 +76,13 @@ def test_the_code_names_only_pages_that_exist():
 
 @each_page
 def test_python_compiles(page):
-    for code in blocks(page, "python"):
-        compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    for block in blocks(page, "python"):
+        compile(block.code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 
 
 @each_page
 def test_commands_and_their_flags_exist(page):
-    shell = "\n".join(blocks(page, "sh|console"))
+    shell = "\n".join(block.code for block in blocks(page, "sh", "console"))
     lines = re.findall(r"(?m)^[ $]*(reach .*)", re.sub(r"\$\((reach .*?)\)(.*)", r"ID\2\n\1", shell))
     assert [word for line in lines for word in unknown_words(line)] == []
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import base64
-import json
+
+from mcp import Client as Host
 
 from reach_mq import Agent, Worker
 from tests.support import eventually
@@ -57,20 +58,15 @@ async def _callback(server):
 
 
 async def _mcp(server, owner):
-    async def ask(method, **params):
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        headers = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": "2025-06-18"}
-        answer = await server.http.post("/mcp", json=request, headers=headers)
-        return json.loads(answer.text.rpartition("data: ")[2])["result"]
-
     async def all_tools():
-        tools = (await ask("tools/list"))["tools"]
-        return len(tools) == len(NAMES) and sorted(tool["name"] for tool in tools)
+        tools = (await host.list_tools()).tools
+        return len(tools) == len(NAMES) and sorted(tool.name for tool in tools)
 
-    names = await eventually(all_tools)
-    result = await ask("tools/call", name=names[0], arguments={})
+    async with Host(server.url + "/mcp", mode="legacy") as host:
+        names = await eventually(all_tools)
+        result = await host.call_tool(names[0])
     return [
         *(f"{owner}: tool {name}" for name in names),
-        *(f"{owner}: _meta has {key}" for key in result["_meta"]),
-        *(f"{owner}: a plain result is wrapped in {key}" for key in result["structuredContent"]),
+        *(f"{owner}: _meta has {key}" for key in result.meta),
+        *(f"{owner}: a plain result is wrapped in {key}" for key in result.structured_content),
     ]
