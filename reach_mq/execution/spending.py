@@ -26,6 +26,7 @@ _numbers = itertools.count()
 @dataclass(eq=False)
 class _Waiter:
     request: Request
+    token: str  # of its run
     quota: Quota
     ask: Ask
     since: float
@@ -57,12 +58,13 @@ class Budgets:
         }
         return Counter(name for name, _ in pairs)
 
-    def enter(self, request: Request, quota: Quota, ask: Ask) -> asyncio.Future[None]:
+    def enter(self, request: Request, token: str, quota: Quota, ask: Ask) -> asyncio.Future[None]:
         """Cancel the future to leave."""
         if not (room := self.rooms.get(quota.name)):
             room = self.rooms[quota.name] = _Room()
             self.fabric.background.spawn(self._serve(quota.name, room))
-        waiter = _Waiter(request, quota, ask, self.fabric.now(), asyncio.get_running_loop().create_future())
+        admitted = asyncio.get_running_loop().create_future()
+        waiter = _Waiter(request, token, quota, ask, self.fabric.now(), admitted)
         bisect.insort(room.waiters, waiter, key=lambda each: -each.request.priority)
         waiter.admitted.add_done_callback(lambda _: self.look_again(quota.name))
         if room.waiters[0] is waiter:
@@ -126,7 +128,7 @@ class Budgets:
     async def _note(self, waiter: _Waiter, name: str | None) -> None:
         waiter.noted = name is not None
         with suppress(Exception):  # it is only for people to see
-            await self.store.change(budgets.note_waiting, waiter.request.task_id, name)
+            await self.store.change(budgets.note_waiting, waiter.request.task_id, waiter.token, name)
 
 
 class AttemptSpender:
@@ -160,7 +162,7 @@ class AttemptSpender:
             await asyncio.sleep(0)  # so that a cancel of this very task ends here, and not in its clean-up
             raise asyncio.CancelledError
         ask = Ask(self._request.task_id, f"{self._token}.{next(_numbers)}", estimate)
-        admitted = self._rooms.enter(self._request, quota, ask)
+        admitted = self._rooms.enter(self._request, self._token, quota, ask)
         self.waiting[admitted] = quota.name
         try:
             with self._clock_stopped():

@@ -10,6 +10,7 @@ from pydantic import Field
 from pydantic_core import from_json, to_json
 
 from reach_mq.protocol.codec import encode
+from reach_mq.protocol.messages import Status
 from reach_mq.protocol.meta import tenant_of
 from reach_mq.store.parts import Stored
 from reach_mq.store.records import Ledger, Record
@@ -146,8 +147,10 @@ def pause(ledger: Ledger, name: str, seconds: float) -> None:
     ledger.put_row(BUDGETS, name, encode(spending))
 
 
-def note_waiting(ledger: Ledger, task_id: str, name: str | None) -> None:
-    if (record := ledger.record(task_id)) and record.on_budget != name:
+def note_waiting(ledger: Ledger, task_id: str, token: str, name: str | None) -> None:
+    """A note is written beside the run that has this token, so it may come when that run is over."""
+    record = ledger.record(task_id)
+    if record and record.status is Status.RUNNING and record.token == token and record.on_budget != name:
         record.on_budget = name
         rewrite(ledger, record)
 

@@ -207,7 +207,7 @@ def _take_claim_from_dead_worker(ledger: Ledger, record: Record) -> None:
         message = f"Its worker died {record.crashes} times while running it, last {record.instance}."
         end(ledger, record, Status.FAILED, "crashed", message)
     else:
-        record.status = Status.RETRYING
+        record.status, record.on_budget = Status.RETRYING, None
         record.attempt += 1
         record.last_error = ErrorInfo(code="crashed", message=f"Its worker {record.instance} died.")
         save(ledger, record)

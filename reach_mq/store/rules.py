@@ -209,6 +209,8 @@ def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: b
             record.retries += 1
         if decision.error or decision.starts_over:
             record.attempt += 1
+    if not record.reply:
+        record.on_budget = None  # a task that has ended keeps it, to say where its time ran out
     if not lingering:
         record.owner, record.handed_back = None, False
     if record.doubt and record.late:

@@ -5,6 +5,7 @@ import math
 import threading
 from contextlib import asynccontextmanager
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from pydantic_core import from_json
@@ -13,6 +14,7 @@ from reach_mq import Agent, Budget, ConfigError, Context, Fail, Retry, Status, S
 from reach_mq.store import budgets
 from reach_mq.testing import Fabric, fake_context
 from tests.support import eventually
+from tests.support.waiting import has_status
 
 MODEL = Budget("model", requests="3/min", tokens="1000/min")
 
@@ -190,6 +192,35 @@ async def test_a_waiter_that_a_shutdown_hands_back_has_spent_nothing(site):
     await site.stop()
     record = await site.store.record(task.id)
     assert (record.status, record.retries, record.usage, record.on_budget) == (Status.RETRYING, 0, None, None)
+
+
+@pytest.mark.parametrize("note_comes", ["in_time", "late", "during_the_next_run"])
+async def test_only_a_run_that_goes_on_is_said_to_wait_for_a_budget(site, note_comes):
+    began, may_end = asyncio.Queue(), asyncio.Event()
+
+    @site.agent.capability("job")
+    async def job(ctx: Context):
+        began.put_nowait(None)
+        await may_end.wait()
+        may_end.clear()
+        raise Retry(after=0 if note_comes == "during_the_next_run" else 600)
+
+    task = await site.submit()
+    await began.get()
+    first_run = await site.store.record(task.id)
+    note = partial(site.store.change, budgets.note_waiting, task.id, first_run.token, "slow")
+    if note_comes == "in_time":
+        await note()
+        assert (await site.store.record(task.id)).on_budget == "slow"
+    may_end.set()
+    if note_comes == "during_the_next_run":
+        await began.get()
+    else:
+        await eventually(lambda: has_status(task, Status.RETRYING))
+    if note_comes != "in_time":
+        await note()
+    assert (await site.store.record(task.id)).on_budget is None
+    await task.cancel()
 
 
 async def test_a_lower_limit_counts_what_was_spent_under_the_higher(site):
