@@ -18,6 +18,9 @@ def save(ledger: Ledger, record: Record) -> Record:
     """It may change the records of the parent and of the next in its group. A rule must read those again."""
     if record.parking or record.journal or record.tie or record.sent:
         _follow_up(ledger, record)
+    # Between runs a task waits for no budget. One that has ended keeps the name, to say where its time ran out.
+    if record.on_budget and record.status in (Status.RETRYING, Status.WAITING):
+        record.on_budget = None
     record.updated_at = ledger.now
     rewrite(ledger, record)
     return record
@@ -207,7 +210,7 @@ def _take_claim_from_dead_worker(ledger: Ledger, record: Record) -> None:
         message = f"Its worker died {record.crashes} times while running it, last {record.instance}."
         end(ledger, record, Status.FAILED, "crashed", message)
     else:
-        record.status, record.on_budget = Status.RETRYING, None
+        record.status = Status.RETRYING
         record.attempt += 1
         record.last_error = ErrorInfo(code="crashed", message=f"Its worker {record.instance} died.")
         save(ledger, record)

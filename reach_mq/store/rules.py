@@ -127,7 +127,7 @@ def _claim_open_task(
     record.status, record.repeatable, record.awaits_message = Status.RUNNING, asked.repeatable, False
     record.owner, record.token = asked.owner, asked.token
     record.agent, record.instance = asked.agent, asked.instance
-    record.params_digest, record.on_budget = params_digest, None
+    record.params_digest = params_digest
     if request.step:
         steps.take_over(record, request, holder)
     if asked.durable:
@@ -209,8 +209,6 @@ def release(ledger: Ledger, claimed: Record, decision: End | Again, lingering: b
             record.retries += 1
         if decision.error or decision.starts_over:
             record.attempt += 1
-    if not record.reply:
-        record.on_budget = None  # a task that has ended keeps it, to say where its time ran out
     if not lingering:
         record.owner, record.handed_back = None, False
     if record.doubt and record.late:
