@@ -50,7 +50,8 @@ def gated_agent(folder, **options):
 
 
 async def test_processes_start_up_to_the_concurrency_and_each_has_one_lifespan(tmp_path):
-    before = set(psutil.Process().children(recursive=True))
+    # Not their descendants, since a server that other tests share starts processes when it likes.
+    before = set(psutil.Process().children())
     async with Fabric(gated_agent(tmp_path, concurrency=3)) as fabric:
         assert len(noted(tmp_path / "began")) == 1
         tasks = [await fabric.client.submit("gated") for _ in range(7)]
@@ -60,7 +61,8 @@ async def test_processes_start_up_to_the_concurrency_and_each_has_one_lifespan(t
     assert len(pids) == 3
     assert sorted(noted(tmp_path / "began")) == sorted(noted(tmp_path / "left")) == sorted(pids)
     assert str(os.getpid()) not in pids
-    assert set(psutil.Process().children(recursive=True)) <= before
+    assert alive(pids) == []
+    assert set(psutil.Process().children()) <= before
 
 
 async def test_idle_processes_end_but_one(tmp_path, monkeypatch):
