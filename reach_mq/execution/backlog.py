@@ -129,13 +129,15 @@ class Backlog:
         asked_at = self._clock()
         async with self._looking:
             if self._looked_at <= asked_at and not unless():
-                began = self._clock()
+                began, taken_before = self._clock(), self._taken_since_look
                 try:
                     found = [await self._transport.depth(queue) or Depth(0, 0) for queue in self._queues()]
                 except Unavailable:
                     found = [Depth(0, 0)]
                 self._depth = Depth(sum(each.ready for each in found), max(each.consumers for each in found))
-                self._looked_at, self._taken_since_look = began, 0
+                # Tasks that were taken while the broker answered may be among those that it has counted.
+                self._taken_since_look -= taken_before
+                self._looked_at = began
 
 
 def _time_given(request: Request) -> float:

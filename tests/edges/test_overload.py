@@ -94,6 +94,26 @@ async def test_old_runs_are_forgotten(background):
     assert not await backlog.leaves_no_time_for(request(100, 30))
 
 
+async def test_tasks_that_are_taken_during_a_look_count_against_what_it_found(background):
+    class SlowQueue(Queue):
+        async def depth(self, name):
+            found = await super().depth(name)
+            looking.set()
+            await answered.wait()
+            return found
+
+    queue, looking, answered = SlowQueue(1), asyncio.Event(), asyncio.Event()
+    backlog = Backlog(Policy(), queue, lambda: ["queue"], background)
+    backlog.observe(Request(), Outcome("returned", runtime_ms=60_000))
+    first = asyncio.create_task(backlog.leaves_no_time_for(request(100, 30)))
+    await looking.wait()
+    queue.ready = 0
+    last = asyncio.create_task(backlog.leaves_no_time_for(request(100, 30)))
+    answered.set()
+    await first
+    assert not await last
+
+
 async def test_under_a_backlog_a_doomed_payment_never_starts_and_an_idle_worker_starts_any(
     fleet, monkeypatch
 ):
