@@ -62,8 +62,11 @@ class Background:
             _report(error)
 
 
-class Together(Generic[Q, T]):
-    """Answers with one call all that is asked while the call before it is under way. That gives them in order."""
+class Batcher(Generic[Q, T]):
+    """Batches questions: those asked while one call of `answer` runs go into the next call.
+
+    `answer` must return its results in the order of the questions.
+    """
 
     def __init__(self, answer: Callable[[list[Q]], Awaitable[Sequence[T]]], most: int) -> None:
         self._answer, self._most = answer, most

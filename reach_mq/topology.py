@@ -70,9 +70,9 @@ class Topology:
         self.control = f"{namespace}.control"
         self.results = f"{namespace}.results"
         self.events = f"{namespace}.events"
-        self.parked = f"{namespace}.dead"
+        self.dead_fallback = f"{namespace}.dead"
         # A task leaves the ladder for its capability's due queue. From there it tries its lane, then the
-        # shared queue, and is parked if both are gone. What 0.1.0 has delayed skips the due queue.
+        # shared queue, and goes to `dead_fallback` if both are gone. What 0.1.0 has delayed skips the due queue.
         self._due_lane = f"{namespace}.due.lane"
         self._due_pool = f"{namespace}.due.pool"
         self._due = f"{namespace}.due"
@@ -106,11 +106,11 @@ class Topology:
             Exchange(self.tasks, "topic"),
             Exchange(self.control, "topic"),
             Exchange(self.results, "topic"),
-            Exchange(self.parked, "fanout"),
-            Exchange(self._due, "direct", {"alternate-exchange": self.parked}),
+            Exchange(self.dead_fallback, "fanout"),
+            Exchange(self._due, "direct", {"alternate-exchange": self.dead_fallback}),
             Exchange(self._due_lane, "headers", {"alternate-exchange": self._due}),
-            self._queue(self.parked),
-            Binding(self.parked, self.parked),
+            self._queue(self.dead_fallback),
+            Binding(self.dead_fallback, self.dead_fallback),
             *([Queue(self.events, {"x-queue-type": "stream", **retention})] if self.history else []),
         ]
 

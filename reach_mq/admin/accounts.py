@@ -10,11 +10,11 @@ from pydantic import Field
 from pydantic_core import from_json
 
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.history.traces import moment_of
+from reach_mq.history.traces import utc_datetime
 from reach_mq.history.usage import add_amounts
+from reach_mq.protocol.durations import seconds_in
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
 from reach_mq.protocol.messages import Model
-from reach_mq.protocol.schedule import seconds_in
 from reach_mq.store import budgets
 from reach_mq.store.base import Store
 
@@ -47,7 +47,7 @@ async def report(fabric: FabricConnection, by: By, since: str, budget: str | Non
     accounts = await _add_up(store, tables, by, budget)
     if budget is not None and not accounts:
         await _require_budget(store, budget)
-    found = UsageReport(by=by, since=moment_of(starts[0]), until=moment_of(now), accounts=accounts)
+    found = UsageReport(by=by, since=utc_datetime(starts[0]), until=utc_datetime(now), accounts=accounts)
     if starts[0] > now - age:
         days = (now - starts[0]) // budgets.DAY
         found.note = f"The accounts go back only {days:.0f} days, so older use is missing."

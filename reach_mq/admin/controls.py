@@ -108,11 +108,11 @@ async def standings(fabric: FabricConnection) -> list[Standing]:
     return [*live, *(Standing(pool=pool, weight=saved[pool], saved=saved[pool]) for pool in absent)]
 
 
-def live_instead(fabric: FabricConnection, pool: str) -> str:
-    """A sentence, with a leading space, on what a pool that is not live may be a slip for."""
+def live_pools_hint(fabric: FabricConnection, pool: str) -> str:
+    """A hint that names the live pools that the user may have meant. It begins with a space."""
     live = sorted({share.pool for share in shares(fabric)}, key=by_version)
     name = pool.partition("@")[0]
-    # All versions and no guess: before a release, the nearest is the one that must keep its traffic.
+    # Every live version is listed. Suggesting the nearest could lead the user to reweight the one in production.
     if versions := [f"`{each}`" for each in live if each.startswith(f"{name}@")]:
         return f" Live pools of `{name}`: {', '.join(versions)}."
     return did_you_mean(pool, live) or " `reach agents` lists the live pools."
@@ -156,10 +156,12 @@ async def _retire(fabric: FabricConnection, name: str) -> None:
         f"`{name}` still has workers or queued tasks. Let them drain, stop them, and try again."
     )
 
+    async def is_in_use(queue: str) -> bool:
+        depth = await transport.depth(queue)
+        return bool(depth and (depth.ready or depth.consumers))
+
     async def busy() -> bool:
-        return bool(await store.parked(name)) or any(
-            [any(await transport.depth(queue) or ()) for queue in queues]
-        )
+        return bool(await store.parked(name)) or any([await is_in_use(queue) for queue in queues])
 
     if parked := await store.parked(name):
         raise ConfigError(
@@ -168,7 +170,7 @@ async def _retire(fabric: FabricConnection, name: str) -> None:
         )
     if name in fabric.directory.providers or await busy():
         raise in_use
-    if any(await transport.depth(topology.dead_queue(name)) or ()):
+    if await is_in_use(topology.dead_queue(name)):
         raise ConfigError(f"`{name}` still has dead letters. Replay or purge them first.")
     # Unbound, the queue gets no further task, so the second look holds until it is deleted.
     bindings = [part for part in topology.capability(name) if isinstance(part, Binding)]

@@ -30,6 +30,8 @@ from reach_mq.store.rules import letter_is_gone
 from reach_mq.store.settling import replay_of
 from reach_mq.transport.base import Delivery, Message
 
+FORCE_ADVICE = "replay with --force"  # the console words it in its own way
+
 
 class Handled(Model):
     """What became of one dead letter. `new_task_id` is the replay's."""
@@ -42,7 +44,7 @@ class Handled(Model):
 
 class _Queue(NamedTuple):
     name: str
-    owner: str  # the capability whose letters it holds; empty for the parking queue
+    owner: str  # the capability whose letters it holds; empty for the fallback queue
     only: str | None  # the one capability that was asked for
 
 
@@ -173,7 +175,9 @@ async def _note_as_gone(fabric: FabricConnection, ids: list[str]) -> None:
 
 
 async def _remove(fabric: FabricConnection, delivery: Delivery, letter: DeadLetter) -> None:
-    if letter.dead_at is None and fabric.has_store:  # parked by the broker, so no worker has ended its record
+    if (
+        letter.dead_at is None and fabric.has_store
+    ):  # the broker put it there, so no worker has ended its record
         fields = letter.model_dump(include={"task_id", "trace_id", "capability", "status", "error"})
         await (await fabric.store()).reject(Reply(**fields))
     delivery.ack()
@@ -207,10 +211,10 @@ async def _replay(fabric: FabricConnection, message: Message, letter: DeadLetter
     if (lost := set(_hidden_keys(original)) - meta.keys()) and not force:
         return kept(
             f"Its meta `{min(lost):.100}` was kept only as long as its record. "
-            "Send the task anew, or replay it without that, with --force."
+            f"Send the task anew, or, to do without that, {FORCE_ADVICE}."
         )
     if await store.in_doubt(letter.capability, key, forgive=force) and not force:
-        return kept("It may already have had its effect. If you know that it did not, replay with --force.")
+        return kept(f"It may already have had its effect. If you know that it did not, {FORCE_ADVICE}.")
     original.capability, original.trace_id, original.meta = letter.capability, letter.trace_id, meta or None
     request = replay_of(original, letter.task_id, time.time())
     await store.enqueue(request)
@@ -231,7 +235,7 @@ async def _whole_meta(store: Store, letter: DeadLetter, original: Request) -> di
 
 
 async def _queues(fabric: FabricConnection, capability: str | None) -> list[_Queue]:
-    """Where letters may be. The parking queue, which any capability's can reach, comes last."""
+    """Where letters may be. The fallback queue, which any capability's can reach, comes last."""
     names = await capability_names(fabric)
     if (
         capability
@@ -247,7 +251,7 @@ async def _queues(fabric: FabricConnection, capability: str | None) -> list[_Que
         _Queue(fabric.topology.dead_queue(name), name, capability)
         for name in ([capability] if capability else names)
     ]
-    return [*own, _Queue(fabric.topology.parked, "", capability)]
+    return [*own, _Queue(fabric.topology.dead_fallback, "", capability)]
 
 
 async def _every_letter(

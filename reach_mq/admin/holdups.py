@@ -1,6 +1,6 @@
 """Groups that are stuck, ticks that were skipped and budgets that are paused.
 
-A gateway asks every few seconds, so nothing here reads more with more groups or more parked tasks.
+A gateway asks every few seconds, so the reads here are bounded, however many groups or parked tasks there are.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -133,7 +134,7 @@ async def queues(fabric: FabricConnection) -> list[QueueInfo]:
         wanted.append((topology.dead_queue(name), "dead", name))
         if name in delaying:
             wanted.append((topology.due_queue(name), "delay", None))
-    wanted.append((topology.parked, "dead", None))
+    wanted.append((topology.dead_fallback, "dead", None))
     wanted += [(topology.rung_queue(rung), "delay", None) for rung in range(RUNGS)]
     found = [
         QueueInfo(name=name, kind=kind, capability=capability, ready=depth.ready, consumers=depth.consumers)
@@ -222,7 +223,12 @@ async def capability(fabric: FabricConnection, name: str) -> Capability:
 
 async def tasks(fabric: FabricConnection, query: Query) -> list[TaskInfo]:
     await fabric.staged.drain()
-    return [TaskInfo.of(record) for record in await (await fabric.store()).find(query)]
+    store = await fabric.store()
+    if query.capability:  # it may be an alias
+        query = replace(
+            query, capability=(await store.entries("names")).get(query.capability, query.capability)
+        )
+    return [TaskInfo.of(record) for record in await store.find(query)]
 
 
 async def task(fabric: FabricConnection, task_id: str) -> TaskInfo:

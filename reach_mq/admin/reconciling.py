@@ -14,8 +14,8 @@ from reach_mq.protocol.events import Event
 from reach_mq.protocol.messages import Status
 from reach_mq.store.records import Record
 
-NEWEST = 100  # of each status that is no ending
-IN_TURN = 250  # of each too, a page further on at every look
+NEWEST = 100  # each look checks this many of the newest tasks of each open status
+IN_TURN = 250  # it also checks this many more, going on from where the last look stopped
 GRACE = 2.0  # seconds for a worker's own event, which knows more than a record does
 OPEN = [status for status in Status if not status.ended]
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from reach_mq.client.routing import Routing
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.history.traces import moment_of
+from reach_mq.history.traces import utc_datetime
 from reach_mq.protocol.errors import ReachError, did_you_mean
 from reach_mq.protocol.messages import Model, Request, Status, new_task_id
 from reach_mq.protocol.schedule import Timing
@@ -61,7 +61,7 @@ class ScheduleInfo(Model):
             last_status=last.status if last else None,
             skipped={why: count for why, count in standing.skipped.items() if count},
             last_skipped_for=standing.last_skipped_for,
-            **{name: None if at is None else moment_of(at) for name, at in times.items()},
+            **{name: None if at is None else utc_datetime(at) for name, at in times.items()},
         )
 
 

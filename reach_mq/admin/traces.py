@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from reach_mq.admin import recorded
@@ -16,9 +16,9 @@ from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import index, search, traces, versions
 from reach_mq.history.events import FLUSH_INTERVAL
 from reach_mq.history.figures import Window
-from reach_mq.history.follower import Follower
+from reach_mq.history.follower import Indexer
 from reach_mq.history.story import Moment, with_resumptions
-from reach_mq.history.traces import DEFAULT_LIMIT, Step, Trace, TracedTask, moment_of
+from reach_mq.history.traces import DEFAULT_LIMIT, Step, Trace, TracedTask, utc_datetime
 from reach_mq.history.usage import added_up
 from reach_mq.history.versions import VersionFigures
 from reach_mq.protocol.errors import ReachError, Unavailable
@@ -44,7 +44,7 @@ class History:
         if not self.on:
             # A file of its own, for the backlog alone. Events from before history was turned off would mislead.
             self.index = index.Index(self.index.path.with_suffix(".off.db"))
-        self.follower = Follower(fabric.transport, fabric.topology, self.index)
+        self.follower = Indexer(fabric.transport, fabric.topology, self.index)
         self._reconciler = Reconciler(self.index, self.records)
 
     async def trace(self, some_id: str, limit: int = DEFAULT_LIMIT, *, patient: bool = True) -> Trace:
@@ -80,9 +80,6 @@ class History:
         await self.explain([task])
         return task, with_resumptions(story.moments) if story else [], record
 
-    async def find(self, wanted: search.Search) -> list[TracedTask]:
-        return (await self.page(wanted))[0]
-
     async def latest_troubles(self, limit: int) -> list[TracedTask]:
         await self._reconcile(search.Search())
         statuses = Status.FAILED, Status.TIMEOUT, Status.REJECTED
@@ -115,11 +112,10 @@ class History:
             query = Query(
                 wanted.status, wanted.capability or None, wanted.text, limit=wanted.limit - len(found)
             )
-            with suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(STORE_PATIENCE):
-                    records = await (await self.fabric.store()).find(query)
-                    listed = {task.task_id for task in found}
-                    found += [_from_record(record) for record in records if record.task_id not in listed]
+            async with _unless_the_store_is_away():
+                records = await (await self.fabric.store()).find(query)
+                listed = {task.task_id for task in found}
+                found += [_from_record(record) for record in records if record.task_id not in listed]
         return found, (stories[-1].at, stories[-1].task_id) if len(stories) == wanted.limit else None
 
     async def versions(self, window: Window) -> list[VersionFigures]:
@@ -138,9 +134,8 @@ class History:
 
     async def entries(self, section: Section) -> dict[str, Any] | None:
         """None while the store is away."""
-        with suppress(Unavailable, TimeoutError):
-            async with asyncio.timeout(STORE_PATIENCE):
-                return await (await self.fabric.store()).entries(section)
+        async with _unless_the_store_is_away():
+            return await (await self.fabric.store()).entries(section)
         return None
 
     async def prune(self) -> None:
@@ -150,9 +145,8 @@ class History:
     async def records(self, ids: Sequence[str]) -> dict[str, Record]:
         """Empty while the store is away: history is still worth showing."""
         if ids and self.fabric.has_store:
-            with suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(STORE_PATIENCE):
-                    return await self._stored(ids)
+            async with _unless_the_store_is_away():
+                return await self._stored(ids)
         return {}
 
     async def _stored(self, ids: Sequence[str]) -> dict[str, Record]:
@@ -172,9 +166,8 @@ class History:
         records = await self.records([task.task_id for task in waiting])
         causes = Causes(self.fabric.directory, records, {task.parent_id for task in waiting})
         if records:
-            with suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(STORE_PATIENCE):
-                    await causes.ask(await self.fabric.store())
+            async with _unless_the_store_is_away():
+                await causes.ask(await self.fabric.store())
         for task in waiting:
             task.waiting = causes.of(task)
 
@@ -229,7 +222,7 @@ def _amend(task: TracedTask, record: Record | None) -> TracedTask:
     if reply := record.reply:
         task.status, task.error, task.replayed = reply.status, _error_of(record), reply.replayed
         if task.ended_at is None:
-            task.ended_at, task.runtime_ms = moment_of(record.updated_at), reply.runtime_ms or None
+            task.ended_at, task.runtime_ms = utc_datetime(record.updated_at), reply.runtime_ms or None
             task.attempts = reply.attempts
             if task.started_at is None and task.queue_ms is not None:
                 task.queue_ms = max(0, (task.ended_at - task.created_at).total_seconds() * 1000)
@@ -256,4 +249,13 @@ def _error_of(record: Record) -> ErrorInfo | None:
 def _from_record(record: Record) -> TracedTask:
     names = ("task_id", "trace_id", "capability", "parent_id", "idempotency_key", "meta")
     fields = {name: getattr(record, name) for name in names}
-    return _amend(TracedTask(**fields, status=Status.QUEUED, created_at=moment_of(record.created_at)), record)
+    return _amend(
+        TracedTask(**fields, status=Status.QUEUED, created_at=utc_datetime(record.created_at)), record
+    )
+
+
+@asynccontextmanager
+async def _unless_the_store_is_away() -> AsyncIterator[None]:
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(STORE_PATIENCE):
+            yield

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from reach_mq.client.signals import wait_of
-from reach_mq.history.traces import moment_of
+from reach_mq.history.traces import utc_datetime
 from reach_mq.protocol.messages import Wait
 from reach_mq.store import asking, signals
 from reach_mq.store.asking import Listed
@@ -48,6 +48,8 @@ async def _still_open(store: Store, waits: list[tuple[Listed, float]]) -> list[O
         if not record or not record.origin or record.reply or record.is_overdue(now):
             return None
         entry = (await store.change(signals.unanswered, record.origin, [listed.name])).get(listed.name)
-        return OpenWait(wait_of(record.task_id, listed.name, entry), record, moment_of(at)) if entry else None
+        return (
+            OpenWait(wait_of(record.task_id, listed.name, entry), record, utc_datetime(at)) if entry else None
+        )
 
     return list(filter(None, await asyncio.gather(*(look(*each) for each in waits))))

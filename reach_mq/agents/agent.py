@@ -150,8 +150,7 @@ class Agent:
         catch_up: float = 3600,
     ) -> None:
         """Submit one task at each tick, across the fleet, for as long as a worker runs this agent."""
-        if isinstance(capability, Call):
-            capability, params = unpacked(capability, params)
+        capability, params = unpacked(capability, params)
         timing = Timing.of(cron, every, timezone)
         schedule = Schedule.of(capability, params, timing, name=name, overlap=overlap, catch_up=catch_up)
         if schedule.name in self._schedules:

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from reach_mq.agents.reports import retry_seconds, seconds_until
 from reach_mq.client.sync import Bridge
+from reach_mq.protocol.durations import RATE_EXAMPLES, amount_and_period
 from reach_mq.protocol.errors import ConfigError, Fail
 from reach_mq.protocol.log import get_logger
 from reach_mq.store.budgets import Limit, Quota
 
 log = get_logger("reach_mq.worker")
 
-_LIMIT = re.compile(r"\s*(\d[\d_]*(?:\.\d+)?)\s*/\s*(\d*)\s*(s|m|min|h|d)\s*")
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _NAME = re.compile(r"[\w.:/-]{1,100}")
 MAX_UNITS = 32
 USUAL_PAUSE = 1.0  # seconds, for a provider that names none
@@ -46,16 +45,11 @@ def _checked(what: str, name: object) -> str:
 
 
 def _limit(budget: str, unit: str, text: object) -> Limit:
-    found = _LIMIT.fullmatch(text) if isinstance(text, str) else None
-    limit = (
-        Limit(float(found[1].replace("_", "")), int(found[2] or 1) * _SECONDS[found[3]]) if found else None
-    )
-    if not limit or not all(limit):
+    if not (rate := amount_and_period(text)):
         raise ConfigError(
-            f"The limit for `{unit}` of the budget `{budget}` is {text!r:.60}. "
-            'Write it as "10/s", "600/min", "1000/h", "50000/d" or "100/10s".'
+            f"The limit for `{unit}` of the budget `{budget}` is {text!r:.60}. Write it as {RATE_EXAMPLES}."
         )
-    return limit
+    return Limit(*rate)
 
 
 @lru_cache(maxsize=256)

@@ -176,8 +176,7 @@ class Context(Facts[State]):
     ) -> Reply:
         """As `Client.call`. If this handler runs again, a child that has succeeded does not."""
         _check_options(Client.call, options)
-        if isinstance(capability, Call):
-            capability, params = unpacked(capability, params)
+        capability, params = unpacked(capability, params)
         return await self._scope.children.call(capability, params, step=step, **options)
 
     async def run(self, call: Call[R], *, step: str | None = None, **options: Unpack[CallOptions]) -> R:
@@ -201,8 +200,7 @@ class Context(Facts[State]):
         _check_options(Client.submit, options)
         if options.get("transaction") is None:
             options.pop("transaction", None)
-        if isinstance(capability, Call):
-            capability, params = unpacked(capability, params)
+        capability, params = unpacked(capability, params)
         return await self._scope.children.submit(capability, params, step=step, new_path=new_path, **options)
 
     async def ask(
@@ -333,8 +331,7 @@ class Context(Facts[State]):
         """A child's chunks. Every run gets them all, from the same child. Raises `TaskError` if that fails."""
         journal = self._steps("stream").journal
         _check_options(Client.call, options, "stream")
-        if isinstance(capability, Call):
-            capability, params = unpacked(capability, params)
+        capability, params = unpacked(capability, params)
         stream = await journal.open_stream(capability, params, {"step": step, **options})
         while (chunks := await journal.read_stream(stream)) is not None:
             for chunk in chunks:
@@ -343,8 +340,7 @@ class Context(Facts[State]):
     async def on_failure(self, name: str, capability: str | Call[Any], params: Any = None) -> None:
         """Register an undo: a task that is called if this one ends in anything but success."""
         journal = self._steps("on_failure").journal
-        if isinstance(capability, Call):
-            capability, params = unpacked(capability, params)
+        capability, params = unpacked(capability, params)
         if callable(capability):
             raise ConfigError(
                 "An undo is a task, so that it outlives this one. Give a capability's name and params."

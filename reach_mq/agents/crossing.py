@@ -14,6 +14,7 @@ from reach_mq.agents.budget import Spent
 from reach_mq.agents.context import Scope
 from reach_mq.client.sync import Bridge
 from reach_mq.client.task import Task
+from reach_mq.client.tools import Tool, facts_of
 
 T = TypeVar("T")
 POLL = 0.05  # seconds between two looks at whether the attempt has been stopped
@@ -118,6 +119,8 @@ class FromAnyLoop:
     def _forwarded(self, value: Any) -> Any:
         if inspect.isawaitable(value):
             return self._there(value)
+        if isinstance(value, list) and value and isinstance(value[0], Tool):
+            return [Tool(**facts_of(each), _call=self.call) for each in value]
         return FromAnyLoop(value, self._bridge) if isinstance(value, Task | AsyncIterator | Spent) else value
 
     async def _there(self, work: Awaitable[Any]) -> Any:

@@ -56,7 +56,10 @@ class Function:
         return self.is_async_def or (self.has_async_core and not self._runs_a_loop)
 
     def call(self, params: dict[str, Any], context: dict[str, Any]) -> Any:
-        """`context` is empty, or has it by its parameter's name. If that is positional, a param may share it."""
+        """`context` maps the name of the context's parameter to the context, and is empty if the handler takes none.
+
+        If that parameter is passed by position, a caller's param may have the same name.
+        """
         if not self._by_position:
             return self._function(**params | context)
         keywords, context, positional = dict(params), dict(context), []

@@ -47,7 +47,7 @@ class Handler:
         """`hooks` is the agent's own list, which may still grow."""
         self.name, self.function, self.policy, self.aliases = name, function, policy, list(aliases)
         self.hooks = [] if hooks is None else hooks
-        #: Set for a file's `spend`, since that needs the result, which no hook gets.
+        #: Set when a manifest gives the capability a `spend`. A hook could not do that, since it sees no result.
         self.meter: Meter | None = None
         self.callable = Function(function, gets_every_param=input_schema is None)
         #: Whether it runs on the event loop, and so can be cancelled. Otherwise it runs in a thread.

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from reach_mq.protocol.durations import RATE_EXAMPLES, amount_and_period
 from reach_mq.protocol.errors import Relayed, Unavailable
 from reach_mq.protocol.messages import MAX_DELAY
 
 MAX_BACKOFF = 300
 Delay = Annotated[float, Field(ge=0, le=MAX_DELAY)]
-_RATE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*/\s*(s|min|h)\s*")
-_SECONDS = {"s": 1, "min": 60, "h": 3600}
 
 
 class Policy(BaseModel):
@@ -40,12 +38,12 @@ class Policy(BaseModel):
     @field_validator("rate")
     @classmethod
     def _is_a_rate(cls, rate: str | None) -> str | None:
-        if rate is not None and not ((found := _RATE.fullmatch(rate)) and float(found[1])):
-            raise ValueError('write it as "10/s", "600/min" or "1000/h"')
+        if rate is not None and not amount_and_period(rate):
+            raise ValueError(f"write it as {RATE_EXAMPLES}")
         return rate
 
     @model_validator(mode="after")
-    def _is_one_or_the_other(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.durable and not self.repeatable:
             raise ValueError(
                 "a durable handler runs again, so it cannot have `repeatable=False`. "
@@ -62,8 +60,10 @@ class Policy(BaseModel):
     @property
     def interval(self) -> float | None:
         """Seconds between two starts, across the fleet."""
-        found = _RATE.fullmatch(self.rate or "")
-        return _SECONDS[found[2]] / float(found[1]) if found else None
+        if not (rate := amount_and_period(self.rate)):
+            return None
+        starts, period = rate
+        return period / starts
 
     def is_transient(self, error: BaseException) -> bool:
         if isinstance(error, Relayed):

@@ -8,7 +8,7 @@ from typing import Any
 
 from reach_mq.agents.policy import Policy
 from reach_mq.agents.results import sendable
-from reach_mq.protocol.codec import ENVELOPE, plain
+from reach_mq.protocol.codec import OVERHEAD_BYTES, plain
 from reach_mq.protocol.errors import Fail, ReachError, redact
 from reach_mq.protocol.messages import MAX_DELAY, ErrorInfo, TaskError
 
@@ -43,7 +43,7 @@ def business_error(error: Fail | TaskError) -> ErrorInfo:
     code, message = getattr(error, "code", type(error).__name__), getattr(error, "message", "")
     try:
         details = plain(
-            getattr(error, "details", None), what="details", code="invalid_result", limit=ENVELOPE // 2
+            getattr(error, "details", None), what="details", code="invalid_result", limit=OVERHEAD_BYTES // 2
         )
     except ReachError as problem:  # the failure stands, whatever its details are
         details = {"omitted": problem.message}

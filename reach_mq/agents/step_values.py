@@ -19,7 +19,7 @@ from reach_mq.agents.raised import Raised
 from reach_mq.agents.reports import printable
 from reach_mq.agents.results import BadResult, send_result_files
 from reach_mq.protocol.aliases import once_per_type, reader_for
-from reach_mq.protocol.codec import ENVELOPE, explain, plain, uncarriable
+from reach_mq.protocol.codec import OVERHEAD_BYTES, explain, plain, uncarriable
 from reach_mq.protocol.errors import ConfigError, Fail, ReachError, Retry, StepError
 from reach_mq.protocol.files import Referable, keep_written_files, mentions_files
 from reach_mq.protocol.names import check_step_name
@@ -164,7 +164,7 @@ def failure_data(error: Exception, policy: Policy) -> dict[str, Any]:
     else:
         text = "" if isinstance(error, Retry) else printable(error, 1000)
         data |= {"type": type(error).__name__, "message": text}
-    return dict(plain(data, what="failure", code="invalid_result", limit=4 * ENVELOPE))
+    return dict(plain(data, what="failure", code="invalid_result", limit=4 * OVERHEAD_BYTES))
 
 
 def failure_from(step: str, data: dict[str, Any], real: Exception | None = None) -> Exception:
@@ -193,7 +193,7 @@ def _name_of(kind: type) -> str:
 
 
 def _plain_fields(error: Fail) -> dict[str, Any]:
-    fields, room = {}, ENVELOPE
+    fields, room = {}, OVERHEAD_BYTES
     for name, value in vars(error).items():
         if name not in ("code", "message", "details") and not name.startswith("__"):
             with suppress(ReachError):

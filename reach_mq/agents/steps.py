@@ -22,8 +22,9 @@ from reach_mq.client.requests import MAX_TIMEOUT, check_seconds
 from reach_mq.client.sync import Bridge
 from reach_mq.history import spans
 from reach_mq.protocol.aliases import reader_for
-from reach_mq.protocol.codec import ENVELOPE, plain
+from reach_mq.protocol.codec import OVERHEAD_BYTES, plain
 from reach_mq.protocol.errors import ConfigError, Fail, ReachError, Retry
+from reach_mq.protocol.files import references
 from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.messages import TaskError
 from reach_mq.protocol.names import check_step_name
@@ -42,7 +43,7 @@ class _Step:
 
 
 class Steps:
-    """Those of one run."""
+    """The steps, sleeps and waits of one run of a durable handler."""
 
     def __init__(self, journal: Journal, policy: Policy, limit: int, in_thread: InThread) -> None:
         self.journal, self._policy, self._limit, self._in_thread = journal, policy, limit, in_thread
@@ -114,9 +115,13 @@ class Steps:
         check_step_name(name, "a wait")
         check_seconds("The `timeout` of a wait", timeout, MAX_TIMEOUT)
         try:
-            text = plain(question, what="question", code="invalid_config", limit=ENVELOPE)
+            text = plain(question, what="question", code="invalid_config", limit=OVERHEAD_BYTES)
         except ReachError as error:
             raise ConfigError(error.message) from None
+        if any("unsent" in reference for reference in references(text)):
+            raise ConfigError(
+                f"The question of `{name}` has a `File` that is too large for it. Ask with a link."
+            )
         given = GivenSchema(kind, "type") if isinstance(kind, dict) else None
         schema, exact = (kind, True) if given or kind is None else step_values.schema_of(kind)
         while True:

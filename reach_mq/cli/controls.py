@@ -49,7 +49,7 @@ def weight(
 
 
 async def _set_weight(fabric: FabricConnection, pool: str, value: float | None, json: bool) -> None:
-    from reach_mq.admin.controls import live_instead, set_weight
+    from reach_mq.admin.controls import live_pools_hint, set_weight
 
     shares = await set_weight(fabric, pool, value)
     if json:
@@ -58,7 +58,7 @@ async def _set_weight(fabric: FabricConnection, pool: str, value: float | None, 
         print_table(SHARE_COLUMNS, map(_cells, shares), empty="")
     if shares:
         return
-    absent = f"No traffic has moved: `{pool}` has no live instance.{live_instead(fabric, pool)}"
+    absent = f"No traffic has moved: `{pool}` has no live instance.{live_pools_hint(fabric, pool)}"
     if value is None:
         err.print(f"{absent}\nIt has no saved weight now.", style="yellow")
     else:
@@ -70,7 +70,7 @@ async def _set_weight(fabric: FabricConnection, pool: str, value: float | None, 
 
 
 async def _list_weights(fabric: FabricConnection, pool: str | None, json: bool) -> None:
-    from reach_mq.admin.controls import live_instead, standings
+    from reach_mq.admin.controls import live_pools_hint, standings
 
     found = await standings(fabric)
     if json:
@@ -82,7 +82,7 @@ async def _list_weights(fabric: FabricConnection, pool: str | None, json: bool) 
         named = pool if "@" in pool else f"{pool}@VERSION"
         err.print(f"Nothing was changed. To set a weight, run `reach weight {named} N`.")
         if not any(each.capability and in_pool(pool, each.pool) for each in found):
-            err.print(f"`{pool}` has no live instance.{live_instead(fabric, pool)}", style="yellow")
+            err.print(f"`{pool}` has no live instance.{live_pools_hint(fabric, pool)}", style="yellow")
 
 
 def _cells(row: Share | Standing) -> tuple[str | None, ...]:
@@ -109,7 +109,10 @@ def alias(
     if clear == (capability is not None):
         raise ConfigError("Give a capability or --clear, as in `reach alias tldr text.summarize`.")
     with_fabric(
-        url, lambda fabric: set_alias(fabric, name, capability) if capability else clear_name(fabric, name)
+        url,
+        lambda fabric: (
+            clear_name(fabric, name) if capability is None else set_alias(fabric, name, capability)
+        ),
     )
     err.print(f"`{name}` is free." if clear else f"`{name}` now means `{capability}`.")
 

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import typer
 
 from reach_mq.cli.common import Url, err, out, run
+from reach_mq.cli.serve import EXTRA as SERVER_EXTRA
 from reach_mq.protocol.errors import ReachError, Unavailable
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ async def _demo(settings: Settings, ui_port: int, keep: bool) -> None:
         targets = await _targets(settings)
         workers = await stack.enter_async_context(_running(settings, "worker ready", "worker", *targets))
         await tour(settings, workers)
-        if keep and find_spec("fastapi") and find_spec("uvicorn"):
+        if keep and all(map(find_spec, SERVER_EXTRA)):
             port = _free_port(8080)
             await stack.enter_async_context(_running(settings, "gateway ready", "serve", "--port", str(port)))
             places.append(f"Console: http://127.0.0.1:{port}/")

@@ -49,7 +49,7 @@ async def _signal(url: str | None, task_id: str, name: str, texts: dict[str, str
 
     async with Client(url) as client:
         task = client.task(task_id)
-        # Its own come first. That of another task is the key's holder's, or a descendant's.
+        # The task's own waits are listed first, so they win over those of its key's holder or a descendant.
         wait = next((each for each in await _open_waits(task) if each.name == name), None)
         if texts:
             data = (data or {}) | parsing.typed(texts, fields_of(wait.schema if wait else None))

@@ -48,7 +48,7 @@ def _why_waiting(queue: QueueInfo) -> str:
     running = [
         f"{count:,} running, waiting for the budget {name}" for name, count in (queue.on_budget or {}).items()
     ]
-    return printable("; ".join(filter(None, [str(queue.parked_for or ""), *sorted(running)])))
+    return "; ".join(filter(None, [str(queue.parked_for or ""), *sorted(running)]))
 
 
 @app.command()
@@ -99,7 +99,8 @@ def _print_versions(figures: list[VersionFigures]) -> None:
     counts = ["tasks", "succeeded", "failed", "rejected", "timeout", "cancelled", "retried"]
     rows = [
         (
-            *map(printable, (each.capability, each.pool)),
+            each.capability,
+            each.pool,
             *(getattr(each, name) for name in counts),
             *map(duration, (each.median_ms, each.p95_ms)),
         )

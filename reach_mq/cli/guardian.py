@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import psutil
 
@@ -32,6 +33,13 @@ REMEDY = (
 )
 
 
+@dataclass
+class Kill:
+    """The verdict that the child must go. It may be that no attempt is known to be at fault."""
+
+    at_fault: list[Row]
+
+
 class Guardian:
     def __init__(
         self, process: asyncio.subprocess.Process, notes: board.Reader, stop_by: Callable[[], float]
@@ -50,8 +58,9 @@ class Guardian:
         chores.spawn(self._keep_lease(store, terms))
         try:
             while await self._lives_to_next_tick():
-                if (guilty := await self._verdict(terms)) is not None:
-                    await self._kill(guilty, store, terms)
+                is_frozen = self._silent_for(FROZEN_AFTER)
+                if kill := await self._check_frozen(terms) if is_frozen else self._check_blocked_loop():
+                    await self._kill(kill.at_fault, store, terms)
         finally:
             await chores.close()
             await store.close()
@@ -75,12 +84,15 @@ class Guardian:
                 with suppress(Unavailable):
                     await in_our_thread(store.renew, terms.owner, terms.seconds)
 
-    async def _verdict(self, terms: LeaseTerms) -> list[Row] | None:
-        """None if the child may live on. Otherwise the attempts that are known to be at fault."""
-        pulse, loop_is_blocked = self._notes.pulse()
-        if not self._silent_for(FROZEN_AFTER):
-            blockers = [row for row in self._notes.rows() if row.blocks_loop] if loop_is_blocked else []
-            return _overdue(blockers) or ([] if blockers and time.monotonic() > self._stop_by() else None)
+    def _check_blocked_loop(self) -> Kill | None:
+        _, loop_is_blocked = self._notes.pulse()
+        blockers = [row for row in self._notes.rows() if row.blocks_loop] if loop_is_blocked else []
+        if guilty := _overdue(blockers):
+            return Kill(at_fault=guilty)
+        return Kill(at_fault=[]) if blockers and time.monotonic() > self._stop_by() else None
+
+    async def _check_frozen(self, terms: LeaseTerms) -> Kill | None:
+        pulse, _ = self._notes.pulse()
         rows = self._notes.rows()
         holders = await culprits.possible_holders(self._process.pid, rows)
         if self._notes.pulse()[0] != pulse or not self._silent_for(FROZEN_AFTER):
@@ -95,11 +107,13 @@ class Guardian:
             )
         # Those on the event loop share one thread, so of several none can be blamed.
         if guilty := _overdue([row for row in holders if row.threads or len(holders) == 1]):
-            return guilty
-        # Otherwise all that could be at fault get their time. Only a suspect may have asked for no limit.
+            return Kill(at_fault=guilty)
+        # No attempt can be blamed, so we wait for the latest limit among those that may hold the GIL. If none
+        # may, we take the latest finite limit of any attempt, or else the default.
         default = pulse + terms.patience
         limits = [row.hung_at for row in holders] or [row.hung_at for row in rows if row.hung_at < math.inf]
-        return [] if time.monotonic() > min(max(limits, default=default), self._stop_by()) else None
+        is_over = time.monotonic() > min(max(limits, default=default), self._stop_by())
+        return Kill(at_fault=[]) if is_over else None
 
     async def _kill(self, guilty: list[Row], store: Store, terms: LeaseTerms) -> None:
         log.error(

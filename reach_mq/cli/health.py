@@ -22,10 +22,10 @@ _NO_METRICS: dict[str, Page] = {
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port))
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise ConfigError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --health-port."
+            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --health-host or --health-port."
         ) from None
 
 

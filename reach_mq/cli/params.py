@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from reach_mq.protocol.errors import ConfigError
-from reach_mq.protocol.json_schema import alternatives, is_one_of, takes_a_file, takes_files, types_of
+from reach_mq.protocol.json_schema import (
+    alternatives,
+    is_one_of,
+    takes_a_file,
+    takes_a_list_of_files,
+    types_of,
+)
 
 if TYPE_CHECKING:
     from reach_mq.files.file import File
@@ -137,4 +143,4 @@ def _types(spec: Any, root: dict[str, Any]) -> set[str]:
     """Beside the types of JSON, `file` and `files` stand for a `File` and for a list of them."""
     found = set().union(*map(types_of, alternatives(spec, root)))
     found |= {"file"} if takes_a_file(spec, root) else set()
-    return found | ({"files"} if takes_files(spec, root) else set())
+    return found | ({"files"} if takes_a_list_of_files(spec, root) else set())

@@ -33,12 +33,12 @@ RETIRED = CHILD_EXIT_BASE + 4  # it has drained, and asks to be replaced
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-class Inheritance(NamedTuple):
+class ParentChannels(NamedTuple):
     listener: socket.socket
     board: int | None  # a parent that was started before an upgrade gives none
 
 
-def adopted() -> Inheritance | None:
+def adopted() -> ParentChannels | None:
     """In a child, what its parent gave it. The child then stops if its parent dies."""
     if not (descriptor := os.environ.pop(CHILD, None)):
         return None
@@ -57,7 +57,7 @@ def adopted() -> Inheritance | None:
     listener.set_inheritable(False)
     if notes := os.environ.pop(BOARD, None):
         os.set_inheritable(int(notes), False)
-    return Inheritance(listener, int(notes) if notes else None)
+    return ParentChannels(listener, int(notes) if notes else None)
 
 
 class Child:

@@ -237,7 +237,7 @@ async def _produce(
         def send_line(item: tuple[int, dict[str, Any]]) -> Coroutine[Any, Any, Callable[[], int]]:
             return send(client, common | item[1], item[0])
 
-        outcomes = windowed(send_line, enumerate(parsing.from_lines(each), 1), window, True)
+        outcomes = windowed(send_line, enumerate(parsing.from_lines(each), 1), window, ordered=True)
         return await _send_all(outcomes, total, waits=waits, keyed=keyed)
 
 

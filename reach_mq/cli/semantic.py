@@ -26,7 +26,7 @@ from reach_mq.cli.common import (
     print_table,
     run,
 )
-from reach_mq.cli.produce import Pairs, Params, Priority, TraceId
+from reach_mq.cli.produce import Meta, Pairs, Params, Priority, TraceId
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import TaskError
 from reach_mq.protocol.names import ROUTE
@@ -78,6 +78,7 @@ def ask(
     priority: Priority = 4,
     key: Annotated[str | None, typer.Option(help="The idempotency key of each call.")] = None,
     trace_id: TraceId = None,
+    meta: Meta = None,
     url: AnyUrl = None,
     json: Json = False,
 ) -> None:
@@ -85,6 +86,7 @@ def ask(
     from reach_mq.client.client import Client
 
     given, texts = parsing.from_option(params), parsing.split_pairs(pairs or [])
+    carried = parsing.meta_from(meta)
 
     async def work() -> int:
         async with Client(url) as client:
@@ -98,6 +100,7 @@ def ask(
                 priority=priority,
                 idempotency_key=key,
                 trace_id=trace_id,
+                meta=carried,
             )
             return _print_replies(replies, json)
 

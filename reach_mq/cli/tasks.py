@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import AnyUrl, Json, Url, ago, print_json, print_table, run, with_fabric
+from reach_mq.cli.common import AnyUrl, Json, Url, ago, err, print_json, print_table, run, with_fabric
 from reach_mq.cli.following import telling_of_waits
 from reach_mq.cli.params import meta_from
 from reach_mq.cli.saving import Save, Saver
@@ -124,6 +124,8 @@ def tasks(
     found = with_fabric(url, lambda fabric: overview.tasks(fabric, query), broker=False)
     if json:
         return print_json(found)
+    if len(found) == limit:
+        err.print(f"These are the newest {limit:,}. There may be more: raise --limit.")
     return print_table(
         ["TASK", "CAPABILITY", "STATUS", "ERROR", "ATTEMPTS", "CREATED", "KEY"],
         [
@@ -143,7 +145,7 @@ def tasks(
 
 
 def _seconds(age: str) -> float:
-    from reach_mq.protocol.schedule import seconds_in
+    from reach_mq.protocol.durations import seconds_in
 
     if (seconds := seconds_in(age)) is None:
         raise ConfigError(f"--older-than takes seconds, or an age such as 10m, 2h or 1d, not `{age:.40}`.")

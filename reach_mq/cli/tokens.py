@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reach_mq.cli.common import Json, Url, ago, err, print_json, print_table, printable, with_fabric
+from reach_mq.cli.common import Json, Url, ago, err, print_json, print_table, with_fabric
 from reach_mq.cli.params import meta_from
 
 app = typer.Typer()
@@ -88,7 +88,7 @@ def list_tokens(url: Url = None, json: Json = False) -> None:
     rows = []
     for token in found:
         lists = token.allow, token.signal, token.signal_any, list(map("=".join, token.meta.items()))
-        cells = [printable(", ".join(each)) or None for each in lists]
+        cells = [", ".join(each) or None for each in lists]
         rows.append((token.name, token.role, *cells, ago(token.created_at)))
     columns = ["NAME", "ROLE", "ALLOW", "SIGNAL", "SIGNAL ANY", "META", "CREATED"]
     return print_table(columns, rows, empty="No tokens. Make one with `reach token create NAME`.")

@@ -89,14 +89,14 @@ def _rows(tasks: list[TracedTask], start: datetime) -> Iterator[tuple[object, ..
     for task, branch, below in zip(tasks, _branches(tasks), [*tasks[1:], None], strict=True):
         name = task.capability + (f" [{task.step}]" if task.step else "")
         yield (
-            branch + printable(name),
+            branch + name,
             task.status + (" (replayed)" if task.replayed else ""),
             at(task.created_at),
             duration(task.queue_ms),
             duration(task.runtime_ms),
             task.attempts,
-            task.agent and printable(task.agent),
-            printable(task.task_id),
+            task.agent,
+            task.task_id,
         )
         trunk = branch.replace("├─", "│ ").replace("└─", "  ")
         trunk += "│  " if below and below.depth > task.depth else "   "
@@ -104,8 +104,8 @@ def _rows(tasks: list[TracedTask], start: datetime) -> Iterator[tuple[object, ..
             status = (each.status or "") + (f" ({each.code:.40})" if each.code else "")
             ran = duration(each.runtime_ms) if each.status else ""
             yield (
-                trunk + printable(f"· {each.label:.80}"),
-                printable(status),
+                f"{trunk}· {each.label:.80}",
+                status,
                 at(each.at),
                 "",
                 ran,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reach_mq.cli.common import Json, Url, err, out, print_json, print_table, printable, with_fabric
+from reach_mq.cli.common import Json, Url, err, out, print_json, print_table, with_fabric
 
 app = typer.Typer()
 
@@ -38,10 +38,7 @@ def usage(
     out.print(f"From {found.since:%Y-%m-%d %H:%M:%S} to {found.until:%Y-%m-%d %H:%M:%S} UTC")
     if found.note:
         err.print(found.note, style="yellow")
-    rows = [
-        [cell and printable(cell) for cell in (each.name, each.budget, amounts_in_words(each.amounts))]
-        for each in found.accounts
-    ]
+    rows = [[each.name, each.budget, amounts_in_words(each.amounts)] for each in found.accounts]
     first = 1 if by is By.BUDGET else 0  # or the budget would stand twice
     return print_table(
         [by.upper(), "BUDGET", "USED"][first:],

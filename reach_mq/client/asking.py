@@ -13,18 +13,18 @@ from reach_mq.protocol.names import ROUTE
 if TYPE_CHECKING:
     from reach_mq.directory.views import Capability
 
-Call = Callable[..., Awaitable[Reply]]
+CallFunction = Callable[..., Awaitable[Reply]]
 
 
 async def ask(
-    call: Call,
+    call: CallFunction,
     discover: Callable[[str], Awaitable[list[Capability]]],
     text: str,
     params: Mapping[str, Any] | None,
     split: bool,
     options: dict[str, Any],
 ) -> list[Reply]:
-    # `agent` names who is to answer, and the router is not meant.
+    # These two are meant for the capability that answers, so the router's call leaves them out.
     for_router = {name: value for name, value in options.items() if name not in ("agent", "idempotency_key")}
     decision = await call(ROUTE, {"text": text, "split": split}, **for_router)
     if not decision.ok:
@@ -46,7 +46,7 @@ async def ask(
             return decision.model_copy(update=gone)
         declared = capability.input_schema.get("properties", {})
         own = {name: value for name, value in (params or {}).items() if name in declared}
-        # Two parts of the text may go to one capability, and a step names one child.
+        # Each route is a child with its own step. The suffix is part of stored keys, so it must not change.
         step = {"step": f"{options['step']}[{number}]"} if options.get("step") else {}
         return await call(route.capability, {**own, capability.text_param: route.text}, **options | step)
 

@@ -25,6 +25,7 @@ from reach_mq.settings import Settings
 from reach_mq.store import rules
 from reach_mq.store.base import Store
 from reach_mq.store.parts import Envelope
+from reach_mq.store.records import Record
 from reach_mq.transport.base import Refused, TooLarge, Unconfirmed
 
 LOOKUP_TIMEOUT = 0.1  # how long past its deadline a call may ask the store where the task stood
@@ -181,26 +182,29 @@ class BrokerBackend:
         providers = self.fabric.directory.providers.get(request.capability)
         return bool(providers and providers.grouped)
 
-    async def _envelope(
-        self, sending: _Sending, *, expect_reply: bool
-    ) -> tuple[Envelope, bool, float | None]:
-        """The arguments with which the store may park the task."""
+    async def _try_to_open_mailbox(self, sending: _Sending) -> None:
+        with suppress(Unavailable):  # then its reply is read from the store
+            sending.mailbox = await self.inbox.expect(sending.request.task_id)
+
+    def _for_parking(self, sending: _Sending) -> tuple[Envelope, bool, float | None]:
+        """Its envelope, whether the store is to keep its params, and when its files must be renewed."""
         request, providers = sending.request, self.fabric.directory.providers.get(sending.request.capability)
-        if expect_reply:
-            with suppress(Unavailable):  # then its reply is read from the store
-                sending.mailbox = await self.inbox.expect(request.task_id)
         envelope = Envelope(request=request, reply_to=sending.mailbox and self.inbox.queue, pool=sending.pool)
-        renew_in = self.fabric.parked.renew_in if "files" in (request.requires or ()) else None
+        renew_in = self.fabric.parked.renew_in if request.has_files else None
         return envelope, bool(providers and providers.keep_params), renew_in
 
     async def _park_call(self, sending: _Sending) -> bool:
-        """A call needs no store. If ours is away or is not the workers', a worker parks the task instead."""
+        """Park the call in its group, and give whether that worked.
+
+        If our store is away or is not the workers', the call is sent as usual and a worker parks it.
+        """
         directory = self.fabric.directory
         instances = directory.providers[sending.request.capability].pools.values()
         theirs = {directory.heard[next(reversed(pool.offers))].heartbeat.store for pool in instances}
         with suppress(ReachError):
             if self.fabric.has_store and (store := await self.fabric.store()).id in theirs:
-                arguments = await self._envelope(sending, expect_reply=True)
+                await self._try_to_open_mailbox(sending)
+                arguments = self._for_parking(sending)
                 sending.may_have_left = bool(sending.mailbox)
                 if sending.mailbox:
                     await self.fabric.staged.look()  # what we have just committed goes first
@@ -210,13 +214,15 @@ class BrokerBackend:
 
     async def _enqueue(self, store: Store, sending: _Sending, *, expect_reply: bool) -> bool:
         """Gives whether the task is parked in its group, from where it is sent in its turn."""
-        request, (envelope, *options) = (
-            sending.request,
-            await self._envelope(sending, expect_reply=expect_reply),
-        )
+        if expect_reply:
+            await self._try_to_open_mailbox(sending)
+        request = sending.request
+        envelope, keep_params, renew_in = self._for_parking(sending)
         params, durable = digest(request.params), self._is_grouped(request)
         await self.fabric.staged.look()  # what we have just committed goes first in its group
-        record, is_parked = await store.change(rules.submit, envelope, params, *options, durable=durable)
+        record, is_parked = await store.change(
+            rules.submit, envelope, params, keep_params, renew_in, durable=durable
+        )
         if is_parked:
             sending.may_have_left = True
             if not durable:
@@ -271,30 +277,28 @@ class BrokerBackend:
                 record = await (await self.fabric.store()).review(request.task_id, request)
         if record and record.reply and record.status is not Status.TIMEOUT:
             return record.reply
-        if record and record.origin and not record.owner and record.reply and record.reply.error:
-            where = f"{record.reply.error.message} Use `submit` for a task that may wait long."
-        elif record and record.parking and record.reply and record.reply.error:
-            where = record.reply.error.message  # it says behind what the task was parked
-        elif record and record.on_budget:
-            where = f"It was waiting for the budget `{record.on_budget}` on {record.instance}."
-        elif record and record.instance:
-            where = (
-                f"It was running on {record.instance}."
-                if not record.last_error
-                else (f"It last ran on {record.instance}; an attempt ended with: {record.last_error.message}")
-            )
-        elif not sending.confirmed:
-            where = "It never started, as far as is known: the broker did not confirm it."
-            where += self._why_refused(sending)
-        else:
-            started = "It never started" if record else "It never started, or still runs"
-            where = f"{started}: {self._why_waiting(request)}."
-        return error_reply(
-            request, Status.TIMEOUT, "timeout", f"No reply by the deadline. {where}", {"final": False}
-        )
+        message = f"No reply by the deadline. {self._where_it_stood(record, sending)}"
+        return error_reply(request, Status.TIMEOUT, "timeout", message, {"final": False})
+
+    def _where_it_stood(self, record: Record | None, sending: _Sending) -> str:
+        error = record and record.reply and record.reply.error
+        if record and error and record.origin and not record.owner:
+            return f"{error.message} Use `submit` for a task that may wait long."
+        if record and error and record.parking:
+            return error.message  # it says behind what the task was parked
+        if record and record.on_budget:
+            return f"It was waiting for the budget `{record.on_budget}` on {record.instance}."
+        if record and record.instance and record.last_error:
+            return f"It last ran on {record.instance}; an attempt ended with: {record.last_error.message}"
+        if record and record.instance:
+            return f"It was running on {record.instance}."
+        if not sending.confirmed:
+            return f"It never started, as far as is known: the broker did not confirm it.{self._why_refused(sending)}"
+        started = "It never started" if record else "It never started, or still runs"
+        return f"{started}: {self._why_waiting(sending.request)}."
 
     def _why_refused(self, sending: _Sending) -> str:
-        """Sentences to append, if it was refused."""
+        """Explain the broker's refusal, as text to append to a message. It is empty if nothing was refused."""
         if not sending.refused:
             return ""
         topology, capability = self.fabric.topology, self.fabric.directory.resolve(sending.request.capability)

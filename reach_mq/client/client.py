@@ -71,6 +71,8 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        if self._loop and self._loop.is_closed():
+            self._current, self._loop = None, None  # its connections ended with their loop
         # A stream that was left with `break` is finalised only later.
         await asyncio.gather(*map(self._leave, list(self._streams)))
         if self._current:
@@ -97,8 +99,7 @@ class Client:
         meta: Mapping[str, str] | None = None,
     ) -> Reply:
         """Run a task and give its reply, by the timeout. Never raises for what happened to the task."""
-        if isinstance(capability, Call):
-            capability, params = unpacked(capability, params)
+        capability, params = unpacked(capability, params)
         backend = self._backend
         try:
             request = build_request(
@@ -146,8 +147,7 @@ class Client:
 
         With a `transaction` on the store's PostgreSQL, the task runs if that commits, and never if it rolls back.
         """
-        if isinstance(capability, Call):
-            capability, params = unpacked(capability, params)
+        capability, params = unpacked(capability, params)
         backend = self._backend
         request = build_request(
             capability,
@@ -228,8 +228,7 @@ class Client:
         on_wait: OnWait | None = None,
     ) -> AsyncGenerator[Any]:
         """The chunks, and a `Notice` for each callback that is due."""
-        if isinstance(capability, Call):
-            capability, params = unpacked(capability, params)
+        capability, params = unpacked(capability, params)
         backend = self._backend
         request = build_request(
             capability,

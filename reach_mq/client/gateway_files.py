@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 
 from reach_mq.client.gateway import Addresses, error_in
 from reach_mq.client.real_thread import gevent_has_patched
 from reach_mq.files.storage import CHUNK
-from reach_mq.protocol.errors import FileGone
+from reach_mq.protocol.errors import FileGone, Unavailable
 from reach_mq.settings import Settings
 
 # After the last byte of an upload, the gateway has yet to put all of it into the storage.
@@ -30,6 +30,13 @@ class GatewayFiles:
         weakref.finalize(self, self._http.close)
 
     def renew(self, digest: str) -> bool:
+        """It comes before every `put` and `read`, so those go to a gateway that has just answered."""
+        for _ in self._addresses.urls[1:]:
+            with suppress(Unavailable):
+                return self._renew_at_first(digest)
+        return self._renew_at_first(digest)
+
+    def _renew_at_first(self, digest: str) -> bool:
         try:
             with self._ask("GET", f"/v1/files/{digest}"):
                 return True  # an answer to HEAD would not say why it is a refusal

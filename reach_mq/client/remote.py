@@ -101,8 +101,10 @@ def name_of(capability: str | Callable[..., Call[Any]]) -> str:
     return cast(str, getattr(capability, "capability", capability))
 
 
-def unpacked(call: Call[Any], params: Any) -> tuple[str, Any]:
+def unpacked(call: Call[Any] | str, params: Any) -> tuple[str, Any]:
     """The capability and the params, for a method that takes a `Call` in their place."""
+    if not isinstance(call, Call):
+        return call, params
     if params is not None:
         raise ConfigError(f"The call of `{call.capability}` has its params. Pass options by keyword.")
     return call.capability, call.params

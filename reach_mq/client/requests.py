@@ -84,7 +84,9 @@ def build_request(
     try:
         keep_written_files()
         given = {} if params is None else params
-        data = plain(given, what="params", code="invalid_params", limit=limit, with_files=True)
+        data = plain(
+            given, what="params", code="invalid_params", limit=limit, with_files=True, read_back=True
+        )
     except ReachError as error:
         raise rejection(request, error.code, error.message) from None
     if not isinstance(data, dict):
@@ -101,7 +103,7 @@ def build_request(
 
 async def attach_files(request: Request, storage: Storage) -> None:
     """Do this before its params are sent or digested. Raises `TaskError`, `ConfigError` or `Unavailable`."""
-    if "files" not in (request.requires or ()):
+    if not request.has_files:
         return
     from reach_mq.files.sending import send_files  # few programs need it
 

@@ -13,7 +13,7 @@ from reach_mq.client.requests import attach_files
 from reach_mq.client.routing import Routing
 from reach_mq.client.task_ids import id_is_used, is_another_task
 from reach_mq.client.tracking import BrokerTracker
-from reach_mq.client.transactions import Handover, caller_of
+from reach_mq.client.transactions import Handover, wrap_transaction
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.history import spans
 from reach_mq.protocol.codec import encode
@@ -34,7 +34,11 @@ class Staging:
     async def submit(
         self, request: Request, transaction: Any, *, reply: bool, require_agent: bool
     ) -> StagedTracker:
-        caller = transaction if isinstance(transaction, Handover) else caller_of(transaction, blocking=False)
+        caller = (
+            transaction
+            if isinstance(transaction, Handover)
+            else wrap_transaction(transaction, blocking=False)
+        )
         fabric = self._fabric
         store = await fabric.store() if fabric.has_store else None
         if not store or not store.outbox:
@@ -56,7 +60,7 @@ class Staging:
             reply_to=self._inbox.queue if mailbox else None,
             pool=pool,
             keep_params=bool(providers and providers.keep_params),
-            renew_in=fabric.parked.renew_in if "files" in (request.requires or ()) else None,
+            renew_in=fabric.parked.renew_in if request.has_files else None,
         )
         insertion = await store.outbox.insertion(request.task_id, encode(staged))
         ended = fabric.staged.watch(await caller.insert_async(insertion))

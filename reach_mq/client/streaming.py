@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
@@ -38,9 +37,9 @@ def take_updates(tracker: Tracker) -> AsyncIterator[Update]:
 async def chunks(
     task: Task,
     request: Request,
-    now: Clock = time.time,
-    on_rewind: OnRewind | None = None,
-    on_wait: OnWait | None = None,
+    now: Clock,
+    on_rewind: OnRewind | None,
+    on_wait: OnWait | None,
 ) -> AsyncGenerator[Any]:
     """The task's chunks, and `Notice`s. Raises `TaskError` unless they all stand, and it succeeds in time."""
     reading = _Reading(request, now)

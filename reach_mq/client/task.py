@@ -26,8 +26,14 @@ class Task:
 
     async def result(self, timeout: float | None = None) -> Reply:
         """Wait for the reply. A `TimeoutError` leaves the task running."""
-        async with asyncio.timeout(timeout):
-            return await self._tracker.result()
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._tracker.result()
+        except TimeoutError:
+            message = (
+                f"Task {self.id} has not ended within {timeout} s. It goes on: wait again, or cancel it."
+            )
+            raise TimeoutError(message) from None
 
     async def cancel(self) -> Status:
         """Cancel the task unless it has ended. Gives the resulting status."""

@@ -15,7 +15,7 @@ from reach_mq.client.inbox import Mailbox
 from reach_mq.client.requests import signal_data
 from reach_mq.client.signals import open_waits, send_signal
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.fabric.watches import SHORTEST_PAUSE, WHEN_POLLING, Follower
+from reach_mq.fabric.watches import POLLING_PAUSE, SHORTEST_PAUSE, Follower
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.control import Cancel
 from reach_mq.protocol.errors import ReachError, Unavailable
@@ -54,7 +54,8 @@ class BrokerTracker:
         *,
         submitted: bool = False,
     ):
-        # A wait for another's task reports a store that is away at its start, since that may be a wrong URL.
+        # If we submitted the task, we wait out an outage of the store. Otherwise a failure of the first read is
+        # raised, because the store's URL may be wrong.
         self._is_patient = submitted or mailbox is not None
         self._deadline = deadline  # known if our own clock has set it
         self._overdue_at = deadline and deadline.timestamp()
@@ -129,7 +130,7 @@ class BrokerTracker:
         looks, ended, latest, limit = 0, False, _LatestAttempt(), FIRST_PAGE
         while True:
             if stored:
-                updates = await self._stored_updates(position, limit)
+                updates = await self._page_unless_away(position, limit)
                 limit = _next_page(updates) if updates else limit
             else:
                 updates = self._mailbox.updates.read(position) if self._mailbox else []
@@ -160,7 +161,7 @@ class BrokerTracker:
     def _has_news(self, after: int) -> bool:
         return bool(self._mailbox and self._mailbox.updates.last_seq > after)
 
-    async def _stored_updates(self, after: int, limit: int) -> list[Update] | None:
+    async def _page_unless_away(self, after: int, limit: int) -> list[Update] | None:
         with suppress(Unavailable):
             return await (await self._fabric.store()).updates(self._id, after, limit)
         await asyncio.sleep(0.2)
@@ -195,8 +196,8 @@ class BrokerTracker:
         return self._fabric.watches.follow(self._id, with_updates=with_updates)
 
     async def pause(self, follower: Follower, looks: int) -> None:
-        """Between two looks at the task, of which so many have found nothing new."""
-        at_most = math.inf if self._fabric.time_passes else WHEN_POLLING  # a test may move the time
+        """Wait before the next look at the task. `looks` counts the looks in a row that found nothing new."""
+        at_most = math.inf if self._fabric.time_passes else POLLING_PAUSE  # a test may move the time
         if self._overdue_at:
             # Nobody announces a deadline. Once it has passed, the store's clock or the worker may still lag.
             left = self._overdue_at - self._fabric.now()

@@ -16,7 +16,7 @@ T = TypeVar("T")
 SAME_DATABASE = "A task can be in a transaction only on the PostgreSQL database of REACH_STORE_URL."
 
 
-class Caller(NamedTuple):
+class UserTransaction(NamedTuple):
     """`run` takes a statement and its one value, and gives the first row."""
 
     run: Callable[[str, Any], Any]
@@ -80,7 +80,9 @@ def submit_from_thread(
     handover = Handover()
     insertion = run(handover.until_insertion(submit(**{**options, "transaction": handover})))
     try:
-        transaction_id = insertion and caller_of(options["transaction"], blocking=True).insert(insertion)
+        transaction_id = insertion and wrap_transaction(options["transaction"], blocking=True).insert(
+            insertion
+        )
     except BaseException:
         run(handover.give_up())
         raise
@@ -111,7 +113,7 @@ def _check(
         )
 
 
-def caller_of(transaction: Any, *, blocking: bool) -> Caller:
+def wrap_transaction(transaction: Any, *, blocking: bool) -> UserTransaction:
     """`blocking` says that this is no event loop's thread. Nothing is sent."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(transaction).__mro__}
     if "sqlalchemy" in libraries:
@@ -135,7 +137,7 @@ def _unfit(transaction: object) -> ConfigError:
     )
 
 
-def _psycopg(transaction: Any) -> Caller:
+def _psycopg(transaction: Any) -> UserTransaction:
     psycopg = sys.modules["psycopg"]
     # A cursor and a `Transaction` both name theirs.
     connection = getattr(transaction, "connection", transaction)
@@ -151,13 +153,13 @@ def _psycopg(transaction: Any) -> Caller:
             return await (await cursor.execute(sql.replace("{}", "%s"), [value], prepare=False)).fetchone()
 
     if isinstance(connection, psycopg.AsyncConnection):
-        return Caller(run_async, True)
+        return UserTransaction(run_async, True)
     if isinstance(connection, psycopg.Connection):
-        return Caller(run, False)
+        return UserTransaction(run, False)
     raise _unfit(transaction)
 
 
-def _sqlalchemy(transaction: Any) -> Caller:
+def _sqlalchemy(transaction: Any) -> UserTransaction:
     target = transaction
     if not hasattr(target, "execute"):  # what `begin` gives
         target = getattr(transaction, "session", None) or getattr(transaction, "connection", None)
@@ -175,15 +177,15 @@ def _sqlalchemy(transaction: Any) -> Caller:
         return (await execute(sql, value)).one()
 
     if inspect.iscoroutinefunction(target.execute):
-        return Caller(run_async, True)
-    return Caller(lambda sql, value: execute(sql, value).one(), False)
+        return UserTransaction(run_async, True)
+    return UserTransaction(lambda sql, value: execute(sql, value).one(), False)
 
 
 def _execute(target: Any, sql: str, value: Any) -> Any:
     return target.execute(sys.modules["sqlalchemy"].text(sql.replace("{}", ":value")), {"value": value})
 
 
-def _django(connection: Any, blocking: bool) -> Caller:
+def _django(connection: Any, blocking: bool) -> UserTransaction:
     if not blocking:
         raise ConfigError(
             "Django's transactions are not async. Submit with a `SyncClient`, within the `atomic` block."
@@ -197,7 +199,7 @@ def _django(connection: Any, blocking: bool) -> Caller:
             cursor.execute(sql.replace("{}", "%s"), [value])
             return cursor.fetchone()
 
-    return Caller(run, False)
+    return UserTransaction(run, False)
 
 
 def _need_postgres(kind: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from reach_mq.protocol.control import Description
-from reach_mq.protocol.json_schema import Schema, alternatives
+from reach_mq.protocol.json_schema import Schema, alternatives, properties, required, types_of
 
 
 def incompatibility(old: Description, new: Description) -> str | None:
@@ -35,12 +35,12 @@ class _Comparison:
         if (id(old), id(new)) in self._seen:
             return None
         self._seen.add((id(old), id(new)))
-        old_fields, new_fields = old.get("properties", {}), new.get("properties", {})
-        required, now_required = set(old.get("required", [])), set(new.get("required", []))
+        old_fields, new_fields = properties(old), properties(new)
+        was_required, now_required = set(required(old)), set(required(new))
         if self._results:
-            if "properties" in new and (lost := required - new_fields.keys()):
+            if "properties" in new and (lost := was_required - new_fields.keys()):
                 return f"only one gives `{path}.{min(lost)}`"
-        elif added := now_required - required:
+        elif added := now_required - was_required:
             return f"only one requires `{path}.{min(added)}`"
         elif new.get("additionalProperties") is False and (lost := old_fields.keys() - new_fields.keys()):
             return f"only one takes `{path}.{min(lost)}`"
@@ -53,8 +53,8 @@ def _by_type(schema: Any, root: Schema) -> dict[str, Schema]:
     """The JSON types that a schema allows, each with its part of the schema. Empty if it does not say."""
     found: dict[str, Schema] = {}
     for option in alternatives(schema, root):
-        if not (kinds := option.get("type")):
+        if not (kinds := types_of({"type": option.get("type")})):
             return {}
-        for kind in [kinds] if isinstance(kinds, str) else kinds:
+        for kind in sorted(kinds):
             found[kind] = {} if kind in found else option  # one of several models cannot be told apart
     return found

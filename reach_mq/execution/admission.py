@@ -16,7 +16,7 @@ from reach_mq.execution.capability import ServedCapability
 from reach_mq.execution.observer import Observer
 from reach_mq.files.sending import renew_files
 from reach_mq.files.storage import Storage
-from reach_mq.protocol.codec import ENVELOPE
+from reach_mq.protocol.codec import OVERHEAD_BYTES
 from reach_mq.protocol.control import FEATURES, State
 from reach_mq.protocol.errors import FileGone, ReachError, upgrade_needed
 from reach_mq.protocol.messages import ErrorInfo, Request, utc_now
@@ -68,7 +68,7 @@ class Admission:
         self._shutdown, self._awaited_children = shutdown, awaited_children
         self._observer, self._can_wait_for_store = observer, can_wait_for_store
         self._max_depth, self.max_message_bytes = settings.max_depth, settings.max_message_bytes
-        self.largest_message = settings.max_message_bytes + ENVELOPE
+        self.largest_message = settings.max_message_bytes + OVERHEAD_BYTES
 
     async def admit(self, request: Request, size: int) -> ToClaim | End | Again:
         """`size` is that of the message. A task for another worker is passed on, unless it has ended."""
@@ -88,7 +88,12 @@ class Admission:
         too_deep = len(request.path) > self._max_depth + 1  # a callback lies one level below its task
         if too_deep or size > self.largest_message:
             return ToClaim(arguments={}, refusal=self._over_a_limit(size))
-        if (request.requires or request.meta) and (refusal := await self._check_features(request)):
+        if (request.requires or request.meta) and not await self._store_is_upgraded():
+            if request.requires:
+                unmet = ErrorInfo(code="upgrade_needed", message=upgrade_needed(request.requires))
+                return ToClaim(arguments={}, refusal=unmet)
+            request.meta = None  # its producer does not insist, and 0.1.0 would ignore it too
+        if request.has_files and (refusal := await self._renew_files(request)):
             return ToClaim(arguments={}, refusal=refusal)
         try:
             arguments = capability.handler.bind(request.params)
@@ -97,12 +102,12 @@ class Admission:
             return await self._offer_to_another_release(request) or ToClaim(arguments={}, refusal=refusal)
         return ToClaim(arguments, too_late=await self._backlog.leaves_no_time_for(request))
 
-    async def _check_features(self, request: Request) -> ErrorInfo | None:
-        if not await retry_while_unavailable(self._store.upgraded, self._can_wait_for_store):
-            if request.requires:
-                return ErrorInfo(code="upgrade_needed", message=upgrade_needed(request.requires))
-            request.meta = None  # its producer does not insist, and 0.1.0 would ignore it too
-        if "files" in (request.requires or ()) and self._storage.is_set:
+    async def _store_is_upgraded(self) -> bool:
+        return await retry_while_unavailable(self._store.upgraded, self._can_wait_for_store)
+
+    async def _renew_files(self, request: Request) -> ErrorInfo | None:
+        """Gives the refusal if one of them is gone."""
+        if self._storage.is_set:
             try:
                 await renew_files(request.params, self._storage)
             except FileGone as error:

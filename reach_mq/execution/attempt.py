@@ -148,10 +148,10 @@ class Attempt:
             self.task.cancel()
 
     def hear(self, news: int | None) -> None:
-        """Its record's count of news, which only a durable handler waits for."""
+        """Take note of the record's count of news. Only a durable attempt acts on it."""
 
     def nudge(self) -> None:
-        """The store has such news."""
+        """Tell a durable attempt that the store has news for it."""
 
     @property
     def lingers(self) -> bool:

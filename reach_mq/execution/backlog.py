@@ -35,7 +35,7 @@ WORTHWHILE = 0.9
 SAFE_SHARE = 0.995
 
 
-class Run(NamedTuple):
+class Sample(NamedTuple):
     seconds: float
     guessed: bool
     ended_at: float
@@ -53,7 +53,7 @@ class Backlog:
         self._policy, self._transport, self._queues = policy, transport, queues
         self._background, self._clock = background, clock
         # They are kept by priority, because urgent calls are often another kind of work than the bulk.
-        self._runs: defaultdict[int, deque[Run]] = defaultdict(lambda: deque(maxlen=SAMPLES))
+        self._runs: defaultdict[int, deque[Sample]] = defaultdict(lambda: deque(maxlen=SAMPLES))
         self._looking = asyncio.Lock()
         self._looked_at, self._depth = 0.0, Depth(0, 0)
         self._taken_since_look, self._next_look_at = 0, 0.0
@@ -69,7 +69,7 @@ class Backlog:
             given = _time_given(request)
             seconds = min(max(2 * seconds, _usual(runs) if runs else given / 2), given)
         if outcome.kind in ("returned", "raised", "timeout", "deadline") and math.isfinite(seconds):
-            runs.append(Run(seconds, cut_short, self._clock()))
+            runs.append(Sample(seconds, cut_short, self._clock()))
 
     @property
     def shedding(self) -> bool:
@@ -94,7 +94,7 @@ class Backlog:
         self._shedding_until = self._clock() + 5
         return True
 
-    def _too_short(self, all_runs: deque[Run], left: float, given: float) -> bool:
+    def _too_short(self, all_runs: deque[Sample], left: float, given: float) -> bool:
         """Whether the recent runs say that another is not worth starting in the time that is left."""
         if not all_runs or left > _with_margin(max(all_runs).seconds):
             return False
@@ -145,7 +145,7 @@ def _time_given(request: Request) -> float:
     return (request.deadline - due).total_seconds() if request.deadline and due else math.inf
 
 
-def _usual(runs: Iterable[Run]) -> float:
+def _usual(runs: Iterable[Sample]) -> float:
     return fmean(run.seconds for run in runs)
 
 
@@ -154,7 +154,7 @@ def _with_margin(seconds: float) -> float:
     return seconds * 1.1 + 0.05
 
 
-def _wastes_its_slot(runs: Sequence[Run], left: float, given: float) -> bool:
+def _wastes_its_slot(runs: Sequence[Sample], left: float, given: float) -> bool:
     """A run that is cut short costs only the time that it had. So where many runs are quick, little time will do."""
     fitting = sum(_with_margin(run.seconds) < left for run in runs)
     fitting_if_fresh = sum(run.seconds <= given for run in runs)

@@ -18,9 +18,8 @@ class ChildKeys:
         self._occurrences: Counter[str] = Counter()
         # The keys of calls that have failed. One goes only to a call with the same meta, which may name a user.
         self._spare: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-        self._steps: dict[
-            str, tuple[str, str]
-        ] = {}  # the digests of each step's params and meta, unless it has failed
+        # The digests of each step's params and meta, unless it has failed.
+        self._steps: dict[str, tuple[str, str]] = {}
         self._failed_with: defaultdict[str, list[str]] = defaultdict(list)  # those of its runs that failed
         self._lent: dict[str, str] = {}  # by task id: what its key was made from
 

@@ -161,11 +161,7 @@ class Children:
             spaces.enter(request, parent.space)
         if request.attached and parent.deadline:
             request.deadline = min(parent.deadline, request.deadline or parent.deadline)
-        if changed := [key for key, value in added.items() if request.meta and request.meta[key] != value]:
-            message = (
-                f"A child inherits `{changed[0]:.100}` in `meta`, and cannot change it. Use another key."
-            )
-            raise rejection(request, "forbidden", message)
+        refuse_changed_meta(request, added)
         if request.requires:  # A key follows from the params, so those must have their final form.
             await attach_files_in_time(request, fabric.storage, fabric.now)
         if request.idempotency_key:
@@ -200,3 +196,10 @@ class Children:
             message += "" if request.attached else " Work that hands on to itself takes `new_path=True`."
             return rejection(request, "too_deep", message)
         return None
+
+
+def refuse_changed_meta(child: Request, added: Mapping[str, str]) -> None:
+    """`child` has its parent's meta laid over what was `added`. Raises `TaskError`."""
+    if changed := [key for key, value in added.items() if child.meta and child.meta[key] != value]:
+        message = f"A child inherits `{changed[0]:.100}` in `meta`, and cannot change it. Use another key."
+        raise rejection(child, "forbidden", message)

@@ -181,7 +181,7 @@ class Executor:
         )
         answer = await self._ask_for_claim(delivery, request, asked)
         if isinstance(answer, Suspect) and self.running.has_room_for_suspect(request.trace_id):
-            answer = await self._ask_for_isolated_claim(delivery, request, asked)
+            answer = await self._ask_for_suspect_claim(delivery, request, asked)
         if isinstance(answer, End):
             return answer
         if answer.deadline and not request.deadline:
@@ -315,7 +315,10 @@ class Executor:
         await retry_while_unavailable(self.forwarding(delivery, request, again), lambda: delivery.held)
 
     def forwarding(self, delivery: Delivery, request: Request, again: Again) -> Callable[[], Awaitable[bool]]:
-        """What sends a copy. That keeps none of the headers, because the broker's own would get it dropped."""
+        """Gives a function that publishes a copy of the task.
+
+        The copy has none of the original's headers, because RabbitMQ takes a repeated `x-death` for a loop.
+        """
         publisher, origin = self.fabric.publisher, delivery.message
         copy = publisher.message_for(request, origin.reply_to)
         copy.correlation_id = origin.correlation_id
@@ -375,7 +378,7 @@ class Executor:
         # Once the claim may have been granted, only an answer ends the trying.
         return await retry_while_unavailable(send, as_long_as=lambda: may_have_been_granted)
 
-    async def _ask_for_isolated_claim(
+    async def _ask_for_suspect_claim(
         self, delivery: Delivery, request: Request, asked: ClaimRequest
     ) -> Record | End | Again:
         # The place is taken before the store is asked, or two suspects could be granted together.

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from reach_mq.agents.journal import current_step
 from reach_mq.execution import busy_threads
+from reach_mq.execution.frames import module_of
 
 if TYPE_CHECKING:
     import psutil
@@ -76,8 +77,7 @@ def _has_ended(starter: Starter) -> bool:
 
 
 def _package_of(task: asyncio.Task[Any]) -> str:
-    frame = getattr(task.get_coro(), "cr_frame", None)
-    return str(frame.f_globals.get("__name__", "")).partition(".")[0] if frame else ""
+    return module_of(task).partition(".")[0]
 
 
 def _family(pid: int) -> list[psutil.Process]:

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from reach_mq.background import retry_while_unavailable
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.protocol.codec import ENVELOPE, dead_letter, encode
+from reach_mq.protocol.codec import OVERHEAD_BYTES, dead_letter, encode
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, utc_now
@@ -57,7 +57,7 @@ class ReplySender:
 
     def __init__(self, fabric: FabricConnection, store: Store) -> None:
         self._publisher, self._topology, self._transport = fabric.publisher, fabric.topology, fabric.transport
-        self._store, self._largest_message = store, fabric.settings.max_message_bytes + ENVELOPE
+        self._store, self._largest_message = store, fabric.settings.max_message_bytes + OVERHEAD_BYTES
         self._batches: dict[str, _Batch] = {}
 
     async def too_large(self, delivery: Delivery, request: Request, result: Any) -> TooLarge | None:
@@ -109,7 +109,7 @@ class ReplySender:
             await self._to_queue(letter)
         except Refused:  # a full dead queue must not stop the capability's other tasks
             await self._to_queue(
-                replace(letter, exchange=self._topology.parked, routing_key=request.capability)
+                replace(letter, exchange=self._topology.dead_fallback, routing_key=request.capability)
             )
 
     async def _explain(self, letter: Message, request: Request, reply: Reply) -> None:

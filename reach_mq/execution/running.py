@@ -6,12 +6,13 @@ import math
 import time
 import traceback
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from reach_mq.agents.policy import Policy
 from reach_mq.execution import busy_threads
 from reach_mq.execution.attempt import Attempt
 from reach_mq.execution.busy_threads import BusyThreads
+from reach_mq.execution.frames import frames_of
 
 
 @dataclass(slots=True)
@@ -34,12 +35,8 @@ class Run:
         """Where its threads stand, or else its coroutine."""
         if stacks := self.threads.stacks():
             return "\n".join(stacks)
-        frames = []
-        awaited: Any = self.attempt.task and self.attempt.task.get_coro()
-        while frame := getattr(awaited, "cr_frame", None):
-            frames.append((frame, frame.f_lineno))
-            awaited = awaited.cr_await
-        return "".join(traceback.StackSummary.extract(frames).format())
+        frames = frames_of(self.attempt.task) if self.attempt.task else ()
+        return "".join(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in frames).format())
 
 
 class RunWatcher(Protocol):

@@ -35,7 +35,7 @@ class _Waiter:
 
 
 @dataclass
-class _Room:
+class _WaitQueue:
     waiters: list[_Waiter] = field(default_factory=list)  # by priority, and then by age
     news: asyncio.Event = field(default_factory=asyncio.Event)
     fits_at: float | None = None  # when the first will fit, unless the store is being asked
@@ -46,7 +46,7 @@ class Budgets:
 
     def __init__(self, fabric: FabricConnection, store: Store) -> None:
         self.fabric, self.store = fabric, store
-        self.rooms: dict[str, _Room] = {}
+        self.rooms: dict[str, _WaitQueue] = {}
 
     def waiting(self, capability: str) -> dict[str, int]:
         """How many of its tasks wait for each budget."""
@@ -61,7 +61,7 @@ class Budgets:
     def enter(self, request: Request, token: str, quota: Quota, ask: Ask) -> asyncio.Future[None]:
         """Cancel the future to leave."""
         if not (room := self.rooms.get(quota.name)):
-            room = self.rooms[quota.name] = _Room()
+            room = self.rooms[quota.name] = _WaitQueue()
             self.fabric.background.spawn(self._serve(quota.name, room))
         admitted = asyncio.get_running_loop().create_future()
         waiter = _Waiter(request, token, quota, ask, self.fabric.now(), admitted)
@@ -83,9 +83,9 @@ class Budgets:
 
         return self.fabric.background.spawn(write())
 
-    async def _serve(self, name: str, room: _Room) -> None:
+    async def _serve(self, name: str, room: _WaitQueue) -> None:
         try:
-            while self._see_off(room):
+            while self._drop_finished_waiters(room):
                 room.news.clear()
                 if (pause := await self._admit_some(room)) > 0:
                     await self._note_waiting(name, room)
@@ -99,13 +99,13 @@ class Budgets:
         finally:
             del self.rooms[name]
 
-    def _see_off(self, room: _Room) -> bool:
+    def _drop_finished_waiters(self, room: _WaitQueue) -> bool:
         for waiter in (each for each in room.waiters if each.admitted.cancelled() and each.noted):
             self.fabric.background.spawn(self._note(waiter, None))
         room.waiters = [waiter for waiter in room.waiters if not waiter.admitted.done()]
         return bool(room.waiters)
 
-    async def _admit_some(self, room: _Room) -> float:
+    async def _admit_some(self, room: _WaitQueue) -> float:
         quota, now = room.waiters[0].quota, self.fabric.now()
         first = list(itertools.takewhile(lambda each: each.quota == quota, room.waiters[:AT_ONCE]))
         asks = [waiter.ask._replace(waited=now - waiter.since) for waiter in first]
@@ -117,7 +117,7 @@ class Budgets:
                 waiter.admitted.set_result(None)
         return pause
 
-    async def _note_waiting(self, name: str, room: _Room) -> None:
+    async def _note_waiting(self, name: str, room: _WaitQueue) -> None:
         # A short wait is not worth a write.
         long_ago = self.fabric.now() - (TICK if self.fabric.time_passes else 0)
         new = [
@@ -141,7 +141,7 @@ class AttemptSpender:
         before_refusal: Callable[[], None],
     ) -> None:
         self._before_refusal = before_refusal
-        self._rooms, self._request, self._token, self._clock_stopped = rooms, request, token, clock_stopped
+        self._budgets, self._request, self._token, self._clock_stopped = rooms, request, token, clock_stopped
         self._open: dict[str, tuple[Quota, Ask]] = {}
         self.waiting: dict[asyncio.Future[None], str] = {}  # each with its budget
         self.stopped_on: str | None = None  # the budget for which it was waiting then
@@ -155,21 +155,21 @@ class AttemptSpender:
             admitted.cancel()
 
     async def admit(self, quota: Quota, estimate: dict[str, float]) -> str:
-        if not await retry_while_unavailable(self._rooms.store.upgraded):
+        if not await retry_while_unavailable(self._budgets.store.upgraded):
             raise ConfigError(upgrade_needed(["budgets"]), "upgrade_needed")
         if self._stopped:
             self._before_refusal()
             await asyncio.sleep(0)  # so that a cancel of this very task ends here, and not in its clean-up
             raise asyncio.CancelledError
         ask = Ask(self._request.task_id, f"{self._token}.{next(_numbers)}", estimate)
-        admitted = self._rooms.enter(self._request, self._token, quota, ask)
+        admitted = self._budgets.enter(self._request, self._token, quota, ask)
         self.waiting[admitted] = quota.name
         try:
             with self._clock_stopped():
                 await admitted
         except asyncio.CancelledError:
             if not admitted.cancelled():
-                self._rooms.settle(quota, ask, {})
+                self._budgets.settle(quota, ask, {})
             raise
         finally:
             del self.waiting[admitted]
@@ -177,7 +177,7 @@ class AttemptSpender:
         return ask.ticket
 
     async def settle(self, ticket: str, spent: dict[str, float]) -> None:
-        await asyncio.shield(self._rooms.settle(*self._open.pop(ticket), spent))
+        await asyncio.shield(self._budgets.settle(*self._open.pop(ticket), spent))
 
     async def pause(self, budget: str, seconds: float) -> None:
-        await retry_while_unavailable(partial(self._rooms.store.change, budgets.pause, budget, seconds))
+        await retry_while_unavailable(partial(self._budgets.store.change, budgets.pause, budget, seconds))

@@ -15,7 +15,9 @@ from reach_mq.store.records import Record
 WHILE_HANDLERS_RUN = 2.0
 
 
-async def see_to(record: Record, store: Store, directory: Directory, may_take_over: bool) -> float | None:
+async def clean_up_after(
+    record: Record, store: Store, directory: Directory, may_take_over: bool
+) -> float | None:
     """Gives the seconds after which to look again, unless the store will call back."""
     head = record.journal
     assert head
@@ -28,10 +30,10 @@ async def see_to(record: Record, store: Store, directory: Directory, may_take_ov
             await _wake_behind(record, store)
         if not head.undoing:
             return None
-        unquiet = await _stop(children, record, store, may_take_over)
-        if record.owner or any(child.owner for child in unquiet):
+        still_active = await _stop(children, record, store, may_take_over)
+        if record.owner or any(child.owner for child in still_active):
             return WHILE_HANDLERS_RUN
-        if unquiet:
+        if still_active:
             return None
     await store.change(undoing.call_next, record.task_id)
     return None
@@ -49,12 +51,12 @@ async def _wake_behind(holder: Record, store: Store) -> None:
 
 
 async def _stop(children: list[str], parent: Record, store: Store, may_take_over: bool) -> list[Record]:
-    """Gives those of which something can still come."""
-    unquiet: list[Record] = []
+    """Stop the children, and give those that may still run or have an effect."""
+    still_active: list[Record] = []
     async for page in store.pages(children):
         ids = [child.task_id for child in page if child.owner or not child.success]
         stopped = await asyncio.gather(
             *(store.change(undoing.stop_child, each, parent, may_take_over) for each in ids)
         )
-        unquiet += [child.brief() for child in stopped if child]
-    return unquiet
+        still_active += [child.brief() for child in stopped if child]
+    return still_active

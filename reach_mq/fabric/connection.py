@@ -69,9 +69,9 @@ class FabricConnection:
         self.now: Clock = time.time
         #: Multiplies every `delay` and backoff.
         self.pace = 1.0
-        #: Otherwise a test moves it. A delayed task is then sent at once, and held back by the worker.
+        #: False under a test's manual clock. A delayed task is then sent at once, and the worker holds it back.
         self.time_passes = True
-        #: Otherwise a task is sent at once, whatever its `transaction`.
+        #: False in a test's fabric, which sends a task at once and ignores its `transaction`.
         self.joins_transactions = True
         self.opened = False  # it has connected once, and reconnects by itself until it is closed
         self.closed = False
@@ -142,7 +142,7 @@ class FabricConnection:
             self._check_open()
             async with self._opening_store:
                 self._store = self._store or await open_store(self.settings)
-                self._store.on_alert = self.parked.heed
+                self._store.on_alert = self.parked.on_alert
         return self._store
 
 

@@ -14,7 +14,10 @@ def has_foreign_agent(directory: Directory, capability: str) -> bool:
 
 
 async def may_be_foreign(directory: Directory, store: Store, capability: str) -> bool:
-    """Such an agent need send no heartbeat. Then it shows in that no worker has ever offered the capability."""
+    """An agent in another language need not send heartbeats.
+
+    So with no live instance, a capability counts as foreign if no Python worker has ever offered it.
+    """
     if directory.instances(capability):
         return has_foreign_agent(directory, capability)
     return capability not in await retry_while_unavailable(partial(store.entries, "names"))

@@ -17,7 +17,7 @@ from typing import Any
 
 from reach_mq.background import Background, retry_while_unavailable, wait
 from reach_mq.directory.directory import Directory
-from reach_mq.fabric.aftermath import see_to
+from reach_mq.fabric.aftermath import clean_up_after
 from reach_mq.fabric.backlogs import Backlogs
 from reach_mq.fabric.foreign import may_be_foreign
 from reach_mq.fabric.publisher import Publisher
@@ -71,7 +71,7 @@ class ParkedRelay:
     def renew_in(self) -> float | None:
         return renewal_interval(self.settings) if self.storage.is_set else None
 
-    def heed(self, alert: Alert) -> None:
+    def on_alert(self, alert: Alert) -> None:
         if self._finished:
             return  # its process is closing, and the workers' sweep and audit will find it
         if alert.to_nudge:
@@ -149,13 +149,15 @@ class ParkedRelay:
     async def _attend_to(self, store: Store, record: Record, envelope: bytes | None = None) -> None:
         assert record.taken_until
         again_in = renew_in = None
-        is_lost = await self._is_lost(record, record.taken_until - parking.PATIENCE)
-        is_tick = parking.is_to_send(record) and record.parking and record.parking.reason == "tick"
+        is_lost = await self._is_lost(record, record.taken_until - parking.RELAY_TIMEOUT)
+        is_tick = parking.was_due_when_taken(record) and record.parking and record.parking.reason == "tick"
         is_foreign = (is_lost or is_tick) and await may_be_foreign(self.directory, store, record.capability)
-        if parking.is_to_send(record) or (is_lost and (record.instance or not is_foreign)):
+        # An agent in another language records nothing, so its task only seems lost. A second copy could run too.
+        may_send_again = is_lost and (record.instance or not is_foreign)
+        if parking.was_due_when_taken(record) or may_send_again:
             await self._send(store, record, envelope or await store.envelope(record.task_id))
         if record.journal and record.journal.chores:
-            again_in = await see_to(record, store, self.directory, self.may_take_over())
+            again_in = await clean_up_after(record, store, self.directory, self.may_take_over())
         if record.renew_at and record.renew_at <= record.taken_until:
             renew_in = await renew_files_of(record, store, self.storage, renewal_interval(self.settings))
         queued_for = await self._backlogs.wait_after_sending(record.capability) if record.place else 0
@@ -186,7 +188,7 @@ class ParkedRelay:
         message.correlation_id = envelope.correlation_id or message.correlation_id
         if record.parking and record.parking.reason in ("undo", "replay", "tick"):
             self.events.about(envelope.request, "created")
-        give_up_at = time.monotonic() + parking.PATIENCE / 2
+        give_up_at = time.monotonic() + parking.RELAY_TIMEOUT / 2
         try:
             await retry_while_unavailable(
                 partial(self.publisher.forward, message, pools=[self._pool_for(envelope)]),

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from reach_mq.background import Background, Together, wait
+from reach_mq.background import Background, Batcher, wait
 from reach_mq.history.events import EventLog
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
@@ -41,7 +41,7 @@ class StagedTasks:
         self._watcher: asyncio.Task[None] | None = None
         self._draining = asyncio.Lock()
         self._unreadable: set[int] = set()
-        self._looks = Together(self._look_once_for, most=10_000)
+        self._looks = Batcher(self._look_once_for, most=10_000)
 
     def watch(self, transaction: str) -> asyncio.Event:
         """It is set once the transaction has ended, and what it has committed has records."""

@@ -21,8 +21,8 @@ from reach_mq.store import watching
 from reach_mq.store.base import Store
 
 # The seconds between two looks of one follower, and how many looks all of them share in a second.
-WHEN_WOKEN, WHEN_WOKEN_ALL = 1.0, 100
-WHEN_POLLING, WHEN_POLLING_ALL = 0.25, 1000
+WOKEN_PAUSE, WOKEN_LOOKS_PER_SECOND = 1.0, 100
+POLLING_PAUSE, POLLING_LOOKS_PER_SECOND = 0.25, 1000
 READS_FOR_UPDATES = 4  # what a look for updates costs, in looks at a record
 # No follower looks more often than this, so that a quick stream is read in batches.
 SHORTEST_PAUSE = 0.02
@@ -96,8 +96,8 @@ class Follower:
         if self._is_listed and watches.listening():
             seconds = self._until_next_look()
         else:
-            soon = min(SHORTEST_PAUSE * 1.5 ** min(looks, 10), WHEN_POLLING)
-            seconds = self._spread(soon, WHEN_POLLING_ALL)
+            soon = min(SHORTEST_PAUSE * 1.5 ** min(looks, 10), POLLING_PAUSE)
+            seconds = self._spread(soon, POLLING_LOOKS_PER_SECOND)
         if (too_soon := self._paused_at + SHORTEST_PAUSE - time.monotonic()) > 0:
             await asyncio.sleep(too_soon)
         if watch.news == self._seen:
@@ -124,9 +124,9 @@ class Follower:
 
     def _until_next_look(self) -> float:
         """It falls on a whole second. Looks that come together share one read, and wake the process once."""
-        rate = WHEN_WOKEN_ALL / READS_FOR_UPDATES if self._with_updates else WHEN_WOKEN_ALL
+        rate = WOKEN_LOOKS_PER_SECOND / READS_FOR_UPDATES if self._with_updates else WOKEN_LOOKS_PER_SECOND
         now = asyncio.get_running_loop().time()
-        return round(now + self._spread(WHEN_WOKEN, rate)) - now
+        return round(now + self._spread(WOKEN_PAUSE, rate)) - now
 
     def _spread(self, seconds: float, shared_rate: float) -> float:
         """Those who began together would otherwise all look together."""

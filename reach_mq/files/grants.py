@@ -46,5 +46,5 @@ def _stored_in(data: Any) -> set[str]:
 
 
 def _name(space: str, digest: str) -> str:
-    # With SHA-256, uploading this very text would make the grant.
+    # Content is named by its SHA-256. If grants were too, anyone could forge one by uploading this text as a file.
     return hashlib.blake2s(f"{space} {digest}".encode()).hexdigest()

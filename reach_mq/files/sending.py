@@ -46,7 +46,8 @@ async def store_file(file: File, storage: Storage) -> dict[str, Any]:
 
     def work() -> None:
         storage.open()  # a wrong setting is refused before the long read
-        deque(transfer.while_wanted(chunks_of(file)), maxlen=0)  # as `digest` would, but it can be cancelled
+        # This finds the digest, or that the file has changed since. Unlike `digest`, it can be cancelled.
+        deque(transfer.while_wanted(chunks_of(file)), maxlen=0)
         storage.keep(file.digest, lambda: transfer.while_wanted(chunks_of(file)))
 
     await transfer.run(work)

@@ -27,7 +27,7 @@ def check_file_size(size: int, limit: int) -> None:
         raise ReachError("too_large", message)
 
 
-class Place(Protocol):
+class StorageBackend(Protocol):
     """One kind of storage, made from the settings. It raises `Unavailable` while it is out of reach."""
 
     def renew(self, digest: str) -> bool:
@@ -61,14 +61,14 @@ class Storage:
     def is_set(self) -> bool:
         return self._over_http or self._settings.files is not None
 
-    def open(self) -> Place:
+    def open(self) -> StorageBackend:
         """Raises `ConfigError` for a wrong setting."""
         return self._place
 
     @cached_property
-    def _place(self) -> Place:
+    def _place(self) -> StorageBackend:
         try:
-            place: Place = resolve_name(self._kind())(self._settings)
+            place: StorageBackend = resolve_name(self._kind())(self._settings)
         except ModuleNotFoundError:
             raise ConfigError("This REACH_FILES_URL needs an extra: pip install 'reach-mq[files]'.") from None
         return place

@@ -91,11 +91,16 @@ class Sample:
         return None
 
 
+def slot_start(at: float) -> int:
+    """Events are summed up by the slots of the narrowest window, from which the wider ones are made."""
+    return int(at // 10) * 10
+
+
 def bin_of(ms: float) -> int:
     return int(4 * math.log2(1 + ms * 100)) if ms > 0 else NOT_RUN
 
 
-class Call(NamedTuple):
+class CallCount(NamedTuple):
     agent: str  # empty if its worker is of a release that does not say
     caller: str
     capability: str
@@ -113,7 +118,7 @@ class Tally:
     def ended(self, capability: str, status: Status, event: Event) -> None:
         ms = 0 if event.replayed else event.runtime_ms or 0
         name = UNKNOWN if event.code == "capability_not_found" or not capability else capability
-        sums = self._endings[name, int(event.at // 10) * 10, bin_of(ms)]
+        sums = self._endings[name, slot_start(event.at), bin_of(ms)]
         sums[0] += 1
         sums[1] += status is not Status.SUCCEEDED
         sums[2] += ms
@@ -196,12 +201,12 @@ def backlog(db: sqlite3.Connection, window: Window, now: float) -> list[float | 
     return [seen.get(window.first_slot(now) + offset) for offset in range(window.slots)]
 
 
-def calls(db: sqlite3.Connection) -> list[Call]:
+def calls(db: sqlite3.Connection) -> list[CallCount]:
     sql = (
         "SELECT agent, caller, capability, refusal, sum(tasks) FROM calls "
         "GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC LIMIT 1000"
     )
-    return [Call(*row) for row in db.execute(sql)]
+    return [CallCount(*row) for row in db.execute(sql)]
 
 
 def _samples(rows: Iterable[tuple[int, int, int, int, float]]) -> dict[int, Sample]:

@@ -34,7 +34,7 @@ class _StartOver(Exception):
     """The stream or the file may no longer be the one that was being read."""
 
 
-class Follower:
+class Indexer:
     """It does nothing while history is off."""
 
     def __init__(self, transport: Transport, topology: Topology, file: Index) -> None:

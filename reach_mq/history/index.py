@@ -235,14 +235,19 @@ def notices(db: sqlite3.Connection, limit: int) -> list[Event]:
 
 def _row(story: Story) -> tuple[Any, ...]:
     return (
-        *(story.task_id, story.trace_id, story.capability, story.parent_id, story.caller, story.step),
-        *(story.key, story.replay_of, story.meta and to_json(story.meta).decode()),
-        *(
-            story.status.value,
-            story.at,
-            to_json(story.moments),
-            to_json(story.usage) if story.usage else None,
-        ),
+        story.task_id,
+        story.trace_id,
+        story.capability,
+        story.parent_id,
+        story.caller,
+        story.step,
+        story.key,
+        story.replay_of,
+        story.meta and to_json(story.meta).decode(),
+        story.status.value,
+        story.at,
+        to_json(story.moments),
+        to_json(story.usage) if story.usage else None,
         story.key and story.key.casefold(),
     )
 

@@ -34,7 +34,7 @@ class Milestone(Model):
     @classmethod
     def of(cls, moment: Moment) -> Milestone:
         facts = {name: getattr(moment, name) for name in ("kind", "name", "status", "code")}
-        return cls(**facts, at=moment_of(moment.at), runtime_ms=moment.amount)
+        return cls(**facts, at=utc_datetime(moment.at), runtime_ms=moment.amount)
 
     @property
     def label(self) -> str:
@@ -79,7 +79,7 @@ class TracedTask(Model):
             **{name: getattr(story, name) for name in _SHARED},
             idempotency_key=story.key,
             usage=story.usage or {},
-            created_at=moment_of(story.at),
+            created_at=utc_datetime(story.at),
         )
         starts = [moment for moment in story.moments if moment.kind == "started"]
         ending = next((moment for moment in story.moments if moment.kind in ENDINGS), None)
@@ -90,9 +90,9 @@ class TracedTask(Model):
                 task.error = ErrorInfo(code=moment.code)
         task.timeline = [Milestone.of(m) for m in with_resumptions(story.moments) if m.kind in _DURABLE_KINDS]
         if starts:
-            task.started_at = moment_of(starts[0].at)
+            task.started_at = utc_datetime(starts[0].at)
         if ending:
-            task.ended_at, task.replayed = moment_of(ending.at), bool(ending.replayed)
+            task.ended_at, task.replayed = utc_datetime(ending.at), bool(ending.replayed)
             task.runtime_ms = None if ending.replayed else ending.amount
             task.error = ErrorInfo(code=ending.code) if ending.code else None
         elif story.status is Status.RUNNING and starts:
@@ -124,7 +124,7 @@ class Step(NamedTuple):
     status: Status
 
 
-def moment_of(seconds: float) -> datetime:
+def utc_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 

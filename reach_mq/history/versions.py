@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from pydantic import Field
 
-from reach_mq.history.figures import Sample, Window, bin_of, prune_slots, slots_of
+from reach_mq.history.figures import Sample, Window, bin_of, prune_slots, slot_start, slots_of
 from reach_mq.protocol.events import Event
 from reach_mq.protocol.messages import Model
 
@@ -51,7 +51,7 @@ class Tally:
     def add(self, capability: str, outcome: str, event: Event) -> None:
         if event.agent and not event.replayed:  # a replayed reply names the version that ran an earlier task
             ms = event.runtime_ms or 0
-            sums = self._sums[int(event.at // 10) * 10, capability, event.agent, outcome, bin_of(ms)]
+            sums = self._sums[slot_start(event.at), capability, event.agent, outcome, bin_of(ms)]
             sums[0] += 1
             sums[1] += ms
 

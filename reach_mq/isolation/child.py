@@ -102,9 +102,8 @@ class Child:
                 await self._interrupt(answer)
                 if answer.exception():
                     raise
-                result, raised = (
-                    answer.result()
-                )  # It came too late, but it may prove that an effect happened.
+                # It came too late, but it may prove that an effect happened.
+                result, raised = answer.result()
         except ChannelClosed:
             raise await self._death() from None
         finally:

@@ -36,14 +36,14 @@ FUNCTION_ATTRIBUTES = (
 )
 
 #: A module's file, and its folders if it is a package.
-Place = tuple[str | None, list[str] | None]
+ModuleLocation = tuple[str | None, list[str] | None]
 
 
 @dataclass(frozen=True)
 class Parcel:
     agent_name: str
     capability: str
-    places: dict[str, Place]
+    places: dict[str, ModuleLocation]
     first_imports: list[str]
     pickled: bytes
 
@@ -95,11 +95,10 @@ def _importable_modules() -> dict[str, ModuleType]:
     }
 
 
-def _place(module: ModuleType) -> Place:
+def _place(module: ModuleType) -> ModuleLocation:
     folders = vars(module).get("__path__")
-    with suppress(
-        Exception
-    ):  # the folders of a namespace package are computed, from modules that may be gone
+    # The folders of a namespace package are computed, from modules that may be gone.
+    with suppress(Exception):
         return vars(module).get("__file__"), None if folders is None else list(folders)
     return None, []
 
@@ -213,7 +212,7 @@ def _fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[int
 class _WorkersModules:
     """Finds the modules that the worker has loaded from outside the import path, as pytest does with tests."""
 
-    def __init__(self, places: dict[str, Place]) -> None:
+    def __init__(self, places: dict[str, ModuleLocation]) -> None:
         self._places = places
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:

@@ -163,6 +163,7 @@ class ProcessPool:
             timer.cancel()
             if not self._closed:
                 log.warning("an idle process of an isolated handler died", capability=self._name)
+        # An idle one is replaced only for the next task, or one that dies by itself would be started for ever.
         self._grow()
 
     def _retire(self, child: Child) -> None:

@@ -82,7 +82,7 @@ class ChildScope:
             raise ConfigError(
                 "An isolated handler's `ctx` cannot reach a transaction. Submit with a `SyncClient`."
             )
-        params = await self.plain(capability, params)
+        params = await self.plain(capability, params, options.get("expires"))
         task_id = await self.ask("submit", capability, params, options)
         return _Submitted(self, task_id)
 
@@ -129,7 +129,7 @@ class _Journal:
         ]
 
     async def open_stream(self, capability: str, params: Any, options: dict[str, Any]) -> Any:
-        params = await self._scope.plain(capability, params)
+        params = await self._scope.plain(capability, params, options.get("timeout"))
         return await self._scope.ask("journal", "open_stream", capability, params, options)
 
     async def on_failure(self, name: str, capability: str, params: Any) -> None:

@@ -21,7 +21,10 @@ CANCEL_RETRIES = 12
 
 
 class Delegations:
-    """Those of one manifest. An undo is a task, so each comes with a capability that cancels the outside task."""
+    """The `a2a` capabilities of one manifest.
+
+    Each gets a second capability that cancels the outside task, because an undo must be a task.
+    """
 
     def __init__(self, agent_name: str) -> None:
         self._agent_name = agent_name

@@ -27,7 +27,7 @@ ONLY_TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "requ
 Delay = Annotated[int, Field(ge=0, le=MAX_MILLISECONDS)]
 
 
-def _one_message(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+def _check_backoff(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     try:
         return validate(value)
     except ValidationError:
@@ -50,7 +50,7 @@ class Entry(Offer):
     skill: Text | None = None
     headers: dict[str, Text] = Field(default_factory=dict, repr=False)
     retries: int | None = Field(None, ge=0)
-    backoff_ms: Annotated[Delay | list[Delay] | None, WrapValidator(_one_message)] = None
+    backoff_ms: Annotated[Delay | list[Delay] | None, WrapValidator(_check_backoff)] = None
     repeatable: bool = True
     preferred: bool = False
     isolate: bool = False

@@ -13,12 +13,13 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from reach_mq.files.reference import JSON_SCHEMA as FILE_SCHEMA
 from reach_mq.manifest.reader import spelling
 from reach_mq.protocol.errors import did_you_mean
 
 JsonSchema = dict[str, Any]
 
-TYPES = ("string", "integer", "number", "boolean", "array", "object")
+TYPES = ("string", "integer", "number", "boolean", "array", "object", "file")
 KEYWORDS = {
     **{word: word for word in ("type", "description", "default", "enum", "minimum", "maximum", "pattern")},
     "min_length": "minLength",
@@ -115,6 +116,10 @@ def _from_fields(fields: dict[str, Any]) -> JsonSchema:
             {"min_length": "minItems", "max_length": "maxItems"} if kind == "array" else {}
         )
         schema["properties"][name] = {keywords[key]: field[key] for key in field if key != "required"}
+        if kind == "file":
+            schema["properties"][name] = (
+                deepcopy(FILE_SCHEMA) | schema["properties"][name] | {"type": "object"}
+            )
     return schema
 
 

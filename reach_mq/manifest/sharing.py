@@ -16,7 +16,7 @@ from pydantic import (
 from reach_mq.agents.budget import MAX_UNITS
 from reach_mq.manifest.fields import CapabilityName, OneOrMany, Part, Text
 from reach_mq.manifest.paths import Steps, split
-from reach_mq.protocol.schedule import seconds_in
+from reach_mq.protocol.durations import seconds_in
 
 MAX_SCHEDULES = 100
 

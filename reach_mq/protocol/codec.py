@@ -18,7 +18,7 @@ from reach_mq.protocol.names import CALLBACK
 
 MAX_NESTING = 100
 # Room for our own fields around params or a result of the largest size.
-ENVELOPE = 64 * 1024
+OVERHEAD_BYTES = 64 * 1024
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NO_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 _ANYTHING = SchemaSerializer(core_schema.any_schema())
@@ -35,9 +35,8 @@ def plain(
     """`value` as plain JSON data. Raises `ReachError` with `code`, or with `too_large`.
 
     `with_files` says that the data goes on to `files.sending`, which moves inline files out if they do not fit.
-    Params, and what is `read_back`, must give the same value again when they are read through their type.
+    What is `read_back`, as params are, must give the same value again when it is read through its type.
     """
-    read_back = read_back or what == "params"
     try:
         text = to_json(
             value,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from reach_mq.protocol.errors import ConfigError, did_you_mean
@@ -31,7 +32,9 @@ class GivenSchema:
         place = ".".join(map(str, error.absolute_path)) or "value"
         if error.validator == "additionalProperties":
             known = error.schema.get("properties", {})  # type: ignore[union-attr]
-            name = min(set(error.instance) - set(known))  # type: ignore[arg-type]
+            patterns = error.schema.get("patternProperties", {})  # type: ignore[union-attr]
+            unlisted = set(error.instance) - set(known)  # type: ignore[arg-type]
+            name = min(each for each in unlisted if not any(re.search(pattern, each) for pattern in patterns))
             return f"{place:.200}: unknown `{name:.100}`.{did_you_mean(name, known)}".removesuffix(".")
         # The library's other messages quote the value, which may be secret.
         wanted = f"must have {error.validator} {error.validator_value!r:.200}"

@@ -89,7 +89,7 @@ def takes_a_file(part: Any, root: Schema) -> bool:
     return any(isinstance(kind, dict) and kind.get("const") == KIND for kind in kinds)
 
 
-def takes_files(part: Any, root: Schema) -> bool:
+def takes_a_list_of_files(part: Any, root: Schema) -> bool:
     """Whether it may be a list of `File`s."""
     return any(takes_a_file(form.get("items"), root) for form in alternatives(part, root))
 

@@ -127,6 +127,10 @@ class Request(Wire):
     def key(self) -> str:
         return self.idempotency_key or self.task_id
 
+    @property
+    def has_files(self) -> bool:
+        return "files" in (self.requires or ())
+
     def require(self, feature: str) -> None:
         self.requires = sorted({*(self.requires or ()), feature})
 

@@ -61,12 +61,10 @@ def check_pool_part(what: str, value: str) -> str:
     return value
 
 
-def check_step_name(name: object, what: str) -> str:
-    """`what` is a step, a sleep, a wait, a signal or an undo."""
+def check_step_name(name: object, what: str, hint: str = " The name comes first.") -> str:
+    """`what` is a step, a sleep, a wait, a signal, an undo or a schedule."""
     if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
-        raise ConfigError(
-            f"The name of {what} comes first, as one line of 1 to 200 characters, not {name!r:.80}."
-        )
+        raise ConfigError(f"The name of {what} is one line of 1 to 200 characters, not {name!r:.80}.{hint}")
     return name
 
 

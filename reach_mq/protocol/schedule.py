@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -14,6 +13,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import ConfigDict
 
 from reach_mq.protocol.codec import plain
+from reach_mq.protocol.durations import seconds_in
 from reach_mq.protocol.errors import ConfigError, ReachError, did_you_mean
 from reach_mq.protocol.files import mentions_files
 from reach_mq.protocol.messages import Model
@@ -30,17 +30,7 @@ MACROS = {
 }
 SHORTEST, LONGEST = 0.1, 366 * 86400
 MAX_PARAMS = 2**16
-_DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h|d|w|)\s*")
-_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-
-
-def seconds_in(duration: object) -> float | None:
-    """Of a number, a `timedelta`, or text such as `90s`, `5min`, `2h` or `1d`."""
-    if isinstance(duration, str):
-        return float(found[1]) * _SECONDS[found[2]] if (found := _DURATION.fullmatch(duration)) else None
-    if isinstance(duration, timedelta):
-        return duration.total_seconds()
-    return duration if isinstance(duration, int | float) and not isinstance(duration, bool) else None
+MOST_COUNTED = 10_000
 
 
 class Timing(Model):
@@ -116,13 +106,10 @@ class Timing(Model):
             else max(itertools.takewhile(lambda tick: tick <= now, self.ticks(start - 1)), default=None)
         )
 
-    def count(self, after: float, before: float, at_most: int = 10_000) -> int:
-        return sum(
-            1
-            for _ in itertools.islice(
-                itertools.takewhile(lambda tick: tick < before, self.ticks(after)), at_most
-            )
-        )
+    def count(self, after: float, before: float) -> int:
+        """How many ticks lie between the two times, up to `MOST_COUNTED`."""
+        between = itertools.takewhile(lambda tick: tick < before, self.ticks(after))
+        return sum(1 for _ in itertools.islice(between, MOST_COUNTED))
 
     def _seconds_and_minutes(self, start: float, *, reverse: bool) -> tuple[list[int], Iterator[float]]:
         """cronsim gets only five fields, because with six it would fire twice in a repeated hour."""
@@ -176,9 +163,8 @@ class Schedule(Model):
         if (seconds := seconds_in(catch_up)) is None or not 0 <= seconds < math.inf:
             raise ConfigError(f"`catch_up` is a number of seconds from 0 up, not {catch_up!r:.60}.")
         try:
-            data = plain(
-                {} if params is None else params, what="params", code="invalid_params", limit=MAX_PARAMS
-            )
+            given = {} if params is None else params
+            data = plain(given, what="params", code="invalid_params", limit=MAX_PARAMS, read_back=True)
         except ReachError as error:
             raise ConfigError(
                 f"The schedule of `{capability}` cannot keep its params. {error.message}"
@@ -187,7 +173,7 @@ class Schedule(Model):
             raise ConfigError(
                 f"The params of a schedule are a mapping without a `File`, unlike those for `{capability}`."
             )
-        name = capability if name is None else check_step_name(name, "a schedule")
+        name = capability if name is None else check_step_name(name, "a schedule", hint="")
         return cls(
             name=name, capability=capability, params=data, timing=timing, overlap=overlap, catch_up=seconds
         )

@@ -25,6 +25,8 @@ _RECORDED = "pydantic_ai"
 
 
 class Settled(Exception):
+    """Carries a result that a person gave with `reach settle` to `Durable.wrap_tool_execute`."""
+
     def __init__(self, result: Any) -> None:
         self.result = result
 

@@ -90,7 +90,7 @@ class Durable(BaseDurabilityCapability[Any]):
         try:
             return await super().wrap_run(ctx, handler=handler)
         except Exception as error:
-            if failures.may_pass(error):
+            if failures.is_transient(error):
                 failures.ask_for_retry(error)
             raise
 

@@ -8,7 +8,7 @@ from reach_mq.agents.reports import COUNTS_AS
 from reach_mq.protocol.errors import Fail, Retry
 
 KNOWN = (exceptions.AgentRunError, exceptions.UserError)
-_PASSING = (
+_TRANSIENT = (
     exceptions.ModelRateLimitError,
     exceptions.ModelUnavailableError,
     exceptions.ModelServerError,
@@ -55,15 +55,15 @@ def is_rate_limit(error: BaseException) -> bool:
     return isinstance(error, exceptions.ModelRateLimitError) or getattr(error, "status_code", None) == 429
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     if isinstance(error, exceptions.FallbackExceptionGroup):
-        return any(map(may_pass, error.exceptions))
+        return any(map(is_transient, error.exceptions))
     if isinstance(error, exceptions.ModelHTTPError) and (
         error.status_code == 408 or error.status_code >= 500
     ):
         return True
     return isinstance(error, exceptions.ModelAPIError) and (
-        isinstance(error, _PASSING) or is_rate_limit(error)
+        isinstance(error, _TRANSIENT) or is_rate_limit(error)
     )
 
 

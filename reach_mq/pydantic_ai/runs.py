@@ -12,7 +12,7 @@ from pydantic_ai import RunContext
 from reach_mq.agents.context import Context
 from reach_mq.agents.place import Place, current_place
 from reach_mq.agents.steps import Steps
-from reach_mq.execution.durable.branches import frames_of
+from reach_mq.execution.frames import frames_of
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.names import digest
 
@@ -29,10 +29,9 @@ class Run:
     has_spoken: bool = False
     _uses: Counter[str] = field(default_factory=Counter)
 
-    def step_name(self, ctx: RunContext[Any] | None, what: str, prefix: str = "") -> str:
+    def step_name(self, ctx: RunContext[Any], what: str, prefix: str = "") -> str:
         """As `support/2/refund/call_x7`. Some providers repeat the ids of tool calls, so the turn is part of it."""
-        turn, call = (str(ctx.run_step), ctx.tool_call_id) if ctx else ("", None)
-        name = prefix + "/".join(filter(None, [self.name, turn, what, call]))
+        name = prefix + "/".join(filter(None, [self.name, str(ctx.run_step), what, ctx.tool_call_id]))
         self._uses[name] += 1
         return _fit(name if self._uses[name] == 1 else f"{name}#{self._uses[name]}")
 

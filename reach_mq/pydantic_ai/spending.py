@@ -24,9 +24,8 @@ async def within_budget(
         try:
             result = await request()
         except Exception as error:
-            if (
-                isinstance(error, ModelHTTPError) and not error.in_stream
-            ):  # it was refused, so nothing was written
+            # If the provider refused the request, it used no tokens.
+            if isinstance(error, ModelHTTPError) and not error.in_stream:
                 spent.update(_amounts(0, 0))
             if is_rate_limit(error):
                 await spent.pause(wait_after(error))

@@ -16,9 +16,9 @@ from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.server import console, errors, roles
 from reach_mq.server.a2a import routes as a2a
 from reach_mq.server.api import agents, durable, files, operations, service, sharing, tasks
+from reach_mq.server.authenticator import FRESH, Authenticator
 from reach_mq.server.callbacks import courier
 from reach_mq.server.config import GatewaySettings
-from reach_mq.server.doorkeeper import FRESH, Doorkeeper
 from reach_mq.server.exposure import Exposure
 from reach_mq.server.guard import Guard, is_console, is_loopback
 from reach_mq.server.outbound import LOOPBACK, AllowList, Outbound
@@ -127,9 +127,9 @@ async def _running(app: FastAPI) -> AsyncIterator[None]:
         stack.push_async_callback(backend.close)
         store = await fabric.store()
         await backend.open()
-        state.doorkeeper = Doorkeeper(backend)
-        await state.doorkeeper.read()
-        fabric.background.every(FRESH, state.doorkeeper.end_revoked_requests)
+        state.authenticator = Authenticator(backend)
+        await state.authenticator.read()
+        fabric.background.every(FRESH, state.authenticator.end_revoked_requests)
         fabric.background.spawn(wake_followers_at_the_stop())
         await stack.enter_async_context(console.running(app))
         outbound = await stack.enter_async_context(Outbound(state.allowed))

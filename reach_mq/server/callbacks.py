@@ -56,7 +56,7 @@ def courier(
     async def deliver(url: str, reply: dict[str, Any], ctx: Context) -> dict[str, int]:
         """Posts a task's reply to its `callback_url`."""
         task_id = request_of(ctx).parent_id
-        # Outside callers cannot set a parent. So no alias gets their text signed.
+        # Only a worker can set `parent_id`. So a caller who comes here through an alias cannot get its own text signed.
         if not task_id or task_id != reply.get("task_id"):
             raise Fail("forbidden", f"Only workers publish `{CALLBACK}`. Submit with `callback_url`.")
         if (

@@ -58,6 +58,10 @@ MEANINGS = {
 }
 
 
+class NoRoute(ReachError):
+    """The web framework has refused the request, before any route of ours saw it."""
+
+
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For a route's `responses`."""
     return {status: {"model": Problem, "description": MEANINGS[status]} for status in statuses}
@@ -99,7 +103,7 @@ def install(app: FastAPI, refuse: Refuse) -> None:
     async def starlettes(request: Request, error: HTTPException) -> Response:
         code = HTTPStatus(error.status_code).name.lower()
         message = f"{str(error.detail).rstrip('.')}. /openapi.json lists the routes."
-        response = refuse(request, ReachError(code, message), error.status_code)
+        response = refuse(request, NoRoute(code, message), error.status_code)
         response.headers.update(error.headers or {})
         return response
 

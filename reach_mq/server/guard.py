@@ -15,9 +15,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reach_mq.admin.tokens import Token, is_named_token
 from reach_mq.files.storage import check_file_size
-from reach_mq.protocol.codec import ENVELOPE
+from reach_mq.protocol.codec import OVERHEAD_BYTES
 from reach_mq.protocol.errors import ReachError
-from reach_mq.server.doorkeeper import SESSION_COOKIE, Doorkeeper, Revoked
+from reach_mq.server.authenticator import SESSION_COOKIE, Authenticator, Revoked
 from reach_mq.server.errors import Refuse
 from reach_mq.server.visitor import SCOPE_KEY, Visitor
 from reach_mq.settings import Settings
@@ -42,7 +42,7 @@ def is_console(path: str) -> bool:
 class Guard:
     def __init__(self, app: ASGIApp, settings: Settings, refuse: Refuse) -> None:
         self._app, self._settings, self._refuse = app, settings, refuse
-        self._limit = settings.max_message_bytes + ENVELOPE
+        self._limit = settings.max_message_bytes + OVERHEAD_BYTES
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -67,12 +67,12 @@ class Guard:
     async def _admit(self, request: Request) -> Visitor | None:
         """None is a stranger, on a path that asks for no token."""
         path, headers, state = request.scope["path"], request.headers, request.app.state
-        doorkeeper: Doorkeeper = state.doorkeeper
+        authenticator: Authenticator = state.authenticator
         if path == "/healthz":
             return None
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            if visitor := await doorkeeper.by_secret(secret):
+            if visitor := await authenticator.by_secret(secret):
                 return replace(visitor, in_console=is_console(path))
             if is_named_token(secret.strip()) or (self._settings.api_token and not is_console(path)):
                 message = (
@@ -82,7 +82,18 @@ class Guard:
         if self._settings.api_token and not is_console(path):
             message = "Send REACH_API_TOKEN, or a token from `reach token create`, as `Authorization: Bearer TOKEN`."
             raise ReachError("unauthorized", message)
-        # A page whose own name resolves to 127.0.0.1 is of the same origin, and only its Host gives it away.
+        self._check_host_and_origin(headers)
+        if not self._settings.api_token:
+            return Visitor(state.backend, in_console=is_console(path))
+        if path.startswith("/console/static/") or path in (SIGN_IN, SIGN_OUT):
+            return None
+        cookie = request.cookies.get(SESSION_COOKIE, "")
+        visitor = await authenticator.by_cookie(cookie, only_reads=request.method == "GET")
+        return visitor and replace(visitor, in_console=True)
+
+    def _check_host_and_origin(self, headers: Headers) -> None:
+        # In DNS rebinding, another site's name resolves to 127.0.0.1. The browser then sees one origin, so only
+        # the Host header shows it.
         host = _HOST.fullmatch(headers.get("host", "").lower())
         if not self._settings.api_token and not (host and is_loopback(host["v6"] or host["name"])):
             raise ReachError(
@@ -90,13 +101,6 @@ class Guard:
             )
         if _from_another_origin(headers):
             raise ReachError("forbidden", "The gateway takes no request from a page of another origin.")
-        if not self._settings.api_token:
-            return Visitor(state.backend, in_console=is_console(path))
-        if path.startswith("/console/static/") or path in (SIGN_IN, SIGN_OUT):
-            return None
-        cookie = request.cookies.get(SESSION_COOKIE, "")
-        visitor = await doorkeeper.by_cookie(cookie, only_reads=request.method == "GET")
-        return visitor and replace(visitor, in_console=True)
 
     async def _body(self, request: Request, receive: Receive, visitor: Visitor | None) -> list[Message]:
         headers, path = request.headers, request.scope["path"]
@@ -114,7 +118,7 @@ class Guard:
     async def _serve_until_revoked(
         self, request: Request, token: Token, receive: Receive, send: Send
     ) -> None:
-        doorkeeper: Doorkeeper = request.app.state.doorkeeper
+        authenticator: Authenticator = request.app.state.authenticator
         last: Message = {}
         status = 0
 
@@ -122,11 +126,11 @@ class Guard:
             nonlocal last, status
             status = message.get("status", status)
             if status < 500:  # that the store is away may be said without it
-                await doorkeeper.vouch_for(token)
+                await authenticator.recheck_token(token)
             await send(last := message)
 
         try:
-            async with doorkeeper.until_revoked(token):
+            async with authenticator.until_revoked(token):
                 await self._app(request.scope, receive, send_and_note)
         except Revoked as error:
             if not last:

@@ -123,15 +123,21 @@ class Registry:
                 name.removesuffix(HEARD): entries.get(name.removesuffix(HEARD) + HEARD, 0) for name in entries
             }
             silent = {agent_id for agent_id, at in heard.items() if now - at > self.silence}
-            # While no gateway listened, nobody could be heard. Such agents rest, and get time to speak.
-            for agent_id in silent if now - since > self.silence else ():
-                await self._forget(agent_id)
-            live = {name: data for name, data in _manifests(entries).items() if name not in silent}
-            for agent_id in self._workers.keys() - live.keys():
-                self._stop(agent_id)
-            self._unfit &= live.keys()
-            for agent_id in live.keys() - self._workers.keys():
-                await self._adopt(agent_id, live[agent_id])
+            # Heartbeats cannot arrive while no gateway is up. So a silent agent is stopped at once, but is
+            # forgotten only after this gateway has listened for a whole `silence`.
+            if now - since > self.silence:
+                for agent_id in silent:
+                    await self._forget(agent_id)
+            await self._run_only(
+                {name: data for name, data in _manifests(entries).items() if name not in silent}
+            )
+
+    async def _run_only(self, live: dict[str, Any]) -> None:
+        for agent_id in self._workers.keys() - live.keys():
+            self._stop(agent_id)
+        self._unfit &= live.keys()
+        for agent_id in live.keys() - self._workers.keys():
+            await self._adopt(agent_id, live[agent_id])
 
     async def _adopt(self, agent_id: str, data: dict[str, Any]) -> None:
         try:

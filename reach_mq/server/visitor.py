@@ -30,7 +30,7 @@ SCOPE_KEY = "reach.visitor"
 
 @dataclass(frozen=True)
 class Visitor:
-    """Without a `token` it may do all: it has REACH_API_TOKEN, or the gateway asks for none."""
+    """One without a `token` may do everything: it sent REACH_API_TOKEN, or the gateway requires no token."""
 
     backend: BrokerBackend
     token: Token | None = None
@@ -75,7 +75,10 @@ class Visitor:
             raise rejection(request, error.code, error.message) from None
 
     async def _resolve(self, request: Request) -> None:
-        """A pattern or an alias counts as the capability for which it stands. No refusal names any other."""
+        """Replace a pattern or an alias by its capability, and check that the token may call that.
+
+        A refusal never names a capability that the token may not see.
+        """
         fabric = self.backend.fabric
         if is_pattern(request.capability):
             request.capability = await self.backend.routing.match(request, self.sees)
@@ -190,6 +193,11 @@ class Visitor:
         if is_new := await self.backend.track(task_id).answer(name, data):
             await self.note(f"answered `{name}`", [task_id])
         return task_id, is_new
+
+    async def note_submission(self, task_id: str) -> None:
+        """Only an operator's is noted, because a caller's task already names its token in `space`."""
+        if self.role == "operator":
+            await self.note("submitted", [task_id])
 
     async def note_letters(self, handled: Sequence[Handled]) -> None:
         for outcome in ("replayed", "purged"):

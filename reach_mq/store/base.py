@@ -104,6 +104,8 @@ class Store(ABC):
         if self._committer:
             self._committer.cancel()
             await asyncio.wait([self._committer])
+            self._committer = None  # one that had not begun has run none of its code
+            self._abandon([])
 
     async def enqueue(
         self, request: Request, submitted: str | None = None, *, keep_params: bool = False
@@ -139,7 +141,7 @@ class Store(ABC):
         durable = not claimed.repeatable or isinstance(decision, Suspend)
         return await self.change(rules.release, claimed, decision, lingering, durable=durable)
 
-    async def add_updates(self, task_id: str, updates: Sequence[Update], token: str | None = None) -> bool:
+    async def add_updates(self, task_id: str, updates: Sequence[Update], token: str | None) -> bool:
         """False, and nothing is written, if the run with this token has lost its claim."""
         encoded = [(update.seq, encode(update)) for update in updates]
         return await self.change(rules.add_updates, task_id, token, encoded)
@@ -209,12 +211,24 @@ class Store(ABC):
         return future
 
     async def _commit_pending(self) -> None:
+        batch: list[Pending] = []
         try:
             while self._pending:
                 batch, self._pending = self._pending[:MAX_BATCH], self._pending[MAX_BATCH:]
                 await self._commit_together(batch)
+        except asyncio.CancelledError:
+            self._abandon(batch)
+            raise
         finally:
             self._committer = None
+
+    def _abandon(self, under_way: list[Pending]) -> None:
+        """Nobody may go on waiting for a change that no committer will finish."""
+        abandoned, self._pending = [*under_way, *self._pending], []
+        for _, _, future in abandoned:
+            if not future.done():
+                future.set_exception(Unavailable("The store was closed before it confirmed a change."))
+                future.exception()  # if its caller has gone too, asyncio must not log it
 
     async def _commit_together(self, batch: list[Pending]) -> None:
         changes, durables, futures = zip(*batch, strict=True)

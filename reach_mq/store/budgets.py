@@ -107,16 +107,21 @@ def _time_until_room(
                 break
         if starved and reserved and excess > 1e-9:  # even an empty window has no room for both
             pause = max(pause, starved.until - now)
-    shortest = min((limit.period for limit in quota.limits.values()), default=math.inf)
-    if pause <= 0 and starved and not must_yield:
+    if not must_yield and pause <= 0:
         spending.starved = None
-    elif pause > 0 and not must_yield and ask.waited > 2 * shortest:
-        is_noted = starved and starved.ticket == ask.ticket and starved.until > now + 1
-        if not is_noted:  # it lapses soon, in case its worker dies
-            spending.starved = Starved(
-                ticket=ask.ticket, amounts=dict(ask.amounts), since=since, until=now + 2
-            )
+    elif not must_yield:
+        _note_if_starved(spending, quota, ask, now)
     return pause
+
+
+def _note_if_starved(spending: Spending, quota: Quota, ask: Ask, now: float) -> None:
+    """Others leave room for an estimate that has waited two periods. The note lapses soon, in case its worker dies."""
+    shortest = min((limit.period for limit in quota.limits.values()), default=math.inf)
+    noted = spending.starved
+    is_noted = noted and noted.ticket == ask.ticket and noted.until > now + 1
+    if ask.waited > 2 * shortest and not is_noted:
+        since = now - ask.waited
+        spending.starved = Starved(ticket=ask.ticket, amounts=dict(ask.amounts), since=since, until=now + 2)
 
 
 def settle(ledger: Ledger, quota: Quota, ask: Ask, spent: Amounts) -> None:

@@ -10,7 +10,7 @@ from reach_mq.protocol.names import digest
 from reach_mq.protocol.spaces import whose
 from reach_mq.store import endings, family, groups, parking, signals
 from reach_mq.store.journal import BEHIND, head_of
-from reach_mq.store.parts import Envelope, Sent
+from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Again, ClaimRequest, End, Ledger, Parked, Record, Suspend
 from reach_mq.store.retention import holder_of, keep_with, rewrite
 
@@ -44,7 +44,7 @@ def park_behind(
         if request.path:
             head.children_behind = [*(head.children_behind or ()), record.task_id][-groups.MOST_BELOW :]
         if parking.holds_up_others(holder):
-            parking.remark(ledger, holder)
+            parking.update_mark(ledger, holder)
         rewrite(ledger, holder)
     if holder.origin:
         signals.pass_on(ledger, record, holder)
@@ -57,7 +57,7 @@ def park_behind(
     endings.save(ledger, record)
 
 
-def has_a_place(ledger: Ledger, record: Record, request: Request, asked: ClaimRequest) -> bool:
+def take_place_or_park(ledger: Ledger, record: Record, request: Request, asked: ClaimRequest) -> bool:
     """Whether the task may run as far as its group goes. If not, it is parked."""
     had_envelope, grouping = record.sent is not None, groups.grouping_of(ledger, record.capability)
     if not grouping and asked.grouping:  # the store has lost it
@@ -67,12 +67,12 @@ def has_a_place(ledger: Ledger, record: Record, request: Request, asked: ClaimRe
         return True
     record.depth = len(request.path) or None
     if groups.line_up(ledger, record):
-        record.sent = Sent(at=ledger.now, check_at=ledger.now + parking.FIRST_CHECK)
+        record.sent = parking.just_sent(ledger)
         if not had_envelope:
             ledger.keep_envelope(record.task_id, encode(_envelope(record, request, asked)))
         endings.save(ledger, record)
         return True
-    if "files" in (request.requires or ()):
+    if request.has_files:
         _plan_renewal(ledger, record, asked)
     parking.park(ledger, record, _envelope(record, request, asked), "task")
     endings.save(ledger, record)
@@ -111,7 +111,7 @@ def take_journal(
 
 
 def note_replay(ledger: Ledger, replay: Record, request: Request) -> None:
-    """Tie a new replay to the durable task that it will go on from, if there is one. The caller saves it."""
+    """ParentLink a new replay to the durable task that it will go on from, if there is one. The caller saves it."""
     holder = holder_of(ledger, (replay.capability, replay.key), besides=replay.task_id)
     if not holder or not holder.origin or not holder.reply or holder.success or holder.doubt:
         return

@@ -7,7 +7,7 @@ from contextlib import suppress
 from reach_mq.protocol.messages import ErrorInfo, Reply, Status
 from reach_mq.store import asking, groups, parking
 from reach_mq.store.journal import BELOW, REQUEST
-from reach_mq.store.parts import Head
+from reach_mq.store.parts import JournalState
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
 from reach_mq.store.retention import holder_of, rewrite
 
@@ -45,17 +45,17 @@ def _follow_up(ledger: Ledger, record: Record) -> None:
             # A worker answers its caller, its callback and its dead queue, as for a task in the broker.
             record.parking.until = parking.WOKEN
         if record.parking or (head and head.chores):
-            parking.rouse(record)
+            parking.count_news(record)
     elif head and head.has_behind and not head.origin and not record.owner:
         head.chores = True  # between its attempts, another task may take its key
-        parking.rouse(record)
+        parking.count_news(record)
     if tie and tie.wakes and (record.reply or (tie.wakes == "run" and record.status is Status.RUNNING)):
         parking.tell_parent(ledger, record)
     if record.parking or head or was_sent:
-        parking.remark(ledger, record)
+        parking.update_mark(ledger, record)
 
 
-def _close(ledger: Ledger, record: Record, head: Head) -> None:
+def _close(ledger: Ledger, record: Record, head: JournalState) -> None:
     for ancestor in head.above or ():
         ledger.put_entry(ancestor, "ties", BELOW + record.task_id, None)
     for name in head.asking:

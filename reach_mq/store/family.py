@@ -9,7 +9,7 @@ from reach_mq.protocol.messages import Reply, Request
 from reach_mq.protocol.names import digest
 from reach_mq.store import endings, groups, parking
 from reach_mq.store.journal import BELOW, head_of, home_of
-from reach_mq.store.parts import Envelope, Tie
+from reach_mq.store.parts import Envelope, ParentLink
 from reach_mq.store.records import Ledger, Record, UnreadableRecord
 from reach_mq.store.retention import holder_of, keep_with, rewrite
 
@@ -19,7 +19,7 @@ def create(
     envelope: Envelope,
     reason: str,
     parent: Record | None = None,
-    tie: Tie | None = None,
+    tie: ParentLink | None = None,
     *,
     takes_it: bool = True,
 ) -> Record:
@@ -39,14 +39,14 @@ def create(
     return record
 
 
-def tie_for_replay(original: Record) -> Tie:
+def tie_for_replay(original: Record) -> ParentLink:
     """The parent of the original must stop the replay too before it is undone."""
-    return Tie(journal=original.tie.journal if original.tie else None)
+    return ParentLink(journal=original.tie.journal if original.tie else None)
 
 
-def adopt(child: Record, parent: Record, *, attached: bool = False) -> Tie:
+def adopt(child: Record, parent: Record, *, attached: bool = False) -> ParentLink:
     """The child may have been started by an earlier task with the parent's key. The caller saves it."""
-    tie = child.tie = child.tie or Tie()
+    tie = child.tie = child.tie or ParentLink()
     tie.journal, tie.attached = parent.origin, tie.attached or attached
     child.parent_id = parent.task_id
     keep_with(child, parent)
@@ -85,7 +85,7 @@ def link(ledger: Ledger, record: Record, request: Request) -> None:
         return
     head.above, parent_id = [], record.parent_id
     if request.attached and not record.tie:
-        record.tie = Tie(attached=True)
+        record.tie = ParentLink(attached=True)
     with suppress(UnreadableRecord):
         for _ in request.path:
             if not parent_id or not (ancestor := ledger.record(parent_id)):

@@ -18,13 +18,14 @@ from reach_mq.protocol.names import digest
 from reach_mq.protocol.spaces import within
 from reach_mq.store import parking
 from reach_mq.store.parts import Grouping, Place, Sent, Stored
-from reach_mq.store.records import Ledger, Record, Suspend, UnreadableRecord
+from reach_mq.store.records import Ledger, Record, Suspend, UnreadableRecord, record_if_readable
 from reach_mq.store.retention import holder_of, rewrite
 
 GROUPINGS = "groupings"
 AT_ONCE = 64  # the most that one transaction lets out, after a limit has been raised or dropped
 LONGEST_NAME = 200
 MOST_BELOW = 20  # the descendants that a record lists
+RESUMED_PRIORITY = 10  # a suspended task goes ahead of all new ones
 RANKS = 2**44  # for each priority
 
 
@@ -56,7 +57,7 @@ def grouping_of(ledger: Ledger, capability: str) -> Grouping | None:
 
 
 def declare(ledger: Ledger, capability: str, grouping: Grouping, live: list[Grouping]) -> bool:
-    """A rule. What stands stays while it is among the `live` ones. Gives whether that has changed."""
+    """A rule. Store the grouping, unless a live worker still declares the stored one. Gives whether it changed."""
     stands = grouping_of(ledger, capability)
     if stands in (grouping, *live) or (stands is None and not grouping.by):
         return False
@@ -109,8 +110,9 @@ def line_up(ledger: Ledger, record: Record) -> bool:
         else:
             group.arrivals += 1
             group.in_line += 1
-            place.state, urgency = "in_line", 10 if record.status is Status.WAITING else place.priority
-            rank = (10 - urgency) * RANKS + group.arrivals
+            place.state = "in_line"
+            urgency = RESUMED_PRIORITY if record.status is Status.WAITING else place.priority
+            rank = (RESUMED_PRIORITY - urgency) * RANKS + group.arrivals
             ledger.line_up(line_of(place.capability, place.group), record.task_id, rank)
             _tell_ancestors(ledger, record, asks=False)
         _save(ledger, place, group)
@@ -138,7 +140,7 @@ def tend(ledger: Ledger, capability: str, name: str) -> bool:
     place = Place(capability=capability, group=name, priority=0)
     group = read_group(ledger, place.capability, place.group)
     before = group.model_copy()
-    group.out = [task_id for task_id in group.out if _is(_readable(ledger, task_id), place, "out")]
+    group.out = [task_id for task_id in group.out if _is(record_if_readable(ledger, task_id), place, "out")]
     room, grouping = _let_out(ledger, place, group), grouping_of(ledger, capability)
     if group != before or not group.in_line:
         _save(ledger, place, group)
@@ -150,7 +152,7 @@ def on_suspension(ledger: Ledger, record: Record, decision: Suspend) -> None:
     if decision.asks:
         on_asking(ledger, record)
     if place := record.place:
-        below = [each for task_id in place.below if (each := _readable(ledger, task_id))]
+        below = [each for task_id in place.below if (each := record_if_readable(ledger, task_id))]
         asking = [each.task_id for each in below if each.parking and each.parking.asks and not each.reply]
         in_line = [each.task_id for each in below if _is(each, place, "in_line")]
         place.below = [*asking, *in_line]
@@ -165,7 +167,7 @@ def on_asking(ledger: Ledger, record: Record) -> None:
     record.parking.asks = True
     _tell_ancestors(ledger, record, asks=True)
     for task_id in (record.journal and record.journal.children_behind) or ():
-        behind = _readable(ledger, task_id)
+        behind = record_if_readable(ledger, task_id)
         if behind and behind.parking and behind.parking.reason == "key" and not behind.parking.asks:
             on_asking(ledger, behind)
             rewrite(ledger, behind)
@@ -178,7 +180,10 @@ def go_on_from(record: Record, earlier: Record) -> None:
 
 
 def _tell_ancestors(ledger: Ledger, record: Record, *, asks: bool) -> None:
-    """Either it `asks`, or it has lined up. Then a parent in that same group knows by itself if it awaits it."""
+    """Tell them that it waits for a person (`asks`), or else for a place in its group.
+
+    A parent in that same group need not be told of the latter, because it knows which children it awaits.
+    """
     ancestor_id, seen = record.parent_id, {record.task_id}
     for depth in range(record.depth or 0):
         if not ancestor_id or not (ancestor := _in_charge(ledger, ancestor_id)) or ancestor.task_id in seen:
@@ -223,14 +228,14 @@ def _let_out(ledger: Ledger, place: Place, group: Group) -> int:
     limit = grouping.limit if grouping and grouping.by else len(group.out) + AT_ONCE
     # The line is asked even if it seems empty, so that a store which fetches does so together with the group.
     while first := ledger.first_in_line(line, min(limit - len(group.out), AT_ONCE)):
-        records = [_readable(ledger, task_id) for task_id in first]
+        records = [record_if_readable(ledger, task_id) for task_id in first]
         for task_id, record in zip(first, records, strict=True):
             ledger.line_up(line, task_id, None)
             group.in_line = max(group.in_line - 1, 0)
             if record and record.parking and _is(record, place, "in_line"):
                 _go_out(ledger, record, group)
                 parking.send_now(ledger, record)
-                parking.remark(ledger, record)
+                parking.update_mark(ledger, record)
                 rewrite(ledger, record)
         if any(records):
             break
@@ -248,12 +253,6 @@ def _is(record: Record | None, among: Place, state: str) -> bool:
     return bool(
         place and (place.capability, place.group, place.state) == (among.capability, among.group, state)
     )
-
-
-def _readable(ledger: Ledger, task_id: str) -> Record | None:
-    with suppress(UnreadableRecord):
-        return ledger.record(task_id)
-    return None
 
 
 def read_group(ledger: Ledger, capability: str, name: str) -> Group:

@@ -18,7 +18,7 @@ from pydantic import Field
 
 from reach_mq.protocol.codec import encode
 from reach_mq.protocol.messages import Reply
-from reach_mq.store.parts import Head, Stored
+from reach_mq.store.parts import JournalState, Stored
 from reach_mq.store.records import Ledger, Part, Record
 
 MAX_ENTRIES = 10_000
@@ -106,11 +106,11 @@ class Writing:
         return self
 
 
-def head_of(ledger: Ledger, record: Record) -> Head:
+def head_of(ledger: Ledger, record: Record) -> JournalState:
     """The caller saves the record."""
     if record.journal is None:
         ledger.begin_journal(record.task_id)
-        record.journal = Head()
+        record.journal = JournalState()
     return record.journal
 
 

@@ -132,14 +132,16 @@ class OptimisticStore(Store, Generic[L]):
     def _remember(self, ledger: L) -> None:
         for cell in ledger.written:
             self._remembered.pop(cell, None)
-        for cell, value in () if ledger.has_read_the_clock else ledger.snapshot.values.items():
+        if ledger.has_read_the_clock:
+            return
+        for cell, value in ledger.snapshot.values.items():
             if cell not in ledger.written and len(value or b"") <= LARGEST_REMEMBERED:
                 self._remembered[cell] = value, ledger.snapshot.versions.get(cell)
         while len(self._remembered) > MOST_REMEMBERED:
             self._remembered.popitem(last=False)
 
     def _recall(self, ledger: L) -> Snapshot | None:
-        """What it has missed, if all of that is remembered. It is forgotten until a commit has confirmed it."""
+        """The cells that it has missed, if all are remembered. They are forgotten until a commit confirms them."""
         if ledger.missed_lines or ledger.has_read_the_clock or not ledger.missed <= self._remembered.keys():
             return None
         snapshot = Snapshot()

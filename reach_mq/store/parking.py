@@ -7,15 +7,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from contextlib import suppress
 
 from reach_mq.protocol.codec import encode
-from reach_mq.store.parts import Envelope, Parking, Sent, Unconfirmed
-from reach_mq.store.records import Alert, Ledger, Record, UnreadableRecord
+from reach_mq.store.parts import Envelope, Parking, Sent, UnconfirmedRelay
+from reach_mq.store.records import Alert, Ledger, Record, record_if_readable
 from reach_mq.store.retention import rewrite
 
 WOKEN = 0.0
-PATIENCE = 5.0  # seconds for which a task that was taken is left to its relay
+RELAY_TIMEOUT = 5.0  # seconds for which a task that was taken is left to its relay
 FIRST_CHECK = 10.0  # seconds after which a message that others depend on is first looked for
 HOLDER_CHECK = 5.0  # seconds between two looks at whether a run that others are parked behind still lives
 REASONS = ("suspended", "key", "group", "due")  # what `why_parked` gives; the last is delayed, or being sent
@@ -35,20 +34,24 @@ def park(
     )
     record.depth = len(envelope.request.path) or None
     ledger.keep_envelope(record.task_id, encode(envelope))
-    rouse(record)
+    count_news(record)
     return record.parking
 
 
-def unpark(ledger: Ledger, record: Record, unconfirmed: Unconfirmed | None = None) -> None:
+def unpark(ledger: Ledger, record: Record, unconfirmed: UnconfirmedRelay | None = None) -> None:
     if not record.parking and not record.unconfirmed:
         return
     if parking := record.parking:
         ledger.list_parked(record.task_id, parking.capability, parking.listed_as, None)
-        record.sent = record.sent and Sent(at=ledger.now, check_at=ledger.now + FIRST_CHECK)
+        record.sent = record.sent and just_sent(ledger)
     record.parking, record.unconfirmed, record.taken_until = None, unconfirmed, None
     if not record.has_envelope:
         ledger.keep_envelope(record.task_id, None)
-    remark(ledger, record)
+    update_mark(ledger, record)
+
+
+def just_sent(ledger: Ledger) -> Sent:
+    return Sent(at=ledger.now, check_at=ledger.now + FIRST_CHECK)
 
 
 def why_parked(record: Record) -> str | None:
@@ -63,8 +66,8 @@ def send_now(ledger: Ledger, record: Record) -> None:
     """Wake it, and take it for this process at once, which saves its relay a write."""
     assert record.parking
     record.parking.until = WOKEN
-    rouse(record)
-    record.taken_until = ledger.now + PATIENCE
+    count_news(record)
+    record.taken_until = ledger.now + RELAY_TIMEOUT
     taken = copy.copy(record)
     taken.parking = record.parking.model_copy()
     ledger.alerts.append(Alert(record.task_id, taken=taken))
@@ -72,14 +75,14 @@ def send_now(ledger: Ledger, record: Record) -> None:
 
 def hand_over(ledger: Ledger, record: Record) -> None:
     """Its message has reached a worker before its relay could unpark it."""
-    unpark(ledger, record, Unconfirmed(news=record.news, until=ledger.now + PATIENCE))
+    unpark(ledger, record, UnconfirmedRelay(news=record.news, until=ledger.now + RELAY_TIMEOUT))
 
 
-def is_to_send(taken: Record) -> bool:
+def was_due_when_taken(taken: Record) -> bool:
     """Whether its message was due at the moment when a relay took it."""
     assert taken.taken_until
     if taken.unconfirmed:
-        return taken.unconfirmed.until <= taken.taken_until - PATIENCE
+        return taken.unconfirmed.until <= taken.taken_until - RELAY_TIMEOUT
     return taken.parking is not None and taken.parking.until == WOKEN
 
 
@@ -89,7 +92,7 @@ def is_due(record: Record, now: float) -> bool:
     return any(at is not None and at <= now for at in times)
 
 
-def rouse(record: Record) -> None:
+def count_news(record: Record) -> None:
     """What a relay has read of it no longer holds, so that relay must not clear its mark."""
     record.news, record.taken_until = (record.news or 0) + 1, None
 
@@ -122,7 +125,7 @@ def mark_of(record: Record, now: float) -> float | None:
     return at
 
 
-def remark(ledger: Ledger, record: Record) -> None:
+def update_mark(ledger: Ledger, record: Record) -> None:
     if (parking := record.parking) and parking.listed_as != (why := why_parked(record)):
         ledger.list_parked(record.task_id, parking.capability, parking.listed_as, why)
         parking.listed_as = why
@@ -144,12 +147,11 @@ def tell(ledger: Ledger, record: Record) -> None:
         record.parking.until = WOKEN
     elif record.owner:
         ledger.alerts.append(Alert(record.task_id, to_nudge=record.owner))
-    rouse(record)
-    remark(ledger, record)
+    count_news(record)
+    update_mark(ledger, record)
     rewrite(ledger, record)
 
 
 def tell_parent(ledger: Ledger, child: Record) -> None:
-    with suppress(UnreadableRecord):
-        if child.parent_id and (parent := ledger.record(child.parent_id)):
-            tell(ledger, parent)
+    if child.parent_id and (parent := record_if_readable(ledger, child.parent_id)):
+        tell(ledger, parent)

@@ -50,17 +50,17 @@ class Parking(Stored):
     listed_as: str | None = None  # see `parking.why_parked`
 
 
-class Unconfirmed(Stored):
+class UnconfirmedRelay(Stored):
     """A worker has the message of a task that was parked, but its relay has not said that the broker confirmed it.
 
     A broker delivers before it writes to disk. So until then the envelope stays, and may be sent again.
     """
 
-    news: int | None = None  # the record's, as that relay has taken it
+    news: int | None = None  # the record's `news` at the moment when the relay took the task
     until: float
 
 
-class Head(Stored):
+class JournalState(Stored):
     """What the rules must know of a journal without reading it. See `journal.py`."""
 
     # The task under whose id the steps are: the first that a durable handler ran under this key.
@@ -75,14 +75,13 @@ class Head(Stored):
     signal_bytes: int = 0
     # The effects that may or may not have happened: a step's name with "", or a child's with the task in doubt.
     unsure: dict[str, str] = Field(default_factory=dict)
-    unread: str | None = None  # a step among those whose effect is certain, and whose value is of no use
+    unread: str | None = None  # a step that has had its effect, but whose value does not fit its type
 
     above: list[str] | None = None  # the journals that list this task as a descendant
     has_attached: bool = False  # children that a cancel must reach
     has_behind: bool = False  # tasks that are parked behind its key
-    children_behind: list[str] | None = (
-        None  # the latest of those that have a parent, which may be in a group
-    )
+    # The latest of those tasks that have a parent. That parent may hold a place in a group.
+    children_behind: list[str] | None = None
     # Children whose outcomes were settled, and whose own undos wait for what becomes of this task.
     settled_children: list[str] = Field(default_factory=list)
 
@@ -106,7 +105,7 @@ class Head(Stored):
             self.undoing, self.chores = "stopping", True
 
 
-class Tie(Stored):
+class ParentLink(Stored):
     """How a child is bound to its parent."""
 
     journal: str | None = None  # the origin of a durable parent
@@ -131,7 +130,8 @@ class Place(Stored):
     state: Literal["aside", "in_line", "out"] = "aside"
     # Descendants that wait for a person, or for a place in this same group.
     below: list[str] = Field(default_factory=list)
-    has_more_below: bool = False  # than could be listed, so it gives way whenever it awaits a child
+    # `below` has overflowed, so the task gives up its place whenever it awaits a child.
+    has_more_below: bool = False
 
 
 class Sent(Stored):

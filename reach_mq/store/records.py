@@ -17,7 +17,16 @@ from reach_mq.protocol.errors import ConfigError, ReachError
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, Usage, error_reply
 from reach_mq.protocol.meta import private, public
 from reach_mq.protocol.spaces import whose
-from reach_mq.store.parts import Envelope, Grouping, Head, Parking, Place, Sent, Tie, Unconfirmed
+from reach_mq.store.parts import (
+    Envelope,
+    Grouping,
+    JournalState,
+    ParentLink,
+    Parking,
+    Place,
+    Sent,
+    UnconfirmedRelay,
+)
 
 Part = Literal["outputs", "waits", "ties"]  # of a journal; see `journal.py`
 Key = tuple[str, str]  # a capability, and an idempotency key within it
@@ -92,9 +101,9 @@ class Record:
 
     # A task that has nothing to do with parking or durable handlers has none of the following.
     parking: Parking | None = None
-    unconfirmed: Unconfirmed | None = None
-    journal: Head | None = None
-    tie: Tie | None = None
+    unconfirmed: UnconfirmedRelay | None = None
+    journal: JournalState | None = None
+    tie: ParentLink | None = None
     news: int | None = None  # counts what has happened that its handler or a relay must look at
     taken_until: float | None = None  # a relay is at work on it
     renew_at: float | None = None  # when its files are next renewed
@@ -109,8 +118,8 @@ class Record:
 
     # Budgets. See `budgets.py`.
     usage: Usage | None = None
-    spends: dict[str, float] | None = None  # when each that is open was admitted, by its ticket
-    on_budget: str | None = None  # for which its handler waits
+    spends: dict[str, float] | None = None  # when each unsettled spend was admitted, by its ticket
+    on_budget: str | None = None  # the budget for which its handler waits
 
     @property
     def key(self) -> str:
@@ -371,6 +380,15 @@ class Ledger(Protocol):
     def row(self, table: str, name: str) -> bytes | None: ...
     def put_row(self, table: str, name: str, data: bytes | None, expires_at: float | None = None) -> None: ...
 
-    # A line is ordered by rank. A rule may read one only if every change of it also changes a row that it reads.
+    # A line is ordered by rank. A commit does not check lines for conflicts, so a rule that reads one must also
+    # read a row that changes whenever the line does.
     def line_up(self, line: str, member: str, rank: float | None) -> None: ...
     def first_in_line(self, line: str, count: int) -> list[str]: ...
+
+
+def record_if_readable(ledger: Ledger, task_id: str) -> Record | None:
+    """For a rule about another task, which a damaged record must not affect."""
+    try:
+        return ledger.record(task_id)
+    except UnreadableRecord:
+        return None

@@ -25,7 +25,7 @@ from redis.exceptions import (
 )
 from redis.retry import Retry
 
-from reach_mq.background import Together
+from reach_mq.background import Batcher
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import MAX_DELAY, Status, Update
 from reach_mq.store.base import Change, Section
@@ -64,7 +64,7 @@ class RedisStore(OptimisticStore[RedisLedger]):
         self._snapshot = self._redis.register_script(SNAPSHOT)
         self._search = self._redis.register_script(SEARCH)
         self._unlist = self._redis.register_script(UNLIST)
-        self._lookups = Together(self._stored, most=100)  # each who waits for a task asks for its record
+        self._lookups = Batcher(self._stored, most=100)  # each who waits for a task asks for its record
         self._demoted = False
         self._listed_since: float | None = None
 

@@ -48,8 +48,8 @@ def take(ledger: Ledger, task_id: str, may_take_over: bool, backlogged: Containe
         if record.owner or is_queued or _silence(record, ledger.now) < _patience(record.sent):
             ledger.mark(task_id, min(_next_check(record, ledger.now), _deadline_if_idle(record)))
             return None
-    record.taken_until = ledger.now + parking.PATIENCE
-    parking.remark(ledger, record)
+    record.taken_until = ledger.now + parking.RELAY_TIMEOUT
+    parking.update_mark(ledger, record)
     rewrite(ledger, record)
     return record
 
@@ -94,7 +94,7 @@ def rest(
     A message that is `queued_for` long is first looked for later, or many groups would each cost several looks.
     """
     record = ledger.record(taken.task_id)
-    was_sent = parking.is_to_send(taken)
+    was_sent = parking.was_due_when_taken(taken)
     if not record or record.news != taken.news or not record.taken_until:
         # Whoever has changed it has marked it too.
         if (
@@ -119,7 +119,7 @@ def rest(
     record.taken_until = None if again_in is None else ledger.now + again_in
     if renew_in is not None:
         record.renew_at = ledger.now + renew_in
-    parking.remark(ledger, record)
+    parking.update_mark(ledger, record)
     rewrite(ledger, record)
 
 
@@ -130,7 +130,7 @@ def stop_watching(ledger: Ledger, task_id: str) -> None:
         groups.step_aside(ledger, record)
         record.place = record.sent = None
         ledger.keep_envelope(task_id, None)
-        parking.remark(ledger, record)
+        parking.update_mark(ledger, record)
         rewrite(ledger, record)
 
 

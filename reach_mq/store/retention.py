@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from reach_mq.protocol.messages import MAX_DELAY, Status
 from reach_mq.store import watching
-from reach_mq.store.records import Key, Ledger, Record, UnreadableRecord
+from reach_mq.store.records import Key, Ledger, Record, UnreadableRecord, record_if_readable
 
 
 def rewrite(ledger: Ledger, record: Record) -> None:
@@ -67,9 +67,8 @@ def message_settled(ledger: Ledger, task_id: str) -> None:
 
 def note_parent(ledger: Ledger, child: Record, parent_id: str) -> None:
     """Mark a child that is about to take its key. The caller saves it."""
-    with suppress(UnreadableRecord):
-        if child.idempotency_key and (parent := ledger.record(parent_id)):
-            _add_parent(child, (parent.capability, parent.key))
+    if child.idempotency_key and (parent := record_if_readable(ledger, parent_id)):
+        _add_parent(child, (parent.capability, parent.key))
 
 
 def keep_for_parent(ledger: Ledger, child: Key, parent: Key) -> None:

@@ -6,7 +6,6 @@ All are safe to repeat, because a store's answer can be lost after its write.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status
 from reach_mq.protocol.names import digest
@@ -24,6 +23,7 @@ from reach_mq.store.records import (
     Suspect,
     Suspend,
     UnreadableRecord,
+    record_if_readable,
 )
 from reach_mq.store.retention import expect_message, holder_of, note_parent, rewrite
 
@@ -108,7 +108,7 @@ def _claim_open_task(
     if record.not_before and record.not_before > ledger.now + 0.01:
         save(ledger, record)
         return Again(record.not_before - ledger.now, deadline=record.deadline)
-    if (record.place or asked.grouping) and not durable.has_a_place(ledger, record, request, asked):
+    if (record.place or asked.grouping) and not durable.take_place_or_park(ledger, record, request, asked):
         return Parked()
 
     compares_params = (request.idempotency_key or asked.durable) and not request.step
@@ -165,7 +165,10 @@ def _yield_to_holder(
 
 
 def _is_worth_parking(ledger: Ledger, record: Record, holder: Record, asked: ClaimRequest) -> bool:
-    """Behind an ordinary run. One that is young may end at any moment, and a task in a group keeps its place."""
+    """Whether to park a duplicate behind a run that is not durable.
+
+    A young run may end at any moment, and a task in a group would lose its place. Those go round the ladder instead.
+    """
     is_long = holder.status is Status.RUNNING and ledger.now - holder.updated_at >= YOUNG_RUN
     return is_long and asked.may_park and not asked.durable and not record.place
 
@@ -264,15 +267,14 @@ def keep_for_replay(ledger: Ledger, task_id: str, private_meta: dict[str, str] |
 
 def letter_is_gone(ledger: Ledger, task_id: str) -> None:
     """Its dead letter was purged, so nothing may offer to replay it."""
-    with suppress(UnreadableRecord):
-        if (record := ledger.record(task_id)) and record.dead:
-            record.dead = False
-            rewrite(ledger, record)
+    if (record := record_if_readable(ledger, task_id)) and record.dead:
+        record.dead = False
+        rewrite(ledger, record)
 
 
 def in_doubt(ledger: Ledger, capability: str, key: str, forgive: bool) -> bool:
     """Whether the key is barred by an unknown outcome. With `forgive`, lift the bar."""
-    holder = ledger.record(ledger.holder(capability, key) or key)
+    holder = holder_of(ledger, (capability, key))
     if not holder or not holder.doubt:
         return False
     if forgive:

@@ -12,7 +12,7 @@ from reach_mq.protocol.messages import Request, Update
 from reach_mq.protocol.names import digest
 from reach_mq.store import asking, endings, family, settling, signals, watching
 from reach_mq.store.journal import REQUEST, SIGNAL, UNDO, UNDO_NAME, WaitEntry, Writing
-from reach_mq.store.parts import Envelope, Head
+from reach_mq.store.parts import Envelope, JournalState
 from reach_mq.store.records import Ledger, Record
 from reach_mq.store.retention import rewrite
 
@@ -24,7 +24,7 @@ class Claim(NamedTuple):
 
 class _Running(NamedTuple):
     record: Record
-    head: Head
+    head: JournalState
     origin: str
 
 

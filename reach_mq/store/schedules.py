@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from pydantic import Field
@@ -13,7 +12,7 @@ from reach_mq.protocol.names import digest
 from reach_mq.protocol.schedule import Schedule
 from reach_mq.store import endings, family
 from reach_mq.store.parts import Envelope, Sent, Stored
-from reach_mq.store.records import Ledger, UnreadableRecord
+from reach_mq.store.records import Ledger, record_if_readable
 
 SCHEDULES = "schedules"
 KEPT = 30 * 86400  # after a worker has last declared it
@@ -140,13 +139,11 @@ def look(ledger: Ledger, name: str) -> Standing | None:
 
 
 def has_not_ended(ledger: Ledger, task_id: str | None) -> bool:
-    with suppress(UnreadableRecord):
-        record = ledger.record(task_id) if task_id else None
-        if record and not record.reply:
-            # Otherwise an agent without the store has it, and its end will never be known.
-            return bool(record.has_envelope or record.instance)
-        return bool(record and record.owner and ledger.alive(record.owner))
-    return False
+    record = record_if_readable(ledger, task_id) if task_id else None
+    if record and not record.reply:
+        # Otherwise an agent without the store has it, and its end will never be known.
+        return bool(record.has_envelope or record.instance)
+    return bool(record and record.owner and ledger.alive(record.owner))
 
 
 def _start(ledger: Ledger, standing: Standing, schedule: Schedule, tick: float, task_id: str) -> None:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from reach_mq.protocol.names import digest
 from reach_mq.store import endings, family
 from reach_mq.store.journal import UNDO
-from reach_mq.store.parts import Envelope, Tie
+from reach_mq.store.parts import Envelope, ParentLink
 from reach_mq.store.records import Ledger, Record
 from reach_mq.store.retention import holder_of, rewrite
 
@@ -31,12 +31,12 @@ def is_quiet(child: Record) -> bool:
 
 def stop_child(ledger: Ledger, child_id: str, parent: Record, may_take_over: bool) -> Record | None:
     """Stop the child, and the tasks that it stands for. Gives one that is not quiet yet, if any."""
-    unquiet = []
+    still_active = []
     for task_id in _tasks_of(ledger, child_id):
         if (task := ledger.record(task_id)) and not is_quiet(task):
             _stop(ledger, task, parent, may_take_over)
-            unquiet += [] if is_quiet(task) else [task]
-    return max(unquiet, key=lambda task: bool(task.owner), default=None)
+            still_active += [] if is_quiet(task) else [task]
+    return max(still_active, key=lambda task: bool(task.owner), default=None)
 
 
 def _tasks_of(ledger: Ledger, child_id: str) -> list[str]:
@@ -83,7 +83,7 @@ def call_next(ledger: Ledger, task_id: str) -> None:
         request = envelope.request
         request.task_id, request.parent_id = undo_id(task_id, left), task_id
         request.trace_id, request.created_at = record.trace_id, datetime.fromtimestamp(ledger.now, UTC)
-        tie = Tie(journal=head.origin, wakes="end")
+        tie = ParentLink(journal=head.origin, wakes="end")
         endings.save(ledger, family.create(ledger, envelope, "undo", record, tie))
         head.undoing = "calling"
         head.undos_begun += 1

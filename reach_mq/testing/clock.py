@@ -26,9 +26,8 @@ class ManualClock:
     """It holds the messages of delayed tasks in place of the ladder."""
 
     def __init__(self, start: datetime | None = None) -> None:
-        self._now = float(
-            int(start.timestamp() if start else time.time())
-        )  # a whole second, so that sums of delays are exact
+        # It starts on a whole second, so that sums of delays are exact.
+        self._now = float(int(start.timestamp() if start else time.time()))
         self._held: list[tuple[float, int, Release]] = []
         self._numbers = itertools.count()
         self._advancing = asyncio.Lock()

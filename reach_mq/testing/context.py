@@ -21,6 +21,7 @@ from reach_mq.client.requests import build_request
 from reach_mq.client.sync import Bridge
 from reach_mq.client.task import Task
 from reach_mq.directory.views import Capability
+from reach_mq.execution.children import refuse_changed_meta
 from reach_mq.execution.decide import Outcome, decide
 from reach_mq.files.storage import Storage
 from reach_mq.protocol.errors import ConfigError, ReachError
@@ -59,7 +60,7 @@ class _FakeScope:
     signals: Mapping[str, Any] = field(default_factory=dict)
     suspending: bool = False
     cleaning_up: bool = False
-    spending: FakeSpender = field(default_factory=FakeSpender)
+    spender: FakeSpender = field(default_factory=FakeSpender)
 
     def __post_init__(self) -> None:
         self.journal = FakeJournal(self.signals, self.call)
@@ -68,10 +69,6 @@ class _FakeScope:
     @property
     def children(self) -> Self:
         return self
-
-    @property
-    def spender(self) -> FakeSpender:
-        return self.spending
 
     def progress(self, fraction: float | None, message: str | None) -> None:
         self.reports.append((fraction, message))
@@ -88,8 +85,10 @@ class _FakeScope:
             raise ConfigError(f"The handler called `{capability}`. Give it: `fake_context(stubs={{...}})`.")
         limit = Settings.load().max_message_bytes
         try:
-            meta = {**(options.get("meta") or {}), **(self.request.meta or {})}
+            added = options.get("meta") or {}
+            meta = {**added, **(self.request.meta or {})}
             child = build_request(capability, params, limit=limit, trace_id=self.request.trace_id, meta=meta)
+            refuse_changed_meta(child, added)
         except TaskError as error:
             return error.reply
         handler = Handler(capability, as_function(self.stubs[capability]), Policy())
@@ -160,14 +159,10 @@ class _Recording:
 
     def _show(self, scope: _FakeScope) -> None:
         self.chunks, self.reports, self.calls = scope.chunks, scope.reports, scope.calls
-        self.usage, self.pauses = scope.spending.usage, scope.spending.pauses
+        self.usage, self.pauses = scope.spender.usage, scope.spender.pauses
         journal = scope.journal
-        self.steps, self.sleeps, self.waits, self.undos = (
-            journal.steps,
-            journal.sleeps,
-            journal.waits,
-            journal.undos,
-        )
+        self.steps, self.sleeps = journal.steps, journal.sleeps
+        self.waits, self.undos = journal.waits, journal.undos
 
 
 class FakeContext(Context, _Recording):

@@ -101,11 +101,13 @@ class Fabric:
         await asyncio.gather(*self._starting)
         await self._script.clock.advance(seconds, self._workers)
 
-    def stub(self, capability: Named, result_or_function: Any) -> None:
-        """Answer `capability` with a fixed result, an exception, or a handler."""
+    def stub(self, capability: Named, result_or_function: Any, *, durable: bool = False) -> None:
+        """Answer `capability` with a fixed result, an exception, or a handler. `durable` is for a new capability."""
         capability = name_of(capability)
         agent = BuiltinAgent(f"stub-{len(self._agents)}", calls=["*"])
-        agent.capability(self._resolve(capability), breaker=None)(as_function(result_or_function))
+        agent.capability(self._resolve(capability), breaker=None, durable=durable)(
+            as_function(result_or_function)
+        )
         self._script.stubs |= handlers(agent)
         if not any(self._resolve(capability) in handlers(known) for known in self._agents):
             self._agents.append(agent)

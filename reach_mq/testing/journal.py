@@ -14,6 +14,10 @@ from reach_mq.protocol.errors import ConfigError, ReachError, WaitTimeout
 from reach_mq.protocol.messages import Reply
 
 
+class OutcomeUnknown(BaseException):
+    """An unrepeatable step may or may not have had its effect. As on a worker, `except Exception` does not see it."""
+
+
 class FakeJournal:
     def __init__(self, signals: Mapping[str, Any], call: Callable[..., Awaitable[Reply]]) -> None:
         self._signals, self._call = signals, call
@@ -22,7 +26,9 @@ class FakeJournal:
         self.waits: list[tuple[str, Any]] = []
         self.undos: list[tuple[str, Any]] = []
         self.submitted: dict[str, Reply] = {}
-        self._names: list[str] = []
+        self._names: dict[str, str | None] = {}  # each with the step within which it was used
+        self._undo_names: set[str] = set()
+        self._unrepeatable: set[str] = set()
         self._streams: dict[str, Reply] = {}
 
     def _take(self, name: str, method: str = "step") -> None:
@@ -30,17 +36,27 @@ class FakeJournal:
             raise in_a_step(method, step)
         if name in self._names:
             raise used_twice(name)
-        self._names.append(name)
+        self._names[name] = current_step.get()
+
+    def _release(self, name: str) -> None:
+        self._names.pop(name, None)
+        self._unrepeatable.discard(name)
+        for inner in [each for each, outer in self._names.items() if outer == name]:
+            self._release(inner)
 
     async def begin_step(self, name: str, repeatable: bool) -> Begun:
         self._take(name)
+        if not repeatable:
+            self._unrepeatable.add(name)
         return Begun(name, None)
 
     async def end_step(self, ticket: str, outcome: StepOutcome) -> None:
         if outcome.kind == "value":
             self.steps[ticket] = outcome.data
-        elif ticket in self._names:
-            self._names.remove(ticket)
+        elif outcome.kind == "lost" and ticket in self._unrepeatable and outcome.code != "CancelledError":
+            raise OutcomeUnknown(outcome.data)
+        else:
+            self._release(ticket)
 
     async def sleep(self, name: str, seconds: float) -> None:
         self._take(name, "sleep")
@@ -52,7 +68,7 @@ class FakeJournal:
         self.waits.append((name, question.text))
         if name in self._signals:
             return to_jsonable_python(self._signals[name])
-        self._names.remove(name)
+        self._release(name)
         if question.timeout is None:
             raise ConfigError(f"The handler waits for `{name}`. Give it: `fake_context(signals={{...}})`.")
         raise WaitTimeout(name)
@@ -77,6 +93,9 @@ class FakeJournal:
         return list(result) if reply.streamed else [result]
 
     async def on_failure(self, name: str, capability: str, params: Any) -> None:
+        if name in self._undo_names:
+            raise used_twice(name)
+        self._undo_names.add(name)
         self.undos.append((capability, params))
 
     async def halt(self, code: str, message: str, unrepeatable_step: str | None) -> None:

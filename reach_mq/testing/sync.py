@@ -65,16 +65,16 @@ class SyncFabric:
             raise ConfigError("A fabric can advance only within its `with`.")
         self._runtime.run(self._fabric.advance(seconds))
 
-    def stub(self, capability: Named, result_or_function: Any) -> None:
+    def stub(self, capability: Named, result_or_function: Any, *, durable: bool = False) -> None:
         """Answer `capability` with a fixed result, an exception, or a handler."""
 
         async def on_its_loop() -> None:  # it may start a worker
-            self._fabric.stub(capability, result_or_function)
+            self._fabric.stub(capability, result_or_function, durable=durable)
 
         if self._runtime:
             self._runtime.run(on_its_loop())
         else:
-            self._fabric.stub(capability, result_or_function)
+            self._fabric.stub(capability, result_or_function, durable=durable)
 
     def calls(self, capability: Named) -> list[dict[str, Any]]:
         """The params of each attempt so far, in order."""

@@ -123,7 +123,7 @@ class Transport(ABC):
         """Raises `ConfigError` if something exists with other arguments.
 
         Raises `Unavailable` if it binds a queue that neither exists nor is part of the layout.
-        A task waits for an `urgent` one, so that passes the many with which a worker renews its queues.
+        Set `urgent` if a task waits for the layout. It then goes ahead of a worker's routine declarations.
         """
 
     @abstractmethod

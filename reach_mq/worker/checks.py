@@ -50,13 +50,14 @@ def _new_features(agents: Sequence[Agent]) -> Iterator[tuple[str, str]]:
                 yield f"`{name}` has a `group_by`.", "groups"
             if handler.meter or _names_a_budget(handler):
                 yield f"`{name}` has a budget.", "budgets"
+            if handler.has_files:
+                yield f"`{name}` takes or returns a `File`.", "files"
 
 
 def _names_a_budget(handler: Handler) -> bool:
     """One that it reaches in another way is refused at its first `ctx.spend`."""
     with suppress(TypeError, ValueError):
         variables = inspect.getclosurevars(inspect.unwrap(handler.function))
-        return any(
-            isinstance(each, Budget) for each in (*variables.globals.values(), *variables.nonlocals.values())
-        )
+        named = (*variables.globals.values(), *variables.nonlocals.values())
+        return any(each is Budget or isinstance(each, Budget) for each in named)
     return False

@@ -1,29 +1,17 @@
-"""A worker's duties to the storage for files."""
+"""Removes the files that nobody has used for `REACH_FILES_TTL`."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
 
-from reach_mq.agents.agent import Agent, handlers
 from reach_mq.background import in_our_thread
 from reach_mq.fabric.connection import FabricConnection
-from reach_mq.protocol.errors import ConfigError, ReachError, upgrade_needed
+from reach_mq.protocol.errors import ReachError
 from reach_mq.protocol.log import get_logger
 
 log = get_logger("reach_mq.worker")
 
 PRUNING_INTERVAL = 6 * 3600
-
-
-async def check(agents: Sequence[Agent], fabric: FabricConnection) -> None:
-    """Raises `ConfigError` at the start, rather than after a handler has done its work."""
-    if fabric.settings.files_url:
-        fabric.storage.open()
-    names = [handler.name for agent in agents for handler in handlers(agent).values() if handler.has_files]
-    if names and not await (await fabric.store()).upgraded():
-        message = f"`{names[0]}` takes or returns a `File`. {upgrade_needed(['files'])}"
-        raise ConfigError(message, "upgrade_needed")
 
 
 async def keep_pruning(fabric: FabricConnection) -> None:

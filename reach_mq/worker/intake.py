@@ -81,7 +81,7 @@ class Intake:
             )
 
     def _has_nothing_to_watch(self) -> bool:
-        """Then only a task or a change of state gives it work, and both poke it."""
+        """Whether `keep` may sleep until it is poked. A new task and a change of state both poke it."""
         is_idle = not self.executions and self._prefetch == self._policy.concurrency
         return is_idle and bool(self._subscriptions) and not self.availability.shutdown.begun
 

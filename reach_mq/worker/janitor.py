@@ -33,7 +33,7 @@ DRAINING = "draining"
 
 
 @asynccontextmanager
-async def kept_away(store: Store, lanes: Sequence[str]) -> AsyncIterator[None]:
+async def protected_from_deletion(store: Store, lanes: Sequence[str]) -> AsyncIterator[None]:
     """Declare lanes within this, so that no janitor deletes them meanwhile.
 
     It changes their marks and then waits for any janitor whose turn has begun. A janitor takes its turn and then

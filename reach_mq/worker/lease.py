@@ -76,18 +76,25 @@ class Lease:
             if self._stop.is_set():
                 time.sleep(tick)  # the wait above returns at once from now on
             else:
-                self._watch()
+                self._try_to_watch()
             renewed_at = self._expires - self._seconds
             if self._failing or self._clock() >= renewed_at + self._period:
                 self._try_to_renew()
         self.end_in(0)
 
+    def _try_to_watch(self) -> None:
+        try:
+            self._watch()
+        except Exception:  # nothing may end this thread, since the worker's claims would lapse
+            log.exception("the watch over running tasks failed")
+
     def _try_to_renew(self) -> None:
         try:
             self._renew()
-        except Unavailable as error:
+        except Exception as error:
             if not self._failing:
-                log.warning("store lost; taking no tasks until it is back", reason=error.message)
+                reason = error.message if isinstance(error, Unavailable) else repr(error)
+                log.warning("store lost; taking no tasks until it is back", reason=reason)
             self._failing = True
         else:
             if self._failing:

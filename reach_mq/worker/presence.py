@@ -12,6 +12,7 @@ from reach_mq.directory.directory import Directory
 from reach_mq.execution.spending import Budgets
 from reach_mq.protocol.control import FEATURES, HEARTBEAT_INTERVAL, Heartbeat, Offer
 from reach_mq.protocol.errors import ConfigError, Unavailable
+from reach_mq.protocol.log import get_logger
 from reach_mq.protocol.messages import utc_now
 from reach_mq.store.base import Store
 from reach_mq.transport.base import Transport
@@ -19,6 +20,8 @@ from reach_mq.worker import janitor
 from reach_mq.worker.availability import OperatorSettings
 from reach_mq.worker.intake import Intake
 from reach_mq.worker.lease import Lease
+
+log = get_logger("reach_mq.worker")
 
 # Waking a client costs more than reading a heartbeat. So all workers send theirs on these marks of the clock.
 BEAT_GRID = 0.5
@@ -69,7 +72,7 @@ class Presence:
         for each in capabilities:
             await store.put("capabilities", each.name, each.description.model_dump(mode="json"))
         await self._operator.read(store)
-        async with janitor.kept_away(store, [each.lane for each in capabilities]):
+        async with janitor.protected_from_deletion(store, [each.lane for each in capabilities]):
             layouts = [each.availability.shared_layout() for each in intakes]
             layouts += [each.availability.lane_layout() for each in intakes]
             await asyncio.gather(*map(self._transport.declare, layouts))
@@ -84,6 +87,8 @@ class Presence:
             except Unavailable:
                 self.news.set()
                 await asyncio.sleep(0.5)
+            except Exception:  # as when the broker refuses it until a permission is restored
+                log.exception("a heartbeat failed")
 
     async def beat(self, to: str = "heartbeat", *, leaving: bool = False) -> None:
         for instance, intakes in self._by_instance.items():

@@ -31,14 +31,14 @@ from reach_mq.protocol.control import Cancel, Changed, Control, Delaying, Descri
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.log import get_logger
 from reach_mq.settings import Settings
-from reach_mq.worker import checks, files, janitor, sharing, signals, supervisor
+from reach_mq.worker import checks, files, groups, janitor, signals, supervisor
 from reach_mq.worker.availability import Availability, OperatorSettings
 from reach_mq.worker.intake import Intake
 from reach_mq.worker.lease import Lease
 from reach_mq.worker.presence import Presence
 from reach_mq.worker.recycling import Recycling
 from reach_mq.worker.relay import Relay
-from reach_mq.worker.scheduler import Scheduler
+from reach_mq.worker.scheduler import Scheduler, forget_old_schedules
 from reach_mq.worker.stopping import Stopping, hand_back
 
 log = get_logger("reach_mq.worker")
@@ -79,6 +79,7 @@ class WorkerRuntime:
 
         `worker` is this runtime or the `Worker` around it, whose subclass may start and stop in its own way.
         """
+        log.info("worker starting")  # a lifespan or many capabilities can take a while
         self.stopping = Stopping(self._grace)
         with signals.handled_by(self.stopping.on_signal):
             async with worker:
@@ -131,6 +132,7 @@ class WorkerRuntime:
         async with AsyncExitStack() as stack:
             stack.enter_context(leftovers.watching())
             await self._connect(stack)
+            await self._make_shared_parts(stack)
             capabilities = [each for agent in self._agents for each in await self._open_agent(agent, stack)]
             self.intakes = [self._assemble(capability) for capability in capabilities]
             self._intakes_of: dict[str, list[Intake]] = {}
@@ -146,7 +148,7 @@ class WorkerRuntime:
                 self.budgets,
             )
             await self._presence.register()
-            await self._share(starting=True)
+            await self._declare_groups_and_schedules(starting=True)
             self.before_work()
             stack.push_async_callback(self._stop)
             await self._start()
@@ -160,7 +162,7 @@ class WorkerRuntime:
         log.info("worker stopped")
 
     async def _connect(self, stack: AsyncExitStack) -> None:
-        """Make the parts that all capabilities share."""
+        """Reach the broker and the store, and refuse to start on what could only go wrong later."""
         self._backend = BrokerBackend(self._settings, "worker")
         stack.push_async_callback(self._backend.close)
         self.fabric = self._backend.fabric
@@ -170,8 +172,12 @@ class WorkerRuntime:
         self.store = await self.fabric.store()
         await self._backend.open()
         await preflight.check(self.fabric)
-        await files.check(self._agents, self.fabric)
+        if self._settings.files_url:
+            self.fabric.storage.open()
         await checks.check_store_version(self._agents, self.store)
+
+    async def _make_shared_parts(self, stack: AsyncExitStack) -> None:
+        """Make the parts that all capabilities share, and take the lease."""
         self._running = RunningTasks(self.run_watchers)
         self._shutdown = Shutdown(self._grace)
         self._operator = OperatorSettings()
@@ -246,7 +252,6 @@ class WorkerRuntime:
         return self.lease.held and not self._shutdown.begun
 
     async def _start(self) -> None:
-        chores = self._chores
         self._last_states: list[Any] = []
         for intake in self.intakes:
             intake.health.on_change = self._notice_changes
@@ -255,7 +260,7 @@ class WorkerRuntime:
         if error := next(filter(None, starts), None):
             raise error
         for intake in self.intakes:
-            chores.spawn(intake.keep())
+            self._chores.spawn(intake.keep())
         # The lanes are marked again, because a janitor may have begun to count during a slow start.
         await janitor.mark(self.store, [intake.capability.lane for intake in self.intakes])
         self._started = True
@@ -264,6 +269,10 @@ class WorkerRuntime:
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(2):
                 await self._presence.beat()
+        self._start_chores()
+
+    def _start_chores(self) -> None:
+        chores = self._chores
         chores.spawn(self._presence.keep())
         chores.every(TICK, self._tick)
         chores.every(TICK, self.relay.adjust)
@@ -281,12 +290,12 @@ class WorkerRuntime:
         chores.spawn(self.scheduler.keep())
         if self.store.outbox:
             chores.every(0.5, self.fabric.staged.drain)
-        chores.every(15, partial(self._share, starting=False))
-        chores.every(3600, partial(sharing.forget_old_schedules, self.store))
+        chores.every(15, partial(self._declare_groups_and_schedules, starting=False))
+        chores.every(3600, partial(forget_old_schedules, self.store))
 
-    async def _share(self, *, starting: bool) -> None:
+    async def _declare_groups_and_schedules(self, *, starting: bool) -> None:
         capabilities = [intake.capability for intake in self.intakes]
-        await sharing.declare_groups(capabilities, self.store, self.fabric.directory, starting=starting)
+        await groups.declare_groups(capabilities, self.store, self.fabric.directory, starting=starting)
         await self.scheduler.declare()
 
     def _offers(self, capability: str | None) -> bool:

@@ -133,3 +133,9 @@ class Scheduler:
                 "tick_skipped", capability=schedule.capability, name=schedule.name, code=why
             )
         return skipped is not None
+
+
+async def forget_old_schedules(store: Store) -> None:
+    """Looking at a schedule removes it, once nobody has declared it for long."""
+    (stored,) = await store.rows(schedules.SCHEDULES)
+    await asyncio.gather(*(store.change(schedules.look, name) for name in stored))

@@ -74,7 +74,7 @@ class Check:
             findings = chain(
                 self._loop(workflow),
                 Fit(workflow, self.known).findings(),
-                self._strangers(workflow.callees(), self.known.keys() - {workflow.workflow}, knows_all),
+                self._unknown_callees(workflow.callees(), self.known.keys() - {workflow.workflow}, knows_all),
                 structure.warnings(workflow),
             )
             placed = map(document.place, islice(findings, MAX_PROBLEMS))
@@ -91,12 +91,12 @@ class Check:
 
     def _of_schedule(self, at: Location, schedule: Schedule, knows_all: bool) -> Iterator[Finding]:
         name = schedule.capability
-        yield from self._strangers([((*at, "capability"), name)], set(self.known), knows_all)
+        yield from self._unknown_callees([((*at, "capability"), name)], set(self.known), knows_all)
         schema = self.known.get(name, UNKNOWN).input_schema
         if schema and (why := misfit(schedule.params, schema, schema)):
             yield Finding((*at, "params"), f"`{name}` cannot take these params: {why}.")
 
-    def _strangers(
+    def _unknown_callees(
         self, callees: Iterable[tuple[Location, str]], others: set[str], knows_all: bool
     ) -> Iterator[Finding]:
         for at, name in callees:

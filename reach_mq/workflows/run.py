@@ -237,7 +237,10 @@ class DurableRun(Run):
 
 
 class _UndoRefused(ReachError):
-    """It is no `Fail`, which `on_error` could skip. It is not journaled, so a later run might not meet it."""
+    """This is not a `Fail`, so that `on_error: skip` cannot skip it.
+
+    The refusal is not in the journal, so a later run might decide differently.
+    """
 
     details = None
 

@@ -76,7 +76,9 @@ def _dangling(workflow: Workflow, node: Node | None, use: Use) -> str | None:
     if root == "item":
         if node and node.for_each and use.at[2] in ("input_from", "idempotency_key", "undo"):
             return None
-        return "`item` exists only in the `input_from` and `idempotency_key` of a node with `for_each`."
+        return (
+            "`item` exists only in the `input_from`, `idempotency_key` and `undo` of a node with `for_each`."
+        )
     if node and root == node.node_id and use.at[2] == "undo":
         return (
             f"An undo is registered before its node runs, so `{root}` has no output yet. Give the node "
@@ -109,18 +111,7 @@ def warnings(workflow: Workflow) -> Iterator[Finding]:
     skippable = _skippable(workflow)
     for index, node in enumerate(workflow.nodes):
         yield from kinds.warnings(node, ("nodes", index))
-        certain = {node.node_id, *node.needs} | {
-            ref[0] for _, ref, it in node.tested() if "exists" in it.tests
-        }
-        for at, ref, condition in node.tested():
-            at = ("nodes", index, *at)
-            if ref[0] in skippable - certain:
-                message = f"`{ref[0]}` may be skipped, and then `{show(ref)}` does not exist."
-                yield Finding(at, f"{message} If you expect that, add an `exists` test.", "warning")
-            elif _is_masked(workflow, ref) and ref[0] != node.node_id:
-                yield Finding(at, f"`{show(ref)}` is masked, so this tests the text `***`.", "warning")
-            for word in (word for word in condition.in_ + condition.not_in if "，" in str(word)):
-                yield Finding(at, f"`{word}` is one word. Separate words with `,`, not `，`.", "warning")
+        yield from _condition_warnings(workflow, node, index, skippable)
         for position, (name, *_) in enumerate(node.allow_fields or ()):
             if name != "*" and WHOLE not in node.inputs and name not in node.inputs:
                 message = f"`input_from` has no parameter `{name}`.{did_you_mean(name, node.inputs)}"
@@ -131,6 +122,20 @@ def warnings(workflow: Workflow) -> Iterator[Finding]:
                 f"`{use.ref[0]}` may be skipped, and then this is null. If you expect that, give a `default`."
             )
             yield Finding(use.at, message, "warning")
+
+
+def _condition_warnings(workflow: Workflow, node: Node, index: int, skippable: set[str]) -> Iterator[Finding]:
+    tested_to_exist = {ref[0] for _, ref, condition in node.tested() if "exists" in condition.tests}
+    certain = {node.node_id, *node.needs, *tested_to_exist}
+    for within_node, ref, condition in node.tested():
+        at = ("nodes", index, *within_node)
+        if ref[0] in skippable - certain:
+            message = f"`{ref[0]}` may be skipped, and then `{show(ref)}` does not exist."
+            yield Finding(at, f"{message} If you expect that, add an `exists` test.", "warning")
+        elif _is_masked(workflow, ref) and ref[0] != node.node_id:
+            yield Finding(at, f"`{show(ref)}` is masked, so this tests the text `***`.", "warning")
+        for word in (word for word in condition.in_ + condition.not_in if "，" in str(word)):
+            yield Finding(at, f"`{word}` is one word. Separate words with `,`, not `，`.", "warning")
 
 
 def _skippable(workflow: Workflow) -> set[str]:

@@ -8,7 +8,7 @@ from playwright.async_api import expect
 
 from reach_mq import Agent, Client, Context, Worker
 from reach_mq.history import index
-from reach_mq.server import doorkeeper
+from reach_mq.server import authenticator
 from reach_mq.server.console.templating import url
 from reach_mq.server.guard import SIGN_IN
 from tests.support import eventually
@@ -142,11 +142,11 @@ async def test_the_token_signs_in_and_other_sites_cannot_post(where, monkeypatch
             assert (await person.post(f"/console/{path}", data=weight)).status_code == 401
         assert (await person.post(SIGN_IN, data={"token": "wrong"})).status_code == 401
         with monkeypatch.context() as patch:
-            patch.setattr(doorkeeper, "SESSION_SECONDS", -1)
-            expired = g.app.state.doorkeeper.new_cookie(None)
+            patch.setattr(authenticator, "SESSION_SECONDS", -1)
+            expired = g.app.state.authenticator.new_cookie(None)
         for cookie in (expired, "9" + expired, "9999999999.0", TOKEN):
             assert (
-                await person.get("/", headers={"Cookie": f"{doorkeeper.SESSION_COOKIE}={cookie}"})
+                await person.get("/", headers={"Cookie": f"{authenticator.SESSION_COOKIE}={cookie}"})
             ).status_code == 401
 
         entered = await person.post(SIGN_IN, data={"token": f" {TOKEN}\n", "back": "//elsewhere.invalid"})

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.protocol.messages import ErrorInfo, Reply, Request, Status, Update, new_task_id, utc_now
 from reach_mq.store import store_for
 from reach_mq.store.records import Again, ClaimRequest, End, Query, Record, Suspect
@@ -170,8 +170,8 @@ async def test_find_filters_and_lists_the_newest_first(store):
 
 async def test_updates_keep_their_order_and_ignore_repeats(store):
     updates = [Update(seq=n, attempt=1, kind="chunk", data={"n": n, "none": None}) for n in range(1, 13)]
-    await store.add_updates("t", updates[:11])
-    await store.add_updates("t", updates[9:])
+    await store.add_updates("t", updates[:11], None)
+    await store.add_updates("t", updates[9:], None)
     assert (await store.updates("t"), await store.updates("t", after=8, limit=2)) == (updates, updates[8:10])
     assert (await store.last_seq("t"), await store.last_seq("other")) == (12, 0)
 
@@ -382,3 +382,28 @@ async def test_a_list_leaves_the_results_out(store):
 async def test_a_tasks_age_counts_from_its_sending_unless_that_clock_is_ahead(store, sent, age):
     record = await store.enqueue(task("t", created_at=utc_now() + timedelta(seconds=sent)))
     assert record.updated_at - record.created_at == pytest.approx(age, abs=20)
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+async def test_closing_leaves_nobody_waiting_for_a_change(store, monkeypatch, has_begun):
+    async def never(*_, **__):
+        committing.set()
+        await asyncio.Event().wait()
+
+    committing = asyncio.Event()
+    monkeypatch.setattr(store, "_commit", never)
+    changes = [store.change(lambda ledger: None)]
+    if has_begun:
+        await committing.wait()
+        changes.append(store.change(lambda ledger: None))
+    await store.close()
+    assert all(isinstance(change.exception(), Unavailable) for change in changes)
+
+
+async def test_a_key_that_is_another_tasks_id_does_not_share_its_doubt(store):
+    claimed = await store.claim(task("t"), by(repeatable=False))
+    await store.cancel("t")
+    store.renew("a", 0)
+    await store.review(claimed.task_id)
+    assert not await store.in_doubt("another", "t", forgive=True)
+    assert await store.in_doubt("pay", "t")

@@ -120,14 +120,14 @@ async def test_a_requeued_message_keeps_its_place_and_is_settled_once(wire):
 
 
 async def test_a_rejected_message_goes_to_the_dead_letter_exchange(wire):
-    source = Queue(f"{wire.queue}.source", {"x-dead-letter-exchange": wire.topology.parked})
+    source = Queue(f"{wire.queue}.source", {"x-dead-letter-exchange": wire.topology.dead_fallback})
     await wire.transport.declare([source])
     for body in (b"1", b"2"):
         assert await wire.transport.publish(Message("", source.name, body))
     kept, rejected = await wire.transport.pull(source.name), await wire.transport.pull(source.name)
     rejected.reject()
     rejected.requeue()
-    assert (await eventually(lambda: wire.transport.pull(wire.topology.parked))).message.body == b"2"
+    assert (await eventually(lambda: wire.transport.pull(wire.topology.dead_fallback))).message.body == b"2"
     assert kept.held and not await wire.transport.pull(source.name)
 
 
@@ -174,7 +174,11 @@ async def test_what_leaves_the_ladder_tries_its_lane_then_the_shared_queue_and_i
     await publisher.send(wire.message(b"lane"), pool="a@1", delay=0.1)
     await publisher.send(wire.message(b"shared"), pool="gone@1", delay=0.1)
     await publisher.send(Message(topology.tasks, "gone", b"parked"), delay=0.1)
-    places = {topology.lane_queue("work", "a@1"): b"lane", wire.queue: b"shared", topology.parked: b"parked"}
+    places = {
+        topology.lane_queue("work", "a@1"): b"lane",
+        wire.queue: b"shared",
+        topology.dead_fallback: b"parked",
+    }
     for queue, body in places.items():
         assert (await eventually(lambda queue=queue: wire.transport.pull(queue))).message.body == body
 

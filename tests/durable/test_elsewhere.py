@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+from contextlib import suppress
 
 import pytest
 
-from reach_mq import Agent, ConfigError, Context, Fail, File, Status, SyncContext, WaitTimeout
-from reach_mq.testing import Fabric, fake_context
+from reach_mq import Agent, Budget, ConfigError, Context, Fail, File, Status, SyncContext, WaitTimeout
+from reach_mq.testing import Fabric, OutcomeUnknown, fake_context
 
 DAY = 86400
 
@@ -110,6 +111,63 @@ async def test_a_parked_task_renews_its_files(monkeypatch):
         await fabric.advance(fabric._settings.files_ttl / 2)
         assert await task.status() is Status.WAITING
     assert set(renewed) == {"in the params", "in a step", "in an undo", "in a signal"}
+
+
+async def test_a_fake_context_stops_at_an_unknown_outcome():
+    def charge():
+        raise ConnectionError
+
+    with pytest.raises(OutcomeUnknown, match="charge"), suppress(Exception):
+        await fake_context().step("charge", charge, repeatable=False)
+
+
+async def test_a_fake_context_frees_and_refuses_the_names_that_a_worker_does():
+    async def outer():
+        tries.append(await ctx.step("inner", lambda: len(tries)))
+        if len(tries) == 1:
+            raise Fail("DECLINED")
+
+    ctx, tries = fake_context(meta={"tenant": "acme"}, stubs={"child": 1}), []
+    with pytest.raises(Fail):
+        await ctx.step("outer", outer)
+    await ctx.step("outer", outer)
+    await ctx.on_failure("outer", "release", {})
+    with pytest.raises(ConfigError, match="put the index in the name"):
+        await ctx.on_failure("outer", "release", {})
+    assert (await ctx.call("child", meta={"tenant": "other"})).error.code == "forbidden"
+
+
+async def test_a_stub_can_be_durable():
+    async def ask(ctx: Context):
+        return await ctx.wait("go")
+
+    async with Fabric() as fabric:
+        fabric.stub("ask", ask, durable=True)
+        task = await fabric.client.submit("ask")
+        await task.signal("go", 7)
+        assert (await task.result(30)).result == 7
+
+
+async def test_a_question_with_a_large_file_is_refused():
+    with pytest.raises(ConfigError, match="too large"):
+        await fake_context().wait("go", question={"invoice": File.from_bytes(b"x" * 100_000)})
+
+
+async def test_a_worker_with_a_group_a_schedule_or_a_budget_refuses_a_store_that_0_1_0_may_share(site):
+    async def plain(tenant: str = ""): ...
+
+    async def spends(ctx: Context):
+        async with ctx.spend(Budget(ctx.meta["tenant"], requests="1/s")):
+            pass
+
+    agents = {feature: Agent(feature) for feature in ("groups", "schedules", "budgets")}
+    agents["groups"].capability("a", group_by="tenant")(plain)
+    agents["schedules"].schedule("a", every=60)
+    agents["budgets"].capability("a")(spends)
+    await (await site.client._backend.fabric.store()).put("meta", "schema", 1)
+    for feature, agent in agents.items():
+        with pytest.raises(ConfigError, match=f"(?i){feature}.*reach store upgrade"):
+            await site.start(agent)
 
 
 async def test_a_durable_worker_refuses_a_store_that_0_1_0_may_share(site):

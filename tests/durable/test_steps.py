@@ -276,12 +276,17 @@ async def test_bad_use_names_the_fix(site):
     async def nested(ctx: Context):
         await ctx.step("outer", ctx.wait, "approval")
 
+    @site.durable("joining")
+    async def joining(ctx: Context):
+        await ctx.step("outer", ctx.join, [], type=list)
+
     @site.agent.capability("plain")
     async def plain(ctx: Context):
         await ctx.step("turn", site.effect("never"))
 
     assert "put the index in the name" in (await site.run("twice")).error.message
     assert "before or after the step" in (await site.run("nested")).error.message
+    assert "before or after the step" in (await site.run("joining")).error.message
     assert "`durable=True`" in (await site.run("plain")).error.message
     assert site.did == ["turn"]
     with pytest.raises(ConfigError, match="Give that to the step"):
@@ -304,6 +309,31 @@ async def test_a_full_journal_ends_the_task(site, monkeypatch, limit, most):
     error = (await site.run()).error
     assert (error.code, len(recorded), site.did) == ("too_large", 3, [])
     assert "`File`" in error.message
+
+
+async def test_children_do_not_count_against_the_journals_limit(site, monkeypatch):
+    monkeypatch.setattr(journal, "MAX_ENTRIES", 3)
+    site.capability("child")
+
+    @site.durable()
+    async def job(ctx: Context):
+        for n in range(5):
+            (await ctx.call("child", {"n": n})).unwrap()
+        return await ctx.step("last", lambda: "done")
+
+    assert (await site.run()).result == "done"
+
+
+async def test_a_steps_key_follows_from_its_name_and_the_tasks_key(site):
+    @site.durable(retries=0)
+    async def job(ctx: Context):
+        site.did.append((ctx.key("pay"), ctx.key("refund")))
+        raise Fail("DECLINED")
+
+    for key in ("one", "one", "other"):
+        await site.run(idempotency_key=key)
+    first, again, other = site.did
+    assert first == again and len({*first, *other}) == 4
 
 
 async def test_each_step_that_is_done_has_an_event_without_its_value(site):

@@ -25,7 +25,7 @@ def each_store(request, where, url_of_store):
 @pytest.fixture
 def no_looks(monkeypatch):
     """Only a nudge or a deadline ends a follower's pause, once it is listed."""
-    monkeypatch.setattr(watches, "WHEN_WOKEN", 600)
+    monkeypatch.setattr(watches, "WOKEN_PAUSE", 600)
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ async def test_a_record_lists_only_its_latest_watchers_and_keeps_its_time(fleet)
 async def test_stored_updates_leave_out_the_late_ones_of_an_earlier_attempt(fleet):
     store = await fleet.fabric.store()
     late = [Update(seq=seq, attempt=attempt, kind="chunk") for seq, attempt in enumerate([1, 2, 1, 2], 1)]
-    await store.add_updates("t", late)
+    await store.add_updates("t", late, None)
     assert [each.seq async for each in fleet.client._backend.track("t").stored_updates(0)] == [1, 2, 4]
 
 

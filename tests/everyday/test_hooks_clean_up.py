@@ -121,7 +121,9 @@ async def test_a_hook_does_not_go_on_without_a_branch_that_a_cancel_has_stopped(
         if begins_first:
             may_begin.set()
             attempt = ctx._scope
-            await eventually(lambda: attempt.idling.blockers or attempt._gate.flights or attempt._waiters)
+            await eventually(
+                lambda: attempt.idling.blockers or attempt._gate.running_steps or attempt._waiters
+            )
         await task.cancel()
         await eventually(lambda: ctx.cancelled)
         may_begin.set()

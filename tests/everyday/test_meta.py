@@ -1,5 +1,6 @@
 """`meta`, and `keep_params`."""
 
+import html
 import json
 import logging
 
@@ -146,9 +147,30 @@ async def test_it_is_shown_and_found_everywhere_but_its_private_keys_nowhere(fle
         assert (await eventually(found)).count("/console/task?id=") == 1
         for path in ("/console/task?id=mine", "/v1/tasks?meta=tenant=acme", "/v1/traces/mine"):
             shown.append((await served.http.get(path)).text)
+    assert '"n": 7' in html.unescape(shown[3])
     assert all("acme" in text for text in shown)
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("store.db*")).decode(errors="replace")
     assert "s3cret" not in "".join([*shown, caplog.text, repr(fleet.events), stored])
+
+
+async def test_the_consoles_form_sends_meta(fleet, where):
+    agent = await fleet.start(shop())
+    async with gateway(where) as served:
+        await served.http.post("/console/try", data={"name": "show", "meta": '{"tenant": "acme"}'})
+    assert await eventually(lambda: agent.runs) == [{"tenant": "acme"}]
+
+
+async def test_the_console_offers_to_replay_without_meta_that_is_lost(fleet, where):
+    agent = await fleet.start(shop())
+    task_id = (await fleet.client.call("broken", {"fails": 1}, meta=META)).task_id
+    await eventually(lambda: dead.letters(fleet.fabric, ids=[task_id]))
+    await (await fleet.fabric.store()).keep_for_replay(task_id, None)
+    async with gateway(where) as served:
+        form = {"id": task_id, "capability": "broken", "action": "replay"}
+        page = (await served.http.post("/console/dead", data=form, follow_redirects=True)).text
+        assert 'value="force"' in page and "--force" not in page
+        await served.http.post("/console/dead", data=form | {"action": "force"})
+    await eventually(lambda: agent.runs[-1] == {"tenant": "acme"})
 
 
 async def test_a_dead_letter_hides_private_keys_and_its_replay_still_has_them(fleet, where):

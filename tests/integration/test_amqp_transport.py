@@ -90,7 +90,7 @@ async def test_a_size_is_checked_without_leaving_a_message(wire):
         await wire.transport.check_size(BROKER_LIMIT + 1)
     assert await wire.transport.publish(wire.message(bytes(BROKER_LIMIT)))
     await wire.ready(1)
-    await wire.ready(0, wire.topology.parked)
+    await wire.ready(0, wire.topology.dead_fallback)
 
 
 async def test_the_rights_that_a_refusal_names_are_enough(wire, broker, namespace):

@@ -101,7 +101,7 @@ async def test_the_trials_reach_nobody_and_leave_nothing(where, broker):
         with pika.BlockingConnection(pika.URLParameters(where["url"])) as connection:
             channel = connection.channel()
             everything = channel.queue_declare("", exclusive=True).method.queue
-            for exchange in (fabric.topology.tasks, fabric.topology.results, fabric.topology.parked):
+            for exchange in (fabric.topology.tasks, fabric.topology.results, fabric.topology.dead_fallback):
                 channel.queue_bind(everything, exchange, "#")
             before = await asyncio.to_thread(names)
             await preflight.check(fabric)

@@ -117,7 +117,14 @@ async def test_options_before_the_subcommand_count(fleet, agent, closed_url):
 
 async def test_a_store_that_is_not_upgraded_says_so(fleet):
     await (await fleet.fabric.store()).put("meta", "schema", 1)
-    for command in ("usage", "schedules", "schedules run a", "schedules pause a", "schedules resume a"):
+    for command in (
+        "usage",
+        "schedules",
+        "schedules run a",
+        "schedules pause a",
+        "schedules resume a",
+        "token create a",
+    ):
         refused = await fleet.reach(*command.split(), exit_code=1)
         assert "run `reach store upgrade`" in refused.stderr and not refused.stdout
     assert "budgets and schedules are refused" in (await fleet.reach("doctor")).stdout

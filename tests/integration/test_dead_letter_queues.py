@@ -68,7 +68,11 @@ async def offer(fabric, capability):
 async def bury(fabric, task_id, capability="work", *, parked=False, **fields):
     request = Request(task_id=task_id, capability=capability, **fields)
     letter = dead_letter(error_reply(request, Status.FAILED, "broken", "It broke."), None, encode(request))
-    route = (fabric.topology.parked, capability) if parked else ("", fabric.topology.dead_queue(capability))
+    route = (
+        (fabric.topology.dead_fallback, capability)
+        if parked
+        else ("", fabric.topology.dead_queue(capability))
+    )
     assert await fabric.transport.publish(Message(*route, encode(letter)))
     return task_id
 
@@ -139,12 +143,12 @@ async def test_parked_requests_keep_their_capability_and_order_whatever_their_pr
     for n in range(12):
         request = Request(task_id=f"t{n}", created_at=began + timedelta(seconds=n))
         await fabric.transport.publish(
-            Message(fabric.topology.parked, f"gone{n}", encode(request), 9 * (n % 2))
+            Message(fabric.topology.dead_fallback, f"gone{n}", encode(request), 9 * (n % 2))
         )
     for _ in range(ROUNDS):
         found = [(letter.task_id, letter.capability) for letter in await dead.letters(fabric)]
         assert found == [(f"t{n}", f"gone{n}") for n in range(12)]
-    await holds(fabric, fabric.topology.parked, 12)
+    await holds(fabric, fabric.topology.dead_fallback, 12)
 
 
 @pytest.mark.parametrize("action", [dead.replay, dead.purge])

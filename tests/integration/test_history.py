@@ -51,7 +51,8 @@ async def announce(fabric, *ids):
 
 
 async def listed(history):
-    return {task.task_id for task in await history.find(Search())}
+    tasks, _ = await history.page(Search())
+    return {task.task_id for task in tasks}
 
 
 async def test_trace_needs_no_gateway(where, reach, reach_home, closed_url):
@@ -270,3 +271,12 @@ async def test_without_a_current_span_they_have_the_trace_id_of_the_logs(where, 
     assert [f"{span.context.trace_id:032x}" for span in tracing[1].get_finished_spans()] == [
         reply.trace_id
     ] * 2
+
+
+@pytest.mark.in_memory
+async def test_a_span_has_the_meta_without_its_private_keys(where, tracing):
+    async with Worker(durable_shop().agent, **where), Client(**where) as client:
+        await client.call("wire", meta={"tenant": "acme", "_token": "s3cret"})
+    spans = [dict(span.attributes) for span in tracing[1].get_finished_spans()]
+    assert any(span.get("reach.meta.tenant") == "acme" for span in spans)
+    assert "s3cret" not in repr(spans)

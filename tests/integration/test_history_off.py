@@ -80,7 +80,7 @@ async def test_a_stream_that_others_keep_is_neither_written_nor_read(where, monk
                 await client.call("order")
             without = connection_to(where)
         await kept.follower.catch_up()
-        [earlier] = await kept.find(Search())
+        [earlier], _ = await kept.page(Search())
         assert earlier.capability == "stock"
     async with without:
         history = History(without)

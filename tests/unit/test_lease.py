@@ -45,3 +45,17 @@ async def test_after_an_outage_it_gives_the_others_one_period_to_renew(taken):
     assert not lease.held
     clock.now = 10.11
     assert lease.held
+
+
+async def test_no_error_of_the_store_or_the_watch_ends_the_renewals():
+    class Failing(Store):
+        def renew(self, owner, seconds):
+            super().renew(owner, seconds)
+            if self.tries == 2:
+                raise MemoryError
+
+    store = Failing()
+    lease = Lease(store, "owner", 0.05, lambda: 1 / 0)
+    await lease.take()
+    await eventually(lambda: store.tries > 3)
+    await lease.give_up(lambda: False)

@@ -99,7 +99,7 @@ class DurableAttempt(Attempt):
         current_step.set(None)
         await super()._invoke()
         if self._processes:
-            self._gate.flights.clear()  # they have ended with their process, or could not be told to us
+            self._gate.running_steps.clear()  # they have ended with their process, or could not be told to us
 
     def interrupt(self, reason: Interruption) -> None:
         super().interrupt(reason)
@@ -117,7 +117,7 @@ class DurableAttempt(Attempt):
 
     @property
     def lingers(self) -> bool:
-        return super().lingers or bool(self._gate.flights)
+        return super().lingers or bool(self._gate.running_steps)
 
     async def _let_it_stop(self, outcome: Outcome) -> None:
         if not self.suspending:
@@ -188,10 +188,10 @@ class DurableAttempt(Attempt):
             self._transcript.audience.note_progress(data)
 
     def emit(self, chunk: Any) -> None:
-        data, flight = sendable(chunk, "chunk", self._max_bytes), self._gate.within
+        data, running = sendable(chunk, "chunk", self._max_bytes), self._gate.within
         # What a step has left running is no part of its record, and a later run would not emit it.
-        if not self._gate.stopped and (flight or not current_step.get()):
-            self._transcript.add("chunk", data, flight.name if flight else None)
+        if not self._gate.stopped and (running or not current_step.get()):
+            self._transcript.add("chunk", data, running.name if running else None)
 
     @property
     def _is_behind(self) -> bool:
@@ -199,7 +199,7 @@ class DurableAttempt(Attempt):
 
     async def halt(self, code: str, message: str, unrepeatable_step: str | None) -> None:
         if unrepeatable_step:
-            # So a person can settle it with a value that fits, and nothing is undone before.
+            # The step is recorded as unsettled. A person can then give it a value that fits, and no undo runs before.
             await asyncio.shield(self._book.write(Writing(begins=unrepeatable_step, unread=True)))
         self._gate.halt(code, message)
         await self._gate.check()
@@ -210,7 +210,7 @@ class DurableAttempt(Attempt):
         gate.closed = True
         self.idling.wake_all()
         # Other branches may be within steps, whose values have been paid for.
-        await gate.all_landed()
+        await gate.wait_for_steps()
         if failures is None:
             await self._transcript.conclude()
         else:

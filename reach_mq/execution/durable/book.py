@@ -17,7 +17,7 @@ from reach_mq.store.records import Part, Record
 
 T = TypeVar("T")
 Entry = TypeVar("Entry", bound=Stored)
-Place = tuple[Part, str]
+EntryKey = tuple[Part, str]
 
 # The names of the entries that count towards a journal's limits. Signals have limits of their own.
 COUNTED: dict[Part, tuple[str, ...]] = {"outputs": (STEP, FAILURE, SLEEP), "waits": ("",), "ties": (UNDO,)}
@@ -33,9 +33,9 @@ class Book:
         self.entries = self.size = 0
         self._claim, self._on_refusal = runs.Claim(record.task_id, record.token), on_refusal
         self._parts: dict[Part, dict[str, bytes]] = {part: {} for part in get_args(Part)}
-        self._held_back: dict[Place, bytes] = {}
+        self._held_back: dict[EntryKey, bytes] = {}
         # For each failure, the entry that is written if it does not stand.
-        self._received: dict[str, tuple[Place, bytes | None]] = {}
+        self._received: dict[str, tuple[EntryKey, bytes | None]] = {}
         self._catching_up = asyncio.Lock()
 
     @property
@@ -99,9 +99,13 @@ class Book:
                 }
 
     def receive(
-        self, failure: str, place: Place, stands: Stored | None, otherwise: Stored | None = None
+        self, failure: str, place: EntryKey, stands: Stored | None, otherwise: Stored | None = None
     ) -> None:
-        """The handler gets a failure, which is named by a ticket or a child's id. Without `stands`, it is written."""
+        """Note that the handler has received this failure, which is named by a step's ticket or a child's id.
+
+        `stands` is written if the handler goes on from it, and is None if the journal has it already.
+        `otherwise` takes its place if the handler ends with the failure.
+        """
         self._received[failure] = place, encode(otherwise) if otherwise else None
         if stands:
             self.hold_back(*place, stands)

@@ -7,11 +7,11 @@ change in asyncio could keep a handler from being suspended, but could not cut i
 from __future__ import annotations
 
 import asyncio
-import gc
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from enum import IntEnum
-from types import AsyncGeneratorType, FrameType
 from typing import Any
+
+from reach_mq.execution.frames import frames_of, module_of
 
 Task = asyncio.Task[Any]
 # A handler's first call may open a connection, whose tasks are then taken for the handler's.
@@ -66,21 +66,5 @@ def _look_at(
     return Doing.QUEUEING if module in ("asyncio.locks", "asyncio.queues") else Doing.WORK, []
 
 
-def frames_of(task: Task) -> Iterator[FrameType]:
-    """What the task is in the middle of, outermost first."""
-    awaited: Any = task.get_coro()
-    while awaited is not None:
-        if type(awaited).__name__ == "async_generator_asend":  # it does not name its generator
-            generator = next(
-                each for each in gc.get_referents(awaited) if isinstance(each, AsyncGeneratorType)
-            )
-            frame, awaited = generator.ag_frame, generator.ag_await
-        else:
-            frame, awaited = getattr(awaited, "cr_frame", None), getattr(awaited, "cr_await", None)
-        if frame:
-            yield frame
-
-
 def _keeps_a_connection(task: Task) -> bool:
-    frame = getattr(task.get_coro(), "cr_frame", None)
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith(OUR_CONNECTIONS)
+    return module_of(task).startswith(OUR_CONNECTIONS)

@@ -15,7 +15,7 @@ from reach_mq.directory.views import Capability
 from reach_mq.execution.child_keys import ChildKeys
 from reach_mq.execution.children import Children
 from reach_mq.execution.durable.child import Child
-from reach_mq.execution.durable.gate import Flight, Gate, used_twice
+from reach_mq.execution.durable.gate import Gate, RunningStep, used_twice
 from reach_mq.execution.durable.idling import Idling
 from reach_mq.fabric.foreign import has_foreign_agent
 from reach_mq.protocol.codec import encode
@@ -57,7 +57,7 @@ class DurableChildren:
     def __init__(self, children: Children, gate: Gate, idling: Idling) -> None:
         self._children, self._gate, self._book, self._idling = children, gate, gate.book, idling
         self._parent, self._fabric = gate.book.envelope.request, children.backend.fabric
-        self._scopes: dict[Flight | None, _Scope] = {}
+        self._scopes: dict[RunningStep | None, _Scope] = {}
         self._unreceived: dict[Child, _Scope] = {}
         self._submitted: dict[str, Child] = {}
 
@@ -129,10 +129,10 @@ class DurableChildren:
         return child
 
     def _scope(self) -> _Scope:
-        if (flight := self._gate.within) not in self._scopes:
-            keys = ChildKeys(self._parent, within=flight.name if flight else None)
-            self._scopes[flight] = _Scope(keys, flight.ticket if flight else "")
-        return self._scopes[flight]
+        if (running := self._gate.within) not in self._scopes:
+            keys = ChildKeys(self._parent, within=running.name if running else None)
+            self._scopes[running] = _Scope(keys, running.ticket if running else "")
+        return self._scopes[running]
 
     def abandon(self, child: Child) -> None:
         """The handler has stopped waiting for it. If it asks again, it gets this same child."""
@@ -186,7 +186,7 @@ class DurableChildren:
         await self._gate.check()
 
     async def note_replies(self) -> None:
-        """Those that the handler has not asked for yet. That of an agent in another language is nowhere else."""
+        """Store the replies that the handler has not read. An agent in another language records none."""
         unread = (child for child in self._submitted.values() if not child.reply)
         await asyncio.gather(
             *(each.note_reply(each.mailbox.reply) for each in unread if each.mailbox and each.mailbox.reply)

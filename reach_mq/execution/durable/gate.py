@@ -19,13 +19,13 @@ UNWIND = 0.01  # seconds for the cancel of a handler to reach the steps that it 
 
 
 @dataclass(eq=False, slots=True)
-class Flight:
+class RunningStep:
     """A step that has begun and not ended."""
 
     name: str
     ticket: str
     repeatable: bool
-    outer: Flight | None
+    outer: RunningStep | None
     task: asyncio.Task[Any] | None = field(default_factory=asyncio.current_task)
     began: float = field(default_factory=time.monotonic)
     inner_names: list[Name] = field(default_factory=list)
@@ -37,16 +37,16 @@ class Gate:
     ) -> None:
         self.book, self._halt, self._before_refusal = book, halt, before_refusal
         self.stopped = False
-        self.closed = False  # the handler has ended, and only its steps in flight may go on
-        self.flights: dict[str, Flight] = {}  # by ticket
+        self.closed = False  # the handler has ended, and only its running steps may go on
+        self.running_steps: dict[str, RunningStep] = {}  # by ticket
         self.activity, self.active_at = 0, time.monotonic()
         self._names: set[Name] = set()
-        self._landing = asyncio.Event()
+        self._step_ended = asyncio.Event()
 
     @property
-    def within(self) -> Flight | None:
+    def within(self) -> RunningStep | None:
         """The step that the calling code belongs to."""
-        return self.flights.get(current_step.get() or "")
+        return self.running_steps.get(current_step.get() or "")
 
     async def check(self) -> None:
         if self.stopped or (self.closed and not self.within):
@@ -62,8 +62,8 @@ class Gate:
         await self.check()
 
     async def enter_outside_steps(self, method: str) -> None:
-        if flight := self.within:
-            raise in_a_step(method, flight.name)
+        if running := self.within:
+            raise in_a_step(method, running.name)
         await self.enter()
 
     def note_activity(self) -> None:
@@ -73,18 +73,18 @@ class Gate:
         if (name, undo) in self._names:
             raise used_twice(name)
         self._names.add((name, undo))
-        flight = self.within
-        while flight:
-            flight.inner_names.append((name, undo))
-            flight = flight.outer
+        running = self.within
+        while running:
+            running.inner_names.append((name, undo))
+            running = running.outer
 
     def release(self, name: str, *inner: Name, undo: bool = False) -> None:
-        """Its use has failed."""
+        """Free the name, and those used within it, so that a failed step can be tried again."""
         self._names -= {(name, undo), *inner}
 
     async def need_room(self) -> None:
         book = self.book
-        if book.entries + len(self.flights) >= journal.MAX_ENTRIES or book.size >= journal.MAX_BYTES:
+        if book.entries + len(self.running_steps) >= journal.MAX_ENTRIES or book.size >= journal.MAX_BYTES:
             self.halt_as_full()
             await self.check()
 
@@ -98,26 +98,26 @@ class Gate:
     def halt(self, code: str, message: str) -> None:
         self._halt(ErrorInfo(code=code, message=message))
 
-    def land(self, flight: Flight) -> None:
-        self.flights.pop(flight.ticket, None)
+    def end_step(self, running: RunningStep) -> None:
+        self.running_steps.pop(running.ticket, None)
         self.note_activity()
-        self._landing.set()
+        self._step_ended.set()
 
-    async def all_landed(self) -> None:
-        while self.flights:
-            self._landing.clear()
-            await self._landing.wait()
+    async def wait_for_steps(self) -> None:
+        while self.running_steps:
+            self._step_ended.clear()
+            await self._step_ended.wait()
 
     def stop(self) -> None:
-        if not self.stopped and self.flights:
+        if not self.stopped and self.running_steps:
             self._before_refusal()
-            asyncio.get_running_loop().call_later(UNWIND, self._cancel_flights)
+            asyncio.get_running_loop().call_later(UNWIND, self._cancel_running_steps)
         self.stopped = True
 
-    def _cancel_flights(self) -> None:
-        for flight in self.flights.values():
-            if flight.task and not flight.task.cancelling():
-                flight.task.cancel()
+    def _cancel_running_steps(self) -> None:
+        for running in self.running_steps.values():
+            if running.task and not running.task.cancelling():
+                running.task.cancel()
 
 
 def in_a_step(method: str, step: str) -> ConfigError:

@@ -20,7 +20,7 @@ from reach_mq.store.records import Suspend
 LINGER, LINGER_FOR_CHILDREN = 1.0, 5.0
 # Seconds for which it does so if it is not certain that it has nothing to do.
 PATIENCE = 30.0
-GLANCE = 0.005
+SHORTEST_POLL = 0.005
 
 
 @dataclass(eq=False, slots=True)
@@ -81,10 +81,10 @@ class Idling:
         """Until there may be news for it, or it is due."""
         await self._gate.check()
         if blocker.due is not None:
-            left = blocker.due - self._fabric.now() if self._fabric.time_passes else 2 * GLANCE
+            left = blocker.due - self._fabric.now() if self._fabric.time_passes else 2 * SHORTEST_POLL
             at_most = left if at_most is None else min(left, at_most)
         if not blocker.woken:
-            self._keeper = self._keeper or self._fabric.background.spawn(self._keep())
+            self._keeper = self._keeper or self._fabric.background.spawn(self._suspend_when_idle())
             if blocker.kind != "child" or not self._fabric.time_passes:
                 self._changed.set()
             loop = asyncio.get_running_loop()
@@ -106,7 +106,7 @@ class Idling:
             self.nudge()
 
     def nudge(self) -> None:
-        """Nudges are gathered, or each of many children's ends would have all the others looked at."""
+        """Wake the blockers once for a burst of nudges. Otherwise each child's end would make us look at all others."""
         if not self._nudged:
             self._nudged = True
             asyncio.get_running_loop().call_later(len(self.blockers) // 16 * 0.02, self._wake_for_news)
@@ -125,18 +125,22 @@ class Idling:
         if self._keeper:
             self._keeper.cancel()
 
-    async def _keep(self) -> None:
+    async def _suspend_when_idle(self) -> None:
         while not self._gate.stopped and not self._gate.closed:
             self._changed.clear()
-            if self._is_time():
+            if self._should_suspend():
                 await self._suspend_unless_news()
             idle = time.monotonic() - self._gate.active_at
             is_prompt = not self._fabric.time_passes or any(each.kind != "child" for each in self.blockers)
-            await wait(self._changed, min(max(idle / 2, GLANCE), TICK) if is_prompt else TICK)
+            await wait(self._changed, min(max(idle / 2, SHORTEST_POLL), TICK) if is_prompt else TICK)
 
-    def _is_time(self) -> bool:
+    def _should_suspend(self) -> bool:
         blockers, spare, now = self.blockers, self._host.time_to_spare(), self._fabric.now()
-        if not blockers or self._gate.flights or any(each.holds or not each.paused for each in blockers):
+        if (
+            not blockers
+            or self._gate.running_steps
+            or any(each.holds or not each.paused for each in blockers)
+        ):
             return False
         soon = now + min(LINGER, spare) if self._fabric.time_passes else now
         if any(each.due is not None and each.due <= soon for each in blockers):
@@ -154,7 +158,7 @@ class Idling:
 
     def _linger(self, blocker: Blocker) -> float:
         if not self._fabric.time_passes:
-            return 10 * GLANCE if blocker.kind == "child" and not blocker.slow else 0
+            return 10 * SHORTEST_POLL if blocker.kind == "child" and not blocker.slow else 0
         if blocker.kind == "child" and not blocker.slow:
             return LINGER if self._host.crowded else LINGER_FOR_CHILDREN
         return 0 if blocker.kind == "sleep" or self._host.crowded else LINGER
@@ -169,9 +173,9 @@ class Idling:
         pause = 0.0
         while gate.activity == activity and any(each.woken or not each.paused for each in self.blockers):
             await asyncio.sleep(pause)
-            pause = min(pause + 0.0002, GLANCE)
+            pause = min(pause + 0.0002, SHORTEST_POLL)
         self.leaving = False
-        if record and gate.activity == activity and not gate.closed and self._is_time():
+        if record and gate.activity == activity and not gate.closed and self._should_suspend():
             self._host.suspend(self._suspension(record.news))
 
     def _suspension(self, news: int | None) -> Suspend:

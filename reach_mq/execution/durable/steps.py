@@ -9,7 +9,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from reach_mq.agents.journal import Begun, StepOutcome
-from reach_mq.execution.durable.gate import Flight, Gate
+from reach_mq.execution.durable.gate import Gate, RunningStep
 from reach_mq.execution.durable.transcript import Transcript
 from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.messages import Status
@@ -23,7 +23,7 @@ class StepKeeper:
 
     def __init__(self, gate: Gate, transcript: Transcript, fabric: FabricConnection) -> None:
         self._gate, self._book, self._transcript, self._fabric = gate, gate.book, transcript, fabric
-        self._failed_uses: Counter[tuple[Flight | None, str]] = Counter()
+        self._failed_uses: Counter[tuple[RunningStep | None, str]] = Counter()
 
     async def begin(self, name: str, repeatable: bool) -> Begun:
         gate = self._gate
@@ -38,12 +38,12 @@ class StepKeeper:
         except BaseException:
             gate.release(name)
             raise
-        flight = gate.flights[ticket] = Flight(name, ticket, repeatable, outer)
+        running = gate.running_steps[ticket] = RunningStep(name, ticket, repeatable, outer)
         if not repeatable:
-            await self._note_beginning(flight)
+            await self._note_beginning(running)
         return Begun(ticket, None)
 
-    async def _recorded(self, name: str, ticket: str, outer: Flight | None) -> StepOutcome | None:
+    async def _recorded(self, name: str, ticket: str, outer: RunningStep | None) -> StepOutcome | None:
         if failure := self._book.read(StepEntry, "outputs", FAILURE + ticket):
             self._failed_uses[outer, name] += 1
             self._gate.release(name)
@@ -58,77 +58,81 @@ class StepKeeper:
         await self._transcript.replay(name, outer)
         return StepOutcome("value", entry.value, needs_type=bool(entry.needs_type))
 
-    async def _note_beginning(self, flight: Flight) -> None:
-        writing = self._fabric.background.spawn(self._book.write(Writing(begins=flight.name)))
+    async def _note_beginning(self, running: RunningStep) -> None:
+        writing = self._fabric.background.spawn(self._book.write(Writing(begins=running.name)))
         try:
             await asyncio.shield(writing)
             await self._gate.check()
         except BaseException:
-            self._fabric.background.spawn(self._landing(flight, self._never_began(flight, writing)))
+            self._fabric.background.spawn(self._write_then_end(running, self._never_began(running, writing)))
             raise
 
-    async def _never_began(self, flight: Flight, writing: asyncio.Task[None]) -> None:
+    async def _never_began(self, running: RunningStep, writing: asyncio.Task[None]) -> None:
         await asyncio.wait([writing])
-        await self._book.write(Writing(ends=flight.name))
-        self._gate.release(flight.name)
+        await self._book.write(Writing(ends=running.name))
+        self._gate.release(running.name)
 
     async def end(self, ticket: str, outcome: StepOutcome) -> None:
-        flight = self._gate.flights[ticket]
+        running = self._gate.running_steps[ticket]
         # Its effect has happened. So it is recorded even if its branch is cancelled now.
-        await asyncio.shield(self._fabric.background.spawn(self._landing(flight, self._end(flight, outcome))))
+        await asyncio.shield(
+            self._fabric.background.spawn(self._write_then_end(running, self._end(running, outcome)))
+        )
         if self._gate.stopped:
             await self._gate.check()
 
-    async def _landing(self, flight: Flight, last_writes: Coroutine[Any, Any, None]) -> None:
+    async def _write_then_end(self, running: RunningStep, last_writes: Coroutine[Any, Any, None]) -> None:
         try:
             await last_writes
         finally:
-            self._gate.land(flight)
+            self._gate.end_step(running)
 
-    async def _end(self, flight: Flight, outcome: StepOutcome) -> None:
+    async def _end(self, running: RunningStep, outcome: StepOutcome) -> None:
         gate = self._gate
-        if gate.stopped and flight.repeatable:
+        if gate.stopped and running.repeatable:
             return  # it may have seen `ctx.cancelled`, and returned half of its work
-        if not flight.name.startswith(journal.OUR_OWN):
-            self._report(flight, outcome)
+        if not running.name.startswith(journal.OUR_OWN):
+            self._report(running, outcome)
         if outcome.kind == "value":
-            await self._record_value(flight, outcome)
-        elif outcome.kind == "lost" and not flight.repeatable:
+            await self._record_value(running, outcome)
+        elif outcome.kind == "lost" and not running.repeatable:
             gate.halt("outcome_unknown", outcome.data)
         else:
             await self._transcript.void(
-                [flight.name, *(name for name, undo in flight.inner_names if not undo)]
+                [running.name, *(name for name, undo in running.inner_names if not undo)]
             )
             if outcome.kind == "failure":
-                await self._record_failure(flight, outcome)
-            gate.release(flight.name, *flight.inner_names)
+                await self._record_failure(running, outcome)
+            gate.release(running.name, *running.inner_names)
 
-    async def _record_value(self, flight: Flight, outcome: StepOutcome) -> None:
-        writing = Writing(progress=True, ends=None if flight.repeatable else flight.name)
+    async def _record_value(self, running: RunningStep, outcome: StepOutcome) -> None:
+        writing = Writing(progress=True, ends=None if running.repeatable else running.name)
         entry = StepEntry(value=outcome.data, needs_type=outcome.needs_type or None)
-        (data,) = writing.put("outputs", STEP + flight.name, entry).entries.values()
-        if flight.repeatable and self._book.size + len(data or b"") > journal.MAX_BYTES:
+        (data,) = writing.put("outputs", STEP + running.name, entry).entries.values()
+        if running.repeatable and self._book.size + len(data or b"") > journal.MAX_BYTES:
             self._gate.halt_as_full()
         else:
-            await self._transcript.finish(flight, writing)
+            await self._transcript.finish(running, writing)
 
-    async def _record_failure(self, flight: Flight, outcome: StepOutcome) -> None:
-        if not flight.repeatable:
-            await self._book.write(Writing(ends=flight.name))
+    async def _record_failure(self, running: RunningStep, outcome: StepOutcome) -> None:
+        if not running.repeatable:
+            await self._book.write(Writing(ends=running.name))
         await self._book.let_go(outcome.ended_with)
-        self._failed_uses[flight.outer, flight.name] += 1
-        self._book.receive(flight.ticket, ("outputs", FAILURE + flight.ticket), StepEntry(value=outcome.data))
+        self._failed_uses[running.outer, running.name] += 1
+        self._book.receive(
+            running.ticket, ("outputs", FAILURE + running.ticket), StepEntry(value=outcome.data)
+        )
 
-    def _report(self, flight: Flight, outcome: StepOutcome) -> None:
+    def _report(self, running: RunningStep, outcome: StepOutcome) -> None:
         request = self._book.envelope.request
         facts: dict[str, Any] = {"status": Status.SUCCEEDED}
         if outcome.kind != "value":
             facts = {"status": Status.FAILED, "code": (outcome.code or "")[:200]}
-        runtime_ms = round((time.monotonic() - flight.began) * 1000, 3)
+        runtime_ms = round((time.monotonic() - running.began) * 1000, 3)
         self._fabric.events.about(
             request,
             "step_finished",
-            name=flight.name,
+            name=running.name,
             attempt=request.attempt,
             runtime_ms=runtime_ms,
             **facts,

@@ -113,7 +113,7 @@ class Streams:
             raise Unavailable(
                 f"The child `{reading.child.name}` started over while it streamed.", "restarted"
             )
-        await self._gate.all_landed()
+        await self._gate.wait_for_steps()
         self._start_over(reading.emitted_before)
         await self._gate.check()
 

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from reach_mq.background import retry_while_unavailable
 from reach_mq.execution.durable.book import Book
-from reach_mq.execution.durable.gate import Flight
+from reach_mq.execution.durable.gate import RunningStep
 from reach_mq.execution.durable.standing import Standing
 from reach_mq.execution.updates import BACKLOG_BYTES, BATCH_BYTES, Audience
 from reach_mq.fabric.connection import FabricConnection
@@ -48,7 +48,7 @@ class Transcript:
         self._backlog = 0
         self._batch: list[Update] = []
         self._batch_size = 0
-        self._spans: defaultdict[str, list[Span]] = defaultdict(list)  # of the steps in flight
+        self._spans: defaultdict[str, list[Span]] = defaultdict(list)  # of the running steps
         self._has_chunks: set[str] = set()
         self._void: set[str] = set()  # steps that have failed, and whose chunks have yet to be taken back
         self._turn = asyncio.Lock()
@@ -126,21 +126,26 @@ class Transcript:
         if failed := {step for step in steps if step in self._has_chunks or step in self._standing.finished}:
             await self._in_turn(note)
 
-    async def finish(self, flight: Flight, writing: Writing) -> None:
+    async def finish(self, running: RunningStep, writing: Writing) -> None:
         """Record a step's value, with where its chunks are."""
 
         async def record() -> None:
-            entry = ChunksEntry(number=self._steps + 1, spans=self._spans.pop(flight.name, []))
-            self._steps, self._standing.finished[flight.name] = entry.number, _count(flight.name, entry.spans)
-            self._hand_up(entry, flight.outer)
+            entry = ChunksEntry(number=self._steps + 1, spans=self._spans.pop(running.name, []))
+            self._steps, self._standing.finished[running.name] = (
+                entry.number,
+                _count(running.name, entry.spans),
+            )
+            self._hand_up(entry, running.outer)
             await self._take_back()
             await self._store_batch()
             # It is written within the turn, or the next checkpoint could count on a step that is not recorded.
-            await self._book.write(self._with_checkpoint(writing.put("outputs", CHUNKS + flight.name, entry)))
+            await self._book.write(
+                self._with_checkpoint(writing.put("outputs", CHUNKS + running.name, entry))
+            )
 
-        await (self._in_turn(record) if flight.name in self._has_chunks else self._book.write(writing))
+        await (self._in_turn(record) if running.name in self._has_chunks else self._book.write(writing))
 
-    async def replay(self, step: str, outer: Flight | None) -> None:
+    async def replay(self, step: str, outer: RunningStep | None) -> None:
         """Send those chunks of a finished step that the readers do not have."""
 
         async def send_owed(entry: ChunksEntry) -> None:
@@ -160,7 +165,7 @@ class Transcript:
         if self.used:
             await self._in_turn(self._take_back)
 
-    async def close(self, *, runs_again: bool, void_from: int | None = None) -> None:
+    async def close(self, *, runs_again: bool, void_from: int | None) -> None:
         if self.used:
             await self._in_turn(None)
         await self.audience.drain()
@@ -232,7 +237,7 @@ class Transcript:
             for update in batch:
                 self.audience.send(update)
 
-    def _hand_up(self, entry: ChunksEntry, outer: Flight | None) -> None:
+    def _hand_up(self, entry: ChunksEntry, outer: RunningStep | None) -> None:
         """A later run skips the outer step as a whole, so that one answers for the chunks within it."""
         if outer:
             self._has_chunks.add(outer.name)

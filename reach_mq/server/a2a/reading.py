@@ -12,7 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 from reach_mq.protocol import a2a_parts
 from reach_mq.protocol.a2a_parts import JSON, PARAM, Reference, is_file, is_text, text_in
 from reach_mq.protocol.errors import ReachError
-from reach_mq.protocol.json_schema import Schema, plain, properties, required, takes_a_file, takes_files
+from reach_mq.protocol.json_schema import (
+    Schema,
+    plain,
+    properties,
+    required,
+    takes_a_file,
+    takes_a_list_of_files,
+)
 from reach_mq.protocol.tool_schema import decoded
 
 _OUR_FILE = re.compile(r"/v1/files/([0-9a-f]{64})\?size=(\d{1,18})$")
@@ -36,7 +43,7 @@ def params_in(parts: Sequence[Part], schema: Schema, text_param: str | None = No
 def answer_in(parts: Sequence[Part], schema: Schema | None) -> Any:
     root = schema or {}
     data, files = _data(parts), [_file(part) for part in parts if is_file(part)]
-    if files and takes_files(root, root):
+    if files and takes_a_list_of_files(root, root):
         return files
     if files and takes_a_file(root, root) and len(files) == 1:
         return files[0]
@@ -97,7 +104,7 @@ def _as_typed(value: Any, part: Any, root: Schema) -> Any:
 
 def _files_by_param(parts: Sequence[Part], schema: Schema) -> dict[str, Any]:
     fields = properties(plain(schema, schema))
-    lists = [name for name, field in fields.items() if takes_files(field, schema)]
+    lists = [name for name, field in fields.items() if takes_a_list_of_files(field, schema)]
     names = [name for name, field in fields.items() if name in lists or takes_a_file(field, schema)]
     found: dict[str, Any] = {}
     for part in filter(is_file, parts):

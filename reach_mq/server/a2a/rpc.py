@@ -96,7 +96,7 @@ class _Methods(RequestHandler):
         with self._serving(context):
             view = await self._deliver(params)
             if not params.configuration.return_immediately:
-                await view.come_to_rest()
+                await view.wait_for_end_or_input()
             return await view.task()
 
     @validate_request_params

@@ -58,8 +58,7 @@ async def _start(visit: Visit, message: types.Message, skill: object, fingerprin
     except TaskError as error:
         if error.code != "idempotency_conflict":  # another gateway has just chosen another skill for it
             raise
-    if visit.visitor.role == "operator":
-        await visit.visitor.note("submitted", [request.task_id])
+    await visit.visitor.note_submission(request.task_id)
     return request.task_id
 
 

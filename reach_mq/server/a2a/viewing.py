@@ -73,7 +73,7 @@ class View:
         waits = [] if record.reply else await open_waits(await self._visit.fabric.store(), record)
         self._record, self._waits = record, await self._visit.visitor.waits_shown(record.task_id, waits)
 
-    async def come_to_rest(self) -> None:
+    async def wait_for_end_or_input(self) -> None:
         """Until the task ends or needs input. It is left as it stands if the caller goes or the gateway stops."""
         follower = self._tracker.follower()
         for looks in count():
@@ -91,7 +91,7 @@ class View:
             if not (parts := await self._result()):
                 async for update in self._unread():
                     self._chunks.take(update)
-                parts = self._standing()
+                parts = self._chunk_parts()
             task.artifacts.extend([_artifact(parts)] if parts else [])
             self._has_artifact = bool(parts)
         return task
@@ -100,7 +100,7 @@ class View:
         """The task as it stands, and then what happens to it."""
         follower = self._tracker.follower(with_updates=True)
         yield await self.task()
-        told, looks = self._standing_of_status(), 0
+        told, looks = self._status_key(), 0
         is_done = self.is_at_rest if until_input else self.has_ended
         while not is_done and not self._visit.gateway_stops:
             await self._tracker.pause(follower, looks := looks + 1)
@@ -110,13 +110,13 @@ class View:
                 async for event in self._news():
                     yield event
                     looks = 0
-                if told != self._standing_of_status():
+                if told != self._status_key():
                     if parts := await self._result():
                         yield self._artifact_event(parts, append=False, last_chunk=True)
                     yield types.TaskStatusUpdateEvent(**self._ids, status=await self._status())
-                told, is_done = self._standing_of_status(), self.is_at_rest if until_input else self.has_ended
+                told, is_done = self._status_key(), self.is_at_rest if until_input else self.has_ended
 
-    def _standing_of_status(self) -> tuple[TaskState, list[str]]:
+    def _status_key(self) -> tuple[TaskState, list[str]]:
         return self.state, list(map(wait_key, self._waits))
 
     async def _unread(self) -> AsyncIterator[Update]:
@@ -128,7 +128,7 @@ class View:
     async def _news(self) -> AsyncIterator[Event]:
         async for update in self._unread():
             if self._chunks.take(update):
-                yield self._artifact_event(self._standing() or [types.Part(text="")], append=False)
+                yield self._artifact_event(self._chunk_parts() or [types.Part(text="")], append=False)
             elif update.kind == "chunk":
                 yield self._artifact_event(self._parts([update.data]), append=self._has_artifact)
             elif update.kind == "progress" and (text := update.data.get("message")) and not self._asks:
@@ -146,7 +146,7 @@ class View:
         await self._visit.visitor.grant_files(reply.result)
         return self._parts(reply.result if reply.streamed else [reply.result])
 
-    def _standing(self) -> list[types.Part]:
+    def _chunk_parts(self) -> list[types.Part]:
         kept, count = self._chunks.kept, self._chunks.count
         note = f"\n[Only the first {len(kept)} of {count} chunks fit into REACH_MAX_MESSAGE_BYTES.]"
         return self._parts(kept if len(kept) == count else [*kept, note])

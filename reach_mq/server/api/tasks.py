@@ -75,8 +75,7 @@ async def submit_task(
     tracker = await backend.submit(
         request, reply=submission.reply and wait > 0, require_agent=submission.require_agent
     )
-    if visitor.role == "operator":
-        await visitor.note("submitted", [request.task_id])
+    await visitor.note_submission(request.task_id)
     accepted = Accepted(task_id=request.task_id, trace_id=request.trace_id, status=Status.QUEUED)
     if wait:
         with suppress(Unavailable):  # the task is accepted, whatever has become of the store since

@@ -20,7 +20,17 @@ from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.names import digest
 from reach_mq.server.config import GatewaySettings
 from reach_mq.server.console import charts, fleet, forms, graphs, schemas
-from reach_mq.server.console.pages import Page, Text, done, own_page, parts, render, saved, visitor_of
+from reach_mq.server.console.pages import (
+    Page,
+    Text,
+    done,
+    fabric_of,
+    history_of,
+    own_page,
+    render,
+    saved,
+    visitor_of,
+)
 from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)
@@ -28,7 +38,7 @@ router = APIRouter(route_class=Page)
 
 @router.get("/console/capabilities")
 async def capabilities(request: Request, window: WindowName = "24h") -> Response:
-    fabric, history, _ = parts(request)
+    fabric, history = fabric_of(request), history_of(request)
     report = await usage.report(history, WINDOWS[window])
     paused = await (await fabric.store()).entries("paused")
     return render(request, "capabilities", window=window, windows=WINDOWS, report=report, paused=paused)
@@ -36,7 +46,7 @@ async def capabilities(request: Request, window: WindowName = "24h") -> Response
 
 @router.get("/console/capability")
 async def capability(request: Request, name: str, window: WindowName = "15m") -> Response:
-    fabric, history, _ = parts(request)
+    fabric, history = fabric_of(request), history_of(request)
     found, span = await overview.capability(fabric, name), WINDOWS[window]
     series = await history.index.read(figures.series, span, time.time(), name)
     return render(
@@ -59,7 +69,7 @@ async def capability(request: Request, name: str, window: WindowName = "15m") ->
 async def set_paused(
     request: Request, name: Text, paused: Annotated[bool, Form()], back: Text = ""
 ) -> Response:
-    name = await controls.set_paused(parts(request)[0], name, paused)
+    name = await controls.set_paused(fabric_of(request), name, paused)
     visitor_of(request).note_setting(said := controls.pause_in_words(name, paused), name)
     said += " Running tasks finish, and new ones queue." if paused else ""
     return done(request, own_page(back, url("capability", name=name)), saved(request, said))
@@ -67,17 +77,19 @@ async def set_paused(
 
 @router.post("/console/try")
 async def try_capability(
-    request: Request, name: Text, params: Text = "", key: Text = "", once: Text = ""
+    request: Request, name: Text, params: Text = "", key: Text = "", meta: Text = "", once: Text = ""
 ) -> Response:
     """`once` comes with the form, so that the same form sent twice is one task."""
-    fabric, visitor = parts(request)[0], visitor_of(request)
+    fabric, visitor = fabric_of(request), visitor_of(request)
     data, key = forms.json_in(params, "The params are", blank={}), key.strip()
+    carried = forms.json_in(meta, "The meta is", blank={})
     task = build_request(
         name,
         data,
         limit=fabric.settings.max_message_bytes,
         idempotency_key=key or None,
-        task_id=digest(once, name, data, key) if once else None,
+        task_id=digest(once, name, data, key, carried) if once else None,
+        meta=carried,
     )
     controls.require_broker(fabric)
     await _check_params(fabric, name, task.params)

@@ -15,7 +15,17 @@ from reach_mq.admin.dead import Handled
 from reach_mq.protocol.errors import ConfigError, ReachError, Unavailable
 from reach_mq.protocol.messages import utc_now
 from reach_mq.server.console import forms
-from reach_mq.server.console.pages import Page, Text, done, is_periodic, own_page, parts, render, visitor_of
+from reach_mq.server.console.pages import (
+    Page,
+    Text,
+    done,
+    fabric_of,
+    is_periodic,
+    own_page,
+    render,
+    visitor_of,
+    watch_of,
+)
 from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)
@@ -25,7 +35,7 @@ AT_ONCE = 5000  # that are counted, and that a bulk action takes
 
 @router.get("/console/dead")
 async def letters(request: Request, capability: str = "", q: str = "", start: int = 0) -> Response:
-    fabric, _, watch = parts(request)
+    fabric, watch = fabric_of(request), watch_of(request)
     filters = {"capability": capability, "q": q.strip()}
     if is_periodic(request):  # whoever lists letters holds them, and would hide them from a replay elsewhere
         return render(request, "dead", letters=None)
@@ -54,8 +64,8 @@ async def letters(request: Request, capability: str = "", q: str = "", start: in
 
 
 @router.get("/console/letter")
-async def letter(request: Request, id: str, capability: str = "") -> Response:
-    fabric = parts(request)[0]
+async def letter(request: Request, id: str, capability: str = "", can_force: bool = False) -> Response:
+    fabric = fabric_of(request)
     if is_periodic(request):
         return render(request, "letter", letter=None)
     found = await dead.letters(fabric, capability=_queue_of(request, capability), ids=[id], bodies=True)
@@ -64,7 +74,7 @@ async def letter(request: Request, id: str, capability: str = "") -> Response:
     body: Any = found[0].body
     with suppress(ValueError):
         body = from_json(body, allow_inf_nan=False)
-    return render(request, "letter", letter=found[0], body=body)
+    return render(request, "letter", letter=found[0], body=body, can_force=can_force)
 
 
 @router.post("/console/dead")
@@ -77,7 +87,7 @@ async def handle(
     back: Text = "",
 ) -> Response:
     """A page's bulk action has the `ids` that it has counted, so it touches no letter that came later."""
-    fabric, _, watch = parts(request)
+    fabric, watch = fabric_of(request), watch_of(request)
     controls.require_broker(fabric)
     is_bulk = action.endswith("_all")
     wanted, within = (_listed(ids), capability or None) if is_bulk else ([id], _queue_of(request, capability))
@@ -92,9 +102,9 @@ async def handle(
         when = "Replayed" if handled[0].outcome == "replayed" else "It was already replayed"
         return done(request, url("task", id=handled[0].new_task_id), f"{when}. This is the new task.")
     if not is_bulk and handled[0].outcome == "kept":
-        return done(
-            request, url("letter", id=id, capability=capability), f"Not replayed. {handled[0].reason}"
-        )
+        can_force = dead.FORCE_ADVICE in (handled[0].reason or "")
+        letter_page = url("letter", id=id, capability=capability, can_force=can_force or None)
+        return done(request, letter_page, f"Not replayed. {_reason(handled)}")
     return done(
         request, own_page(back, url("dead", capability=capability if is_bulk else "")), _summary(handled)
     )
@@ -110,10 +120,14 @@ def _listed(ids: str) -> list[str] | None:
 def _summary(handled: list[Handled]) -> str:
     counts = Counter(each.outcome.replace("_", " ") for each in handled)
     note = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) or "Nothing was there"
-    reason = next((each.reason for each in handled if each.reason), "")
-    return f"{note}. {reason.replace('replay with --force', 'press its Replay anyway')}"
+    return f"{note}. {_reason(handled)}"
+
+
+def _reason(handled: list[Handled]) -> str:
+    first = next((each.reason for each in handled if each.reason), "")
+    return first.replace(dead.FORCE_ADVICE, "press its Replay anyway")
 
 
 def _queue_of(request: Request, capability: str) -> str | None:
-    """Knowing a letter's capability spares the other queues a scan. A parked letter's may be gone."""
-    return capability if any(queue.capability == capability for queue in parts(request)[2].queues) else None
+    """Knowing a letter's capability spares the other queues a scan. Its own queue may be gone."""
+    return capability if any(queue.capability == capability for queue in watch_of(request).queues) else None

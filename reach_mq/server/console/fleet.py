@@ -17,7 +17,16 @@ from reach_mq.history.figures import WINDOWS, WindowName
 from reach_mq.history.traces import duration
 from reach_mq.history.versions import VersionFigures
 from reach_mq.server.console import charts, graphs
-from reach_mq.server.console.pages import Page, Text, done, parts, render, saved, visitor_of
+from reach_mq.server.console.pages import (
+    Page,
+    Text,
+    done,
+    fabric_of,
+    history_of,
+    render,
+    saved,
+    visitor_of,
+)
 from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)
@@ -40,7 +49,7 @@ async def versions(history: History, window: WindowName) -> list[Version]:
 
 @router.get("/")
 async def front(request: Request, window: WindowName = "15m") -> Response:
-    fabric, history, _ = parts(request)
+    fabric, history = fabric_of(request), history_of(request)
     span, now, read = WINDOWS[window], time.time(), history.index.read
     series = await read(figures.series, span, now)
     backlog = await read(figures.backlog, span, now)
@@ -61,7 +70,7 @@ async def front(request: Request, window: WindowName = "15m") -> Response:
 
 @router.post("/console/usual")
 async def accept_as_usual(request: Request, name: Text) -> Response:
-    pace = await slowness.accept(parts(request)[1], name)
+    pace = await slowness.accept(history_of(request), name)
     said = f"A run of `{name}` now usually takes {duration(pace.median)}."
     visitor_of(request).note_setting(said, name)
     return done(request, "/", f"{said} The alert ends in a moment.")
@@ -69,7 +78,7 @@ async def accept_as_usual(request: Request, name: Text) -> Response:
 
 @router.get("/console/agents")
 async def agents(request: Request, window: WindowName = "1h") -> Response:
-    fabric, history, _ = parts(request)
+    fabric, history = fabric_of(request), history_of(request)
     instances: dict[str, list[AgentInfo]] = defaultdict(list)
     for instance in await overview.agents(fabric):
         instances[f"{instance.agent}@{instance.version}"].append(instance)
@@ -95,7 +104,7 @@ async def agents(request: Request, window: WindowName = "1h") -> Response:
 async def set_weight(
     request: Request, pool: Text, weight: Annotated[float | None, Form()] = None, window: Text = ""
 ) -> Response:
-    shares = await controls.set_weight(parts(request)[0], pool, weight)
+    shares = await controls.set_weight(fabric_of(request), pool, weight)
     visitor_of(request).note_setting(said := controls.weight_in_words(pool, weight))
     idle = "" if shares else " It has no live instance, so no traffic has moved."
     return done(request, url("agents", window=window), saved(request, said + idle))
@@ -103,5 +112,5 @@ async def set_weight(
 
 @router.get("/console/calls")
 async def calls(request: Request) -> Response:
-    edges = await usage.calls(parts(request)[1])
+    edges = await usage.calls(history_of(request))
     return render(request, "calls", edges=edges, diagram=graphs.call_map(edges))

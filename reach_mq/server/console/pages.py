@@ -17,7 +17,7 @@ from reach_mq.fabric.connection import FabricConnection
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.server import roles
 from reach_mq.server.console.templating import templates
-from reach_mq.server.errors import status_of
+from reach_mq.server.errors import NoRoute, status_of
 from reach_mq.server.visitor import SCOPE_KEY, Visitor
 
 NOTE_COOKIE = "reach_note"
@@ -56,9 +56,19 @@ class Page(APIRoute):
         return page
 
 
-def parts(request: Request) -> tuple[FabricConnection, History, Watch]:
-    state = request.app.state
-    return state.fabric, state.history, state.watch
+def fabric_of(request: Request) -> FabricConnection:
+    fabric: FabricConnection = request.app.state.fabric
+    return fabric
+
+
+def history_of(request: Request) -> History:
+    history: History = request.app.state.history
+    return history
+
+
+def watch_of(request: Request) -> Watch:
+    watch: Watch = request.app.state.watch
+    return watch
 
 
 def visitor_of(request: Request) -> Visitor:
@@ -72,7 +82,7 @@ def is_periodic(request: Request) -> bool:
 
 
 def render(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
-    fabric, history, watch = parts(request)
+    fabric, history, watch = fabric_of(request), history_of(request), watch_of(request)
     visitor: Visitor | None = request.scope.get(SCOPE_KEY)
     shows_note = request.method == "GET" and not is_periodic(request)
     note = request.cookies.get(NOTE_COOKIE) if shows_note else None
@@ -102,7 +112,7 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
 def refusal(request: Request, error: ReachError, status: int | None = None) -> Response:
     status = status or status_of(error)
     if status != 401:
-        is_no_page = status in (404, 405) and error.message.endswith("lists the routes.")
+        is_no_page = status in (404, 405) and isinstance(error, NoRoute)
         return render(
             request,
             "problem",
@@ -133,7 +143,7 @@ def done(request: Request, to: str, note: str) -> Response:
 
 def saved(request: Request, what: str) -> str:
     """The note for a setting."""
-    if parts(request)[0].transport.connected:
+    if fabric_of(request).transport.connected:
         return what
     return f"{what} It is saved, and holds when the broker is back."
 

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from reach_mq.server import roles
+from reach_mq.server.authenticator import SESSION_COOKIE, SESSION_SECONDS, Authenticator
 from reach_mq.server.console.pages import HEADERS, Page, Text, ask_to_sign_in, own_page
-from reach_mq.server.doorkeeper import SESSION_COOKIE, SESSION_SECONDS, Doorkeeper
 from reach_mq.server.guard import SIGN_IN, SIGN_OUT
 
 router = APIRouter(route_class=Page)
@@ -15,8 +15,8 @@ router = APIRouter(route_class=Page)
 
 @router.post(SIGN_IN)
 async def sign_in(request: Request, token: Text = "", back: Text = "/") -> Response:
-    doorkeeper: Doorkeeper = request.app.state.doorkeeper
-    if not (visitor := await doorkeeper.by_secret(token)):
+    authenticator: Authenticator = request.app.state.authenticator
+    if not (visitor := await authenticator.by_secret(token)):
         return ask_to_sign_in(request, own_page(back), "That is not this gateway's token.")
     if not roles.may(visitor, "GET /"):
         problem = f"That token's role is {visitor.role}. The console needs a viewer or an operator."
@@ -24,7 +24,7 @@ async def sign_in(request: Request, token: Text = "", back: Text = "/") -> Respo
     response = RedirectResponse(own_page(back), 303, HEADERS)
     response.set_cookie(
         SESSION_COOKIE,
-        doorkeeper.new_cookie(visitor.token),
+        authenticator.new_cookie(visitor.token),
         max_age=SESSION_SECONDS,
         httponly=True,
         samesite="lax",  # so that a link to a trace in a chat or a pager opens it
@@ -35,7 +35,7 @@ async def sign_in(request: Request, token: Text = "", back: Text = "/") -> Respo
 
 @router.post(SIGN_OUT)
 async def sign_out(request: Request) -> Response:
-    if await request.app.state.doorkeeper.sign_out(request.cookies.get(SESSION_COOKIE, "")):
+    if await request.app.state.authenticator.sign_out(request.cookies.get(SESSION_COOKIE, "")):
         response: Response = RedirectResponse("/", 303, HEADERS)
     else:
         problem = (

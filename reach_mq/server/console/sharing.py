@@ -13,7 +13,15 @@ from reach_mq.admin.traces import History
 from reach_mq.history import usage
 from reach_mq.history.figures import WINDOWS, WindowName
 from reach_mq.protocol.names import digest
-from reach_mq.server.console.pages import Page, Text, done, parts, render, visitor_of
+from reach_mq.server.console.pages import (
+    Page,
+    Text,
+    done,
+    fabric_of,
+    history_of,
+    render,
+    visitor_of,
+)
 from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)
@@ -22,7 +30,7 @@ ACCOUNTS_SHOWN = 200
 
 @router.get("/console/schedules")
 async def list_schedules(request: Request) -> Response:
-    fabric = parts(request)[0]
+    fabric = fabric_of(request)
     # Before its upgrade a store can have none, and that is no error.
     found = await schedules.listed(fabric) if await (await fabric.store()).upgraded() else []
     return render(request, "schedules", schedules=found)
@@ -35,7 +43,7 @@ async def change_schedule(
     action: Annotated[Literal["run", "pause", "resume"], Form()],
     once: Text = "",
 ) -> Response:
-    fabric, visitor = parts(request)[0], visitor_of(request)
+    fabric, visitor = fabric_of(request), visitor_of(request)
     if action == "run":
         controls.require_broker(fabric)
         started = await schedules.run(fabric, name, digest(once, name) if once else None)
@@ -51,7 +59,7 @@ async def change_schedule(
 
 @router.get("/console/sharing")
 async def sharing(request: Request, by: str = "tenant", window: WindowName = "24h") -> Response:
-    fabric, history, _ = parts(request)
+    fabric, history = fabric_of(request), history_of(request)
     store, by = await fabric.store(), by.strip().removeprefix("meta.") or "tenant"
     waiting = {
         name: counts for name in fabric.directory.providers if (counts := overview.on_budget(fabric, name))

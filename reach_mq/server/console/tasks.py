@@ -18,7 +18,16 @@ from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.messages import Status
 from reach_mq.protocol.names import digest, replay_id
 from reach_mq.server.console import forms, graphs, outcomes, sequence, timeline
-from reach_mq.server.console.pages import Page, Text, done, parts, render, visitor_of
+from reach_mq.server.console.pages import (
+    Page,
+    Text,
+    done,
+    fabric_of,
+    history_of,
+    render,
+    visitor_of,
+    watch_of,
+)
 from reach_mq.server.console.templating import url
 from reach_mq.store import progress
 from reach_mq.store.base import Store
@@ -48,7 +57,7 @@ async def search(
     before: float | None = None,
     before_id: str = "",
 ) -> Response:
-    fabric, history, watch = parts(request)
+    fabric, history, watch = fabric_of(request), history_of(request), watch_of(request)
     wanted = Search(q.strip(), status or None, capability, (before, before_id) if before else None, PAGE)
     found, last = await history.page(wanted)
     filters = {"q": wanted.text, "status": status, "capability": capability}
@@ -66,7 +75,7 @@ async def search(
 
 @router.get("/console/task")
 async def task(request: Request, id: str) -> Response:
-    fabric, history, _ = parts(request)
+    fabric, history = fabric_of(request), history_of(request)
     found, moments, record = await history.task(id)
     store = await fabric.store()
     journal = await journals.read(store, record) if record else journals.JournalInfo()
@@ -117,7 +126,7 @@ async def cancel(request: Request, id: Text) -> Response:
 async def settle(
     request: Request, id: Text, happened: Annotated[bool, Form()], result: Text = "", step: Text = ""
 ) -> Response:
-    fabric = parts(request)[0]
+    fabric = fabric_of(request)
     controls.require_broker(fabric)
     value = await _result_in(fabric, id, result, step) if happened else None
     settled = await settling.settle(fabric, id, happened=happened, result=value, step=step or None)
@@ -148,7 +157,7 @@ async def _result_in(fabric: FabricConnection, task_id: str, text: str, step: st
 
 @router.get("/console/trace")
 async def trace(request: Request, id: str) -> Response:
-    history = parts(request)[1]
+    history = history_of(request)
     found = await history.trace(id, DRAWN, patient=False)
     summary = outcomes.summarise(found.tasks, id)
     workflows = await history.graphs({task.capability for task in found.tasks})

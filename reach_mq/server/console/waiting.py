@@ -8,7 +8,16 @@ from reach_mq.admin import journals, waits
 from reach_mq.client.signals import TOO_LATE
 from reach_mq.protocol.errors import ReachError
 from reach_mq.server.console import forms
-from reach_mq.server.console.pages import Page, Text, done, own_page, parts, render, saved, visitor_of
+from reach_mq.server.console.pages import (
+    Page,
+    Text,
+    done,
+    fabric_of,
+    own_page,
+    render,
+    saved,
+    visitor_of,
+)
 from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)
@@ -17,7 +26,7 @@ PAGE = 25
 
 @router.get("/console/waiting")
 async def waiting(request: Request, capability: str = "", start: int = 0) -> Response:
-    store, start = await parts(request)[0].store(), min(max(start, 0), 10_000)
+    store, start = await fabric_of(request).store(), min(max(start, 0), 10_000)
     found = await waits.oldest(store, start + PAGE + 1, lambda each: capability in ("", each.capability))
     return render(
         request,

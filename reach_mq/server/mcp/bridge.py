@@ -42,8 +42,8 @@ class Bridge:
         self._known = Catalogue({}, exposure.underscores)
         self._changes = InMemorySubscriptionBus()
         self._tell_older_host: Callable[[], Awaitable[None]] | None = None
-        #: The calls under way, by token, HTTP session and request id.
-        self.calls: dict[Hashable, Tracker] = {}
+        #: The ids of the tasks of calls under way, by token, HTTP session and request id.
+        self.calls: dict[Hashable, str] = {}
         self.listeners = ListenHandler(self._changes)
         self.server: Server[Any] = Server(
             "reach-mq",
@@ -122,8 +122,8 @@ class Bridge:
         with anyio.CancelScope(shield=True):  # or a cancel could leave a task that nobody knows of
             tracker = await self._backend.submit(request, reply=True, require_agent=False)
         async with self._under_way(ctx, request.task_id, tracker):
-            if visitor and visitor.role == "operator":
-                await visitor.note("submitted", [request.task_id])
+            if visitor:
+                await visitor.note_submission(request.task_id)
             state = CallState(task_id=request.task_id, wrapped=tool.wrapped)
             return await Call(ctx, self._backend, tracker, state, self._limit).follow()
 
@@ -148,12 +148,13 @@ class Bridge:
     ) -> AsyncIterator[None]:
         """Cancelling the call cancels its task."""
         session = ctx.request.headers.get(SESSION_HEADER) if ctx.request else None
-        self.calls[key := call_key(visitor_of(ctx), session or task_id, ctx.request_id)] = tracker
+        visitor = visitor_of(ctx)
+        self.calls[key := call_key(visitor, session or task_id, ctx.request_id)] = task_id
         try:
             yield
         except asyncio.CancelledError:
             with anyio.move_on_after(3, shield=True), suppress(ReachError, TimeoutError):
-                await tracker.cancel()
+                await (visitor.cancel(task_id) if visitor else tracker.cancel())
             raise
         finally:
             self.calls.pop(key, None)

@@ -29,6 +29,7 @@ from reach_mq.server.visitor import SCOPE_KEY, Visitor
 LOOK_INTERVAL = 1.0  # a descendant's wait sends no update to this task
 #: Where the scope of an older host's request has the function that puts an event into its stream.
 SEND_EVENT = "reach.mcp.send_event"
+SMALLEST_PROGRESS = 1e-6
 QUESTION_ID = "reach.question:"
 
 Outcome = types.CallToolResult | types.InputRequiredResult
@@ -49,7 +50,7 @@ class Call:
         self._ctx, self._tracker, self._state, self._visitor = ctx, tracker, state, visitor_of(ctx)
         self._questions = Questions(backend, self._visitor, state.task_id)
         self._chunks, self._news = Chunks(limit), asyncio.Event()
-        self._done = -1e-6
+        self._done = -SMALLEST_PROGRESS  # so that the first report can be 0
         self._total: float | None = None
         self._problems: dict[str, str | None] = {}
         self._asking: dict[str, asyncio.Task[None]] = {}
@@ -96,7 +97,7 @@ class Call:
         else:
             return
         # MCP wants each figure above the last, also for a bare message and after a retry.
-        self._done = max(fraction or 0, self._done + 1e-6)
+        self._done = max(fraction or 0, self._done + SMALLEST_PROGRESS)
         self._total = self._total if fraction is None else 1
         await self._ctx.session.report_progress(self._done, self._total, message)
 

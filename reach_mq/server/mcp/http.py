@@ -16,7 +16,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from reach_mq.background import Background
 from reach_mq.client.backend import Backend
-from reach_mq.protocol.codec import ENVELOPE
+from reach_mq.protocol.codec import OVERHEAD_BYTES
 from reach_mq.protocol.errors import ReachError
 from reach_mq.server import roles
 from reach_mq.server.exposure import Exposure
@@ -45,7 +45,9 @@ class Endpoint:
     ) -> AsyncIterator[None]:
         self._bridge = Bridge(backend, self._exposure, settings.max_message_bytes)
         self._manager = StreamableHTTPSessionManager(
-            self._bridge.server, stateless=True, max_request_body_size=settings.max_message_bytes + ENVELOPE
+            self._bridge.server,
+            stateless=True,
+            max_request_body_size=settings.max_message_bytes + OVERHEAD_BYTES,
         )
         background, started = Background(), asyncio.Event()
 
@@ -96,8 +98,8 @@ class Endpoint:
     async def _cancel(self, visitor: Visitor, session: str, body: bytes) -> None:
         with suppress(ValidationError, ReachError):
             request_id = types.CancelledNotification.model_validate_json(body).params.request_id
-            if tracker := self._bridge.calls.get(call_key(visitor, session, request_id)):
-                await tracker.cancel()
+            if task_id := self._bridge.calls.get(call_key(visitor, session, request_id)):
+                await visitor.cancel(task_id)
 
     async def _answer(self, visitor: Visitor, body: bytes) -> None:
         try:
@@ -106,7 +108,8 @@ class Endpoint:
         except ValidationError:
             return
         key, _, task_id = str(response.id).removeprefix(QUESTION_ID).partition(":")
-        questions = Questions(visitor.backend, visitor, await visitor.own_task(task_id))
+        task = await visitor.exposed_task(task_id, self._exposure)
+        questions = Questions(visitor.backend, visitor, task.task_id)
         if problem := await questions.answer(key, answer):
             raise ReachError("invalid_params", problem)
 

@@ -227,9 +227,8 @@ class BlockingConnection:
                     timer.cancel()
 
     def close(self) -> None:
-        if self._lock.acquire(
-            blocking=False
-        ):  # otherwise a lease outlasts its worker's stop, and still needs it
+        # If the lock is taken, a lease is being renewed after its worker's stop, and still needs the connection.
+        if self._lock.acquire(blocking=False):
             if self._connection:
                 self._connection.close()
             self._connection = None

@@ -12,7 +12,7 @@ from typing import Any
 import psycopg
 from pydantic_core import to_json
 
-from reach_mq.background import Together
+from reach_mq.background import Batcher
 from reach_mq.protocol.errors import ConfigError
 from reach_mq.protocol.messages import Update
 from reach_mq.store.base import Section
@@ -51,7 +51,7 @@ class PostgresStore(OptimisticStore[PostgresLedger]):
         self._writes, self._reads = Connection(parameters), Connection(parameters)
         self._chores, self._lease = Connection(parameters, patience=120), BlockingConnection(parameters)
         self._user, self._is_open = parameters.get("user", "user"), False
-        self._lookups = Together(self._values, most=PAGE)  # each who waits for a task asks for its record
+        self._lookups = Batcher(self._values, most=PAGE)  # each who waits for a task asks for its record
         self.outbox = Outbox(
             self.schema, self._quoted, lambda sql, *values: self._run(self._reads, sql, *values)
         )

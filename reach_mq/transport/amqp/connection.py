@@ -193,7 +193,7 @@ class Connection:
             attempt += 1
 
 
-class Renewable:
+class ReopeningChannel:
     """A channel that is opened on first use, and again after it has closed."""
 
     def __init__(self, connection: Connection, *, confirms: bool = False) -> None:

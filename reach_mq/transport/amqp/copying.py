@@ -13,7 +13,7 @@ from typing import Any
 
 import aiormq
 
-from reach_mq.transport.amqp.connection import Connection, Renewable, failures_as
+from reach_mq.transport.amqp.connection import Connection, ReopeningChannel, failures_as
 from reach_mq.transport.amqp.frames import Delivered
 from reach_mq.transport.amqp.lenient import Verbatim
 from reach_mq.transport.amqp.trials import SizeCheck
@@ -28,7 +28,7 @@ COPIED_BY = "reach-copied-by"
 class Copier:
     def __init__(self, connection: Connection, sizes: SizeCheck) -> None:
         # Copies have their own channel, so that a stranger's message cannot close the one that we publish on.
-        self._channel = Renewable(connection, confirms=True)
+        self._channel = ReopeningChannel(connection, confirms=True)
         self._sizes = sizes
 
     async def copy(self, delivered: Delivered, queue: str, copied_by: str = "") -> bool:

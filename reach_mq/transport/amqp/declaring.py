@@ -11,16 +11,16 @@ from aiormq import Channel
 
 from reach_mq.protocol.errors import ConfigError, Unavailable
 from reach_mq.topology import Binding, Exchange, Layout, Queue
-from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, Renewable, failures_as
+from reach_mq.transport.amqp.connection import DECLARE_TRIES, Connection, ReopeningChannel, failures_as
 
 CHANNELS = 4
 
 
 class Declarer:
-    def __init__(self, connection: Connection, first_channel: Renewable) -> None:
+    def __init__(self, connection: Connection, first_channel: ReopeningChannel) -> None:
         # A channel creates one queue at a time. The further ones are opened only when declarations pile up.
-        self._channels = [first_channel, *(Renewable(connection) for _ in range(CHANNELS - 1))]
-        self._urgent = Renewable(connection)
+        self._channels = [first_channel, *(ReopeningChannel(connection) for _ in range(CHANNELS - 1))]
+        self._urgent = ReopeningChannel(connection)
         # When each part was last declared, for as long as any declaration is under way.
         self._declared: dict[str, int] = {}
         self._moments, self._under_way = itertools.count(), 0

@@ -1,6 +1,6 @@
 """Publishes, confirms and deliveries on aiormq's connection, past its queues, locks and tasks.
 
-This is the only file that uses what aiormq keeps private, so `pyproject.toml` pins its minor version.
+This file and `sockets.py` use what aiormq keeps private, so `pyproject.toml` pins its minor version.
 Opening and closing, heartbeats and every request that has an answer remain aiormq's work.
 """
 

@@ -17,7 +17,7 @@ from reach_mq.protocol.errors import Unavailable
 from reach_mq.topology import Binding, Layout, Queue
 from reach_mq.transport.amqp import trials
 from reach_mq.transport.amqp.browsing import Browser, QuorumBrowser
-from reach_mq.transport.amqp.connection import Connection, Renewable, failure, failures_as
+from reach_mq.transport.amqp.connection import Connection, ReopeningChannel, failure, failures_as
 from reach_mq.transport.amqp.consuming import AmqpSubscription
 from reach_mq.transport.amqp.copying import Copier
 from reach_mq.transport.amqp.declaring import Declarer
@@ -45,7 +45,7 @@ class AmqpTransport(Transport):
         # A memory alarm blocks every connection that publishes, so consuming has its own.
         self._out = Connection(urls, f"{name} publishing")
         self._in = Connection(urls, f"{name} consuming")
-        self._confirming = Renewable(self._out, confirms=True)
+        self._confirming = ReopeningChannel(self._out, confirms=True)
         self._publishing: Publishing | None = None
         self._sizes = trials.SizeCheck(self._out)
         self._copier = Copier(self._out, self._sizes)
@@ -53,9 +53,9 @@ class AmqpTransport(Transport):
         # namespace's queues are all of one type, and every process declares one of them when it connects.
         self._quorum = False
         self._subscriptions: WeakSet[AmqpSubscription] = WeakSet()
-        self._admin = Renewable(self._in)
+        self._admin = ReopeningChannel(self._in)
         self._declarer = Declarer(self._in, self._admin)
-        self._pulling = Renewable(self._in)
+        self._pulling = ReopeningChannel(self._in)
         self._pulled: Acks | None = None
         self._channels: set[Acks] = set()
         self._tasks: set[asyncio.Task[None]] = set()

@@ -7,9 +7,9 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from reach_mq import Agent, Client, Context, Worker
-from tests.support import eventually
-from tests.support.gateway import Receiver, server_sent, spawn_gateway
+from reach_mq import Agent, Client, Context, File, Worker
+from tests.support import eventually, free_port
+from tests.support.gateway import Receiver, gateway, server_sent, spawn_gateway
 
 
 @pytest.fixture
@@ -45,10 +45,10 @@ async def test_a_gateway_that_is_killed_under_load_loses_no_task_no_callback_and
                 assert response.status_code == 202
                 accepted[response.json()["task_id"]] = 2 * n
 
-    async def follow(gateway):
+    async def follow(served):
         headers = {"Last-Event-ID": raw[-1].id} if raw else {}
         async with http.stream(
-            "GET", f"{gateway.url}/v1/tasks/{counting.id}/events", headers=headers
+            "GET", f"{served.url}/v1/tasks/{counting.id}/events", headers=headers
         ) as stream:
             async for event in server_sent(stream):
                 raw.append(event)
@@ -110,3 +110,19 @@ async def test_a_receiver_that_is_down_for_30_seconds_gets_its_callback_afterwar
     assert [request.json["result"] for request in receiver.requests] == [{"total": 2}]
     served.terminate()
     assert served.wait() == 0
+
+
+async def test_files_go_through_the_next_gateway_if_the_first_is_down(where):
+    agent, content = Agent("files"), b"x" * 200_000
+
+    @agent.capability("same")
+    async def same(doc: File) -> File:
+        return doc
+
+    async with (
+        Worker(agent, **where),
+        gateway(where) as served,
+        Client(f"http://127.0.0.1:{free_port()},{served.url}") as client,
+    ):
+        reply = await client.call("same", {"doc": File.from_bytes(content)}, timeout=30)
+        assert await reply.unwrap(File).read() == content

@@ -59,7 +59,9 @@ async def test_the_token_is_compared_in_constant_time_and_at_one_length(memory, 
         hmac, "compare_digest", lambda a, b: compared.append((len(a), len(b))) or compare(a, b)
     )
     async with gateway(memory, api_token="s3cret") as served:
-        visitors = [await served.app.state.doorkeeper.by_secret(offer) for offer in ("", "s3cret", "x" * 999)]
+        visitors = [
+            await served.app.state.authenticator.by_secret(offer) for offer in ("", "s3cret", "x" * 999)
+        ]
     assert list(map(bool, visitors)) == [False, True, False]
     assert compared == [(32, 32)] * 3
 

@@ -88,7 +88,7 @@ async def test_a_route_or_a_role_that_is_not_known_is_refused(guarded):
         assert problem(await guarded.bare.get("/v1/new", headers=guarded.headers[role])) == (403, "forbidden")
     store = await guarded.app.state.fabric.store()
     await store.put("tokens", "viewer", (await store.entries("tokens"))["viewer"] | {"role": "auditor"})
-    await guarded.app.state.doorkeeper.read()
+    await guarded.app.state.authenticator.read()
     assert problem(await guarded.bare.get("/v1/tasks", headers=guarded.headers["viewer"])) == (
         403,
         "forbidden",

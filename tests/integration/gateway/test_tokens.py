@@ -15,7 +15,7 @@ from pydantic import AfterValidator
 
 from reach_mq import Agent, Client, Context, File, ReachError, Worker
 from reach_mq.admin import controls, dead, tokens
-from reach_mq.server import doorkeeper
+from reach_mq.server import authenticator
 from tests.support import Proxy, eventually
 from tests.support.durable_shop import suspend_soon
 from tests.support.gateway import Receiver, gateway, problem
@@ -362,7 +362,7 @@ async def test_a_revocation_reaches_every_gateway_and_ends_open_requests(teams, 
         task_id = (await call(teams.red, "text.chat", {"room": "a"}, wait=0))["task_id"]
         waiting = asyncio.create_task(teams.red.get(f"{other.url}/v1/tasks/{task_id}/reply?wait=3600"))
         async with teams.red.stream("GET", f"/v1/tasks/{task_id}/events") as events:
-            await eventually(lambda: other.app.state.doorkeeper._under_way)
+            await eventually(lambda: other.app.state.authenticator._under_way)
             await tokens.revoke(teams.fabric, "red")
             assert await events.aread() == b""
         assert problem(await waiting) == (401, "unauthorized")
@@ -391,8 +391,8 @@ async def test_a_gateway_that_cannot_ask_the_store_lets_no_named_token_in(memory
 async def test_what_is_revoked_or_signed_out_while_a_gateway_lacks_the_store_holds(
     memory, redis_server, shop, monkeypatch
 ):
-    monkeypatch.setattr(doorkeeper, "STALE", 0)
-    monkeypatch.setattr(doorkeeper, "STORE_PATIENCE", 1)
+    monkeypatch.setattr(authenticator, "STALE", 0)
+    monkeypatch.setattr(authenticator, "STORE_PATIENCE", 1)
     where = memory | {"store": redis_server.url, "namespace": memory["url"][9:]}
     with Proxy(redis_server.url) as proxy:
         async with (
@@ -412,7 +412,7 @@ async def test_what_is_revoked_or_signed_out_while_a_gateway_lacks_the_store_hol
             await eventually(lambda: len(shop.began) == 2)
             cookie = {
                 "Authorization": "",
-                "Cookie": f"reach_session={far.app.state.doorkeeper.new_cookie(None)}",
+                "Cookie": f"reach_session={far.app.state.authenticator.new_cookie(None)}",
             }
             proxy.refuse()
             await tokens.revoke(fabric, "a")

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from reach_mq.background import Together
+from reach_mq.background import Batcher
 
 
 async def test_what_is_asked_together_is_answered_by_one_call():
@@ -14,7 +14,7 @@ async def test_what_is_asked_together_is_answered_by_one_call():
             raise ZeroDivisionError
         return [2 * number for number in numbers]
 
-    together = Together(double, most=3)
+    together = Batcher(double, most=3)
     assert await asyncio.gather(*map(together.ask, range(1, 6))) == [2, 4, 6, 8, 10]
     failures = await asyncio.gather(*map(together.ask, range(5)), return_exceptions=True)
     assert {type(failure) for failure in failures} == {ZeroDivisionError}

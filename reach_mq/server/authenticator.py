@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from reach_mq.admin import tokens
 from reach_mq.admin.tokens import Token
-from reach_mq.background import Together, retry_while_unavailable
+from reach_mq.background import Batcher, retry_while_unavailable
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.protocol.errors import ReachError, Unavailable
 from reach_mq.protocol.spaces import MARK
@@ -22,8 +22,8 @@ from reach_mq.server.visitor import Visitor
 
 SESSION_COOKIE = "reach_session"
 SESSION_SECONDS = 12 * 3600
-FRESH = 1.0  # seconds for which the tokens that were read are taken to stand
-STALE = 4.0  # seconds after which nothing more is sent on their word
+FRESH = 1.0  # the tokens are read again when they are older than this many seconds
+STALE = 4.0  # a response that is under way pauses for a new reading when they are older than this
 STORE_PATIENCE = 3.0
 
 
@@ -39,7 +39,7 @@ class _Session(NamedTuple):
     signature: str
 
 
-class Doorkeeper:
+class Authenticator:
     def __init__(self, backend: BrokerBackend) -> None:
         self._backend, self._fabric = backend, backend.fabric
         master = backend.fabric.settings.api_token
@@ -48,7 +48,7 @@ class Doorkeeper:
         self._signed_out: Collection[str] = ()
         self._signed_out_here: dict[str, int] = {}  # with when each expires
         self._read_at = -math.inf
-        self._reading: Together[None, None] = Together(self._read, most=10_000)
+        self._reading: Batcher[None, None] = Batcher(self._read, most=10_000)
         self._under_way: dict[asyncio.Timeout, str] = {}  # each request of a named token, with its hash
 
     async def by_secret(self, secret: str) -> Visitor | None:
@@ -119,8 +119,8 @@ class Doorkeeper:
         finally:
             self._under_way.pop(limit, None)
 
-    async def vouch_for(self, token: Token) -> None:
-        """Before a request that is under way gets more. An outage only holds it up, so no call is lost to one."""
+    async def recheck_token(self, token: Token) -> None:
+        """Call this before more of a response is sent. It waits while the store is away, so an outage fails no call."""
         if time.monotonic() > self._read_at + STALE:
             await retry_while_unavailable(self.read)
         if token.hash not in self._tokens:

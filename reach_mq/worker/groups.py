@@ -1,4 +1,4 @@
-"""A worker's duties to groups, and to schedules that nobody declares any more."""
+"""A worker's duties to groups."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from reach_mq.directory.directory import Directory
 from reach_mq.execution.capability import ServedCapability
-from reach_mq.store import groups, schedules
+from reach_mq.store import groups
 from reach_mq.store.base import MAX_BATCH, Store
 from reach_mq.store.parts import Grouping
 
@@ -45,8 +45,3 @@ async def _tend(store: Store, capability: str, *, everything: bool) -> None:
     while names:
         have_room = await asyncio.gather(*(store.change(groups.tend, capability, name) for name in names))
         names = [name for name, has_room in zip(names, have_room, strict=True) if has_room]
-
-
-async def forget_old_schedules(store: Store) -> None:
-    (stored,) = await store.rows(schedules.SCHEDULES)
-    await asyncio.gather(*(store.change(schedules.look, name) for name in stored))

@@ -1,0 +1,96 @@
+"""Slips and odd input that must get a clear answer, and change nothing."""
+
+import asyncio
+from functools import wraps
+
+import pytest
+
+from reach_mq import Agent, Client, ConfigError, Context
+from reach_mq.directory.compatibility import incompatibility
+from reach_mq.manifest.schemas import json_schema
+from reach_mq.protocol.control import Description
+from reach_mq.protocol.given_schema import GivenSchema
+from reach_mq.protocol.json_schema import takes_a_file
+from reach_mq.testing import Fabric
+from reach_mq.worker.presence import Presence
+from tests.support import eventually
+from tests.support.fleet import echo_agent
+
+
+async def test_an_empty_capability_does_not_free_an_alias(fleet):
+    await fleet.start(echo_agent())
+    await fleet.reach("alias", "say", "echo")
+    await fleet.reach("alias", "say", "", exit_code=2)
+    assert (await (await fleet.fabric.store()).entries("names"))["say"] == "echo"
+
+
+async def test_a_list_of_tasks_knows_aliases_says_that_it_is_cut_off_and_prints_keys_as_text(fleet):
+    await fleet.start(echo_agent())
+    await fleet.reach("alias", "say", "echo")
+    for key in ("first", "second\x1b[2J"):
+        reply = await fleet.client.call("echo", idempotency_key=key)
+    listed = await fleet.reach("tasks", "--capability", "say", "--limit", "1")
+    assert "second [2J" in listed.stdout and "raise --limit" in listed.stderr
+    assert "\x1b" not in (await fleet.reach("task", reply.task_id)).stdout
+
+
+async def test_a_wait_for_a_result_that_times_out_names_its_task():
+    async with Fabric(echo_agent()) as fabric:
+        fabric.fault("echo", "silent")
+        task = await fabric.client.submit("echo")
+        with pytest.raises(TimeoutError, match=f"{task.id} has not ended within 0.01 s"):
+            await task.result(0.01)
+
+
+@pytest.mark.in_memory
+async def test_heartbeats_go_on_after_one_is_refused(fleet, monkeypatch):
+    async def refuse_once(self, *arguments, **options):
+        beats.append(self)
+        if len(beats) == 1:
+            raise ConfigError("The broker refuses it.")
+        await beat(self, *arguments, **options)
+
+    monkeypatch.setattr("reach_mq.worker.presence.HEARTBEAT_INTERVAL", 0.55)
+    await fleet.start(echo_agent())
+    beats, beat = [], Presence.beat
+    monkeypatch.setattr(Presence, "beat", refuse_once)
+    await eventually(lambda: len(beats) > 2)
+
+
+async def test_a_tool_works_in_a_handler_that_runs_its_own_event_loop():
+    async def use_a_tool(ctx: Context):
+        (tool,) = await ctx.tools("echo")
+        return await tool.call({"n": 3})
+
+    @wraps(use_a_tool)
+    def handler(ctx):
+        return asyncio.run(use_a_tool(ctx))
+
+    agent = Agent("own-loop", calls=["echo"])
+    agent.capability("own.loop")(handler)
+    async with Fabric(echo_agent(), agent) as fabric:
+        assert (await fabric.client.call("own.loop", timeout=10)).ok
+
+
+@pytest.mark.in_memory
+def test_a_client_can_be_closed_after_its_loop_has_ended(where):
+    client = Client(**where)
+    asyncio.run(client.discover())
+    asyncio.run(client.close())
+    assert asyncio.run(client.discover()) == []
+
+
+@pytest.mark.parametrize("odd", [{"required": True}, {"properties": None}, {"type": 3}])
+def test_a_foreign_schema_that_makes_no_sense_says_nothing(odd):
+    described = Description(name="odd", input_schema={"type": "object"} | odd)
+    assert incompatibility(described, described) is None
+
+
+def test_a_field_that_fits_a_pattern_is_not_called_unknown():
+    schema = GivenSchema({"patternProperties": {"^a_": {}}, "additionalProperties": False}, "type")
+    assert "unknown `zz`" in schema.problem({"a_1": 1, "zz": 1})
+
+
+def test_a_manifests_field_can_be_a_file():
+    schema = json_schema({"doc": {"type": "file", "description": "An invoice."}})
+    assert takes_a_file(doc := schema["properties"]["doc"], schema) and doc["description"] == "An invoice."
