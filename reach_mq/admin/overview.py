@@ -224,11 +224,13 @@ async def capability(fabric: FabricConnection, name: str) -> Capability:
 async def tasks(fabric: FabricConnection, query: Query) -> list[TaskInfo]:
     await fabric.staged.drain()
     store = await fabric.store()
-    if query.capability:  # it may be an alias
-        query = replace(
-            query, capability=(await store.entries("names")).get(query.capability, query.capability)
-        )
-    return [TaskInfo.of(record) for record in await store.find(query)]
+    found = await store.find(query)
+    # A task that was sent to an alias is recorded under that, until a worker takes it.
+    meant = query.capability and (await store.entries("names")).get(query.capability)
+    if meant and meant != query.capability:
+        found += await store.find(replace(query, capability=meant))
+        found.sort(key=lambda record: -record.created_at)
+    return [TaskInfo.of(record) for record in found[: query.limit]]
 
 
 async def task(fabric: FabricConnection, task_id: str) -> TaskInfo:

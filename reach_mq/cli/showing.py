@@ -25,7 +25,7 @@ UNDOING = {
 def print_task(info: TaskInfo) -> None:
     apart = {"usage", "on_budget", "parked", "waits", *JournalInfo.model_fields}
     for name, value in info.model_dump(mode="json", exclude_none=True, exclude=apart).items():
-        out.print(f"{name:<16}{printable(as_text(value))}")
+        out.print(f"{name:<16}" + printable(as_text(value), keep="\n\t"))
     for name, text in (*_budget_rows(info), *_durable_rows(info)):
         out.print(f"{name:<16}{printable(text)}")
 

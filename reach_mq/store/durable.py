@@ -111,7 +111,7 @@ def take_journal(
 
 
 def note_replay(ledger: Ledger, replay: Record, request: Request) -> None:
-    """ParentLink a new replay to the durable task that it will go on from, if there is one. The caller saves it."""
+    """Tie a new replay to the durable task that it will go on from, if there is one. The caller saves it."""
     holder = holder_of(ledger, (replay.capability, replay.key), besides=replay.task_id)
     if not holder or not holder.origin or not holder.reply or holder.success or holder.doubt:
         return

@@ -27,7 +27,7 @@ class FakeJournal:
         self.undos: list[tuple[str, Any]] = []
         self.submitted: dict[str, Reply] = {}
         self._names: dict[str, str | None] = {}  # each with the step within which it was used
-        self._undo_names: set[str] = set()
+        self._undo_names: dict[str, str | None] = {}
         self._unrepeatable: set[str] = set()
         self._streams: dict[str, Reply] = {}
 
@@ -41,6 +41,7 @@ class FakeJournal:
     def _release(self, name: str) -> None:
         self._names.pop(name, None)
         self._unrepeatable.discard(name)
+        self._undo_names = {each: outer for each, outer in self._undo_names.items() if outer != name}
         for inner in [each for each, outer in self._names.items() if outer == name]:
             self._release(inner)
 
@@ -53,7 +54,7 @@ class FakeJournal:
     async def end_step(self, ticket: str, outcome: StepOutcome) -> None:
         if outcome.kind == "value":
             self.steps[ticket] = outcome.data
-        elif outcome.kind == "lost" and ticket in self._unrepeatable and outcome.code != "CancelledError":
+        elif outcome.kind == "lost" and ticket in self._unrepeatable:
             raise OutcomeUnknown(outcome.data)
         else:
             self._release(ticket)
@@ -95,7 +96,7 @@ class FakeJournal:
     async def on_failure(self, name: str, capability: str, params: Any) -> None:
         if name in self._undo_names:
             raise used_twice(name)
-        self._undo_names.add(name)
+        self._undo_names[name] = current_step.get()
         self.undos.append((capability, params))
 
     async def halt(self, code: str, message: str, unrepeatable_step: str | None) -> None:

@@ -181,7 +181,7 @@ def lab(request, monkeypatch, tmp_path):
     monkeypatch.setattr(idling, "LINGER", 0)
     monkeypatch.setattr(idling, "LINGER_FOR_CHILDREN", 60)
     monkeypatch.setattr(parked.ParkedRelay, "keep_sweeping", lambda _: asyncio.Event().wait())
-    monkeypatch.setattr(parking, "PATIENCE", 0.5)
+    monkeypatch.setattr(parking, "RELAY_TIMEOUT", 0.5)
     # Each of hundreds of HTTP clients would otherwise load all the certificates that there are.
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))

@@ -150,7 +150,7 @@ async def test_marks_come_earliest_first_and_a_task_has_only_one(store):
 
 
 async def test_a_task_whose_relay_has_died_falls_due_again(store, monkeypatch):
-    monkeypatch.setattr(parking, "PATIENCE", 0.05)
+    monkeypatch.setattr(parking, "RELAY_TIMEOUT", 0.05)
     await suspend(store, await begin(store), 0)
     await eventually(lambda: take(store))
     await eventually(lambda: due(store))

@@ -102,7 +102,7 @@ async def test_a_process_that_is_closing_starts_no_relay(site):
     await site.start()
     relay = site.workers[0].fabric.parked
     await site.stop()
-    relay.heed(Alert("committed-at-the-last-moment"))
+    relay.on_alert(Alert("committed-at-the-last-moment"))
     assert not relay.busy
 
 

@@ -119,11 +119,15 @@ async def test_a_fake_context_stops_at_an_unknown_outcome():
 
     with pytest.raises(OutcomeUnknown, match="charge"), suppress(Exception):
         await fake_context().step("charge", charge, repeatable=False)
+    with pytest.raises(OutcomeUnknown), suppress(Exception):
+        async with asyncio.timeout(0):
+            await fake_context().step("charge", asyncio.Event().wait, repeatable=False)
 
 
 async def test_a_fake_context_frees_and_refuses_the_names_that_a_worker_does():
     async def outer():
         tries.append(await ctx.step("inner", lambda: len(tries)))
+        await ctx.on_failure("inner", "release", {})
         if len(tries) == 1:
             raise Fail("DECLINED")
 

@@ -345,7 +345,7 @@ async def test_a_fabric_runs_a_workflow_file(tmp_path):
 
 async def test_a_message_that_is_delivered_and_then_lost_unconfirmed_is_sent_again(site, monkeypatch):
     """As when the broker is killed between delivering a message and writing it to disk."""
-    monkeypatch.setattr(parking, "PATIENCE", 0.3)
+    monkeypatch.setattr(parking, "RELAY_TIMEOUT", 0.3)
     resumed = asyncio.Event()
 
     @site.durable()

@@ -34,6 +34,21 @@ async def test_a_list_of_tasks_knows_aliases_says_that_it_is_cut_off_and_prints_
     assert "\x1b" not in (await fleet.reach("task", reply.task_id)).stdout
 
 
+async def test_a_task_that_still_waits_under_an_alias_is_listed_by_it(fleet):
+    await fleet.stop(await fleet.start(echo_agent(aliases=["say"])))
+    async with Client(**fleet.where) as late:
+        task = await late.submit("say")
+    assert task.id in (await fleet.reach("tasks", "--capability", "say")).stdout
+
+
+async def test_a_result_is_shown_with_its_lines_and_its_joiners(fleet):
+    agent = Agent("poet")
+    agent.capability("poem")(lambda: "one\nt\u200dwo")
+    await fleet.start(agent)
+    reply = await fleet.client.call("poem")
+    assert reply.result in (await fleet.reach("task", reply.task_id)).stdout
+
+
 async def test_a_wait_for_a_result_that_times_out_names_its_task():
     async with Fabric(echo_agent()) as fabric:
         fabric.fault("echo", "silent")

@@ -180,7 +180,7 @@ async def test_an_empty_name_is_a_group_like_any_other(site):
 async def test_a_group_keeps_its_order_when_every_rule_is_repeated(site, monkeypatch):
     """So it is when Redis has written, and its answer is lost."""
     chat = Chat(site)
-    monkeypatch.setattr(parking, "PATIENCE", 0.2)
+    monkeypatch.setattr(parking, "RELAY_TIMEOUT", 0.2)
     await site.start()
     for store in (site.store, site.workers[0].store):
 

@@ -240,9 +240,9 @@ async def test_parked_tasks_outlast_a_restart_and_a_purged_queue(site, quick_che
 
 async def test_a_producer_that_dies_between_record_and_publish_blocks_nothing(site, monkeypatch):
     chat = Chat(site)
-    monkeypatch.setattr(parking, "PATIENCE", 0.3)
+    monkeypatch.setattr(parking, "RELAY_TIMEOUT", 0.3)
     with monkeypatch.context() as dead:
-        dead.setattr(ParkedRelay, "heed", lambda *_: None)
+        dead.setattr(ParkedRelay, "on_alert", lambda *_: None)
         tasks = await without_a_worker(site, 3)
     await site.start()
     await ended(tasks)
@@ -337,7 +337,7 @@ async def test_a_deploy_is_undone_when_its_workers_have_gone(site):
     old = site.workers[0]
 
     async def grouped_by():
-        await old._share(starting=False)
+        await old._declare_groups_and_schedules(starting=False)
         return (await site.store.change(groups.grouping_of, "chat")).by
 
     await old.fabric.directory.warmed()

@@ -42,8 +42,8 @@ class Bridge:
         self._known = Catalogue({}, exposure.underscores)
         self._changes = InMemorySubscriptionBus()
         self._tell_older_host: Callable[[], Awaitable[None]] | None = None
-        #: The ids of the tasks of calls under way, by token, HTTP session and request id.
-        self.calls: dict[Hashable, str] = {}
+        #: What cancels each call that is under way, by token, HTTP session and request id.
+        self.cancels: dict[Hashable, Callable[[], Awaitable[None]]] = {}
         self.listeners = ListenHandler(self._changes)
         self.server: Server[Any] = Server(
             "reach-mq",
@@ -149,15 +149,21 @@ class Bridge:
         """Cancelling the call cancels its task."""
         session = ctx.request.headers.get(SESSION_HEADER) if ctx.request else None
         visitor = visitor_of(ctx)
-        self.calls[key := call_key(visitor, session or task_id, ctx.request_id)] = task_id
+
+        async def cancel() -> None:
+            if visitor:
+                await visitor.cancel(task_id)  # this puts its name on the timeline
+            await tracker.cancel()  # the call's own tracker so learns of the end at once
+
+        self.cancels[key := call_key(visitor, session or task_id, ctx.request_id)] = cancel
         try:
             yield
         except asyncio.CancelledError:
             with anyio.move_on_after(3, shield=True), suppress(ReachError, TimeoutError):
-                await (visitor.cancel(task_id) if visitor else tracker.cancel())
+                await cancel()
             raise
         finally:
-            self.calls.pop(key, None)
+            self.cancels.pop(key, None)
 
 
 def call_key(visitor: Visitor | None, session: str, request_id: object) -> Hashable:

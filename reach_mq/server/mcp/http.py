@@ -98,8 +98,8 @@ class Endpoint:
     async def _cancel(self, visitor: Visitor, session: str, body: bytes) -> None:
         with suppress(ValidationError, ReachError):
             request_id = types.CancelledNotification.model_validate_json(body).params.request_id
-            if task_id := self._bridge.calls.get(call_key(visitor, session, request_id)):
-                await visitor.cancel(task_id)
+            if cancel := self._bridge.cancels.get(call_key(visitor, session, request_id)):
+                await cancel()
 
     async def _answer(self, visitor: Visitor, body: bytes) -> None:
         try:
