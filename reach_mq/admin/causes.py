@@ -111,4 +111,6 @@ class Causes:
             return f"Waiting for a slot: {running} of {slots} are taken. More workers or `concurrency` would help."
         if any(self.directory.heard[i.id].heartbeat.capabilities[name].has_rate for i in instances):
             return f"Waiting for its turn under the `rate` of `{name}`."
+        if absent := sorted(self.directory.providers[name].awaited_in_vain()):
+            return f"Tasks that are directed at `{absent[0]}` wait, since it has no live instance. This may be one."
         return f"Waiting for its turn: at the last heartbeat, {running} of {slots} slots were taken."

@@ -41,7 +41,9 @@ async def examine(fabric: FabricConnection) -> list[Finding]:
     if fabric.has_store and (fault := await _store_fault(fabric)):
         return [*findings, _refusal("store", fault)]  # the other checks need the store
     findings += [finding async for finding in _store(fabric)]
-    for check in (_instances, _queues, _schemas, doctor_sharing.examine) if can_ask_workers else ():
+    for check in (
+        (_instances, _queues, _directed_tasks, _schemas, doctor_sharing.examine) if can_ask_workers else ()
+    ):
         findings += [finding async for finding in check(fabric)]
     return findings
 
@@ -157,6 +159,13 @@ async def _queues(fabric: FabricConnection) -> AsyncIterator[Finding]:
             )
             finding = failure if waiting and states != {"paused"} else warning
             yield finding("consumers", f"Nothing serves {queue.name}, and {waiting} task(s) wait.", fix)
+
+
+async def _directed_tasks(fabric: FabricConnection) -> AsyncIterator[Finding]:
+    for name, providers in list(fabric.directory.providers.items()):
+        for agent in sorted(providers.awaited_in_vain()):
+            message = f"Tasks of `{name}` are directed at `{agent}`, which has no live instance."
+            yield warning("queues", message, f"Start `{agent}` until they have ended, or cancel them.")
 
 
 async def _schemas(fabric: FabricConnection) -> AsyncIterator[Finding]:

@@ -85,8 +85,7 @@ class Watch:
                 f"No worker takes its tasks; {self.ready('shared', 'lane', capability=name):,} waiting."
             )
         # Workers empty the lane of a pool that is gone, and then only they know of the tasks that insist on it.
-        absent = {agent for offer in offers for agent in offer.stranded or ()}
-        absent = {agent for agent in absent if not (providers and providers.choose(agent))}
+        absent = providers.awaited_in_vain() if providers else set()
         absent |= {q.name.partition("@")[2] for q in unread if q.kind == "lane"} - pools.keys()
         sentences += [f"Tasks wait for `{agent}`, which has no live instance." for agent in sorted(absent)]
         return " ".join(sentences)

@@ -34,11 +34,16 @@ class Client:
     """Asks for capabilities by name. Use it with `async with`, on one event loop."""
 
     def __init__(
-        self, url: str | None = None, *, store: str | None = None, namespace: str | None = None
+        self,
+        url: str | None = None,
+        *,
+        store: str | None = None,
+        namespace: str | None = None,
+        token: str | None = None,
     ) -> None:
         from reach_mq.settings import Settings  # slow to import, and not needed until now
 
-        self._settings = Settings.load(url=url, store_url=store, namespace=namespace)
+        self._settings = Settings.load(url=url, store_url=store, namespace=namespace, api_token=token)
         self._has_url = url is not None
         self._limit = self._settings.max_message_bytes
         self._current: Backend | None = None

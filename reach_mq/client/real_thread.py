@@ -80,7 +80,7 @@ class RealThread:
     def _run(self, serve: Callable[[asyncio.Runner], None]) -> None:
         try:
             hub = self._gevent.get_hub()
-            runner = asyncio.Runner(loop_factory=lambda: _Loop(self._new_selector()))
+            runner = asyncio.Runner(loop_factory=lambda: _Loop(self._new_selector(), self._gevent.getcurrent))
             self.loop = runner.get_loop()
         except BaseException as error:
             self._failure = error
@@ -97,6 +97,17 @@ class RealThread:
 
 
 class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self, selector: Any, current_greenlet: Callable[[], object]) -> None:
+        self._current_greenlet, self._own_greenlet = current_greenlet, current_greenlet()
+        super().__init__(selector)
+
+    def call_soon(self, callback: Callable[..., object], *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+        # What the loop starts as a thread is a greenlet beside it. Newer Pythons take that for the loop itself,
+        # and finish its future without waking the loop.
+        if self._current_greenlet() is not self._own_greenlet:
+            return self.call_soon_threadsafe(callback, *args, context=context)
+        return super().call_soon(callback, *args, context=context)
+
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
         # The default pool's workers would be greenlets of this thread, which the main one cannot join at exit.
         if executor is None:

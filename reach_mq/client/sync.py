@@ -148,9 +148,14 @@ class SyncClient:
     """`Client`, blocking, with the same options. It connects on first use, and is safe across threads and forks."""
 
     def __init__(
-        self, url: str | None = None, *, store: str | None = None, namespace: str | None = None
+        self,
+        url: str | None = None,
+        *,
+        store: str | None = None,
+        namespace: str | None = None,
+        token: str | None = None,
     ) -> None:
-        self._make: Callable[[], Client] = lambda: Client(url, store=store, namespace=namespace)
+        self._make: Callable[[], Client] = lambda: Client(url, store=store, namespace=namespace, token=token)
         self._has_url = url is not None
         self._lock = threading.Lock()
         self._current: _Runtime | None = None

@@ -103,6 +103,11 @@ class Providers:
             del self.pools[heartbeat.agent]
         self._tables.clear()
 
+    def awaited_in_vain(self) -> set[str]:
+        """The agents without a live instance to which workers have just seen tasks directed."""
+        offers = (offer for pool in self.pools.values() for offer in pool.offers.values())
+        return {agent for offer in offers for agent in offer.stranded or () if not self.choose(agent)}
+
     def choose(self, agent: str | None = None) -> str | None:
         """The pool whose lane takes the next task. None means the shared queue, or that `agent` is not here."""
         if (table := self._tables.get(agent)) is None:

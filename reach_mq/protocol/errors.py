@@ -68,8 +68,8 @@ class FileGone(ReachError):
     def __init__(self, digest: str) -> None:
         super().__init__(
             "file_gone",
-            f"The file {digest} is not in the storage. It has not been used for REACH_FILES_TTL, or its sender "
-            "has another REACH_FILES_URL. Send the file again.",
+            f"The file {digest} is not in the storage. It has not been used for REACH_FILES_TTL, its sender "
+            "has another REACH_FILES_URL, or your token was not given it. Send the file again.",
         )
 
 

@@ -1,11 +1,13 @@
 """Slips and odd input that must get a clear answer, and change nothing."""
 
 import asyncio
+import re
+from contextlib import closing
 from functools import wraps
 
 import pytest
 
-from reach_mq import Agent, Client, ConfigError, Context
+from reach_mq import Agent, Client, ConfigError, Context, SyncClient
 from reach_mq.directory.compatibility import incompatibility
 from reach_mq.manifest.schemas import json_schema
 from reach_mq.protocol.control import Description
@@ -15,6 +17,7 @@ from reach_mq.testing import Fabric
 from reach_mq.worker.presence import Presence
 from tests.support import eventually
 from tests.support.fleet import echo_agent
+from tests.support.gateway import gateway
 
 
 async def test_an_empty_capability_does_not_free_an_alias(fleet):
@@ -109,3 +112,27 @@ def test_a_field_that_fits_a_pattern_is_not_called_unknown():
 def test_a_manifests_field_can_be_a_file():
     schema = json_schema({"doc": {"type": "file", "description": "An invoice."}})
     assert takes_a_file(doc := schema["properties"]["doc"], schema) and doc["description"] == "An invoice."
+
+
+async def test_the_doctor_and_a_trace_name_the_version_for_which_a_task_waits(fleet):
+    retired = await fleet.start(echo_agent(version="1"))
+    await fleet.start(echo_agent(version="2"))
+    await fleet.pause()
+    task = await fleet.client.submit("echo", agent=f"{retired.name}@1")
+    await fleet.stop(retired)
+    await fleet.resume()
+    await fleet.publish(task_id=task.id, capability="echo", agent=f"{retired.name}@1")
+    await eventually(lambda: fleet.fabric.directory.providers["echo"].awaited_in_vain())
+    for command in (["doctor"], ["trace", task.id]):
+        assert re.search("@1.* has no live instance", (await fleet.reach(*command)).stdout)
+
+
+async def test_clients_of_one_process_can_have_different_tokens(fleet, where):
+    await fleet.start(echo_agent())
+    create = ("token", "create", "--allow", "echo")
+    tokens = {name: (await fleet.reach(*create, name)).stdout.strip() for name in ("acme", "globex")}
+    async with gateway(where) as served:
+        with closing(SyncClient(served.url, token=tokens["acme"])) as blocking:
+            assert (await asyncio.to_thread(blocking.submit, "echo")).id.startswith("acme~")
+        async with Client(served.url, token=tokens["globex"]) as client:
+            assert (await client.submit("echo")).id.startswith("globex~")

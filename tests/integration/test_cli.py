@@ -195,7 +195,7 @@ def test_dead_says_whether_too_little_or_too_much_was_given(offline_reach, argum
 def test_every_line_of_a_task_names_it_and_none_has_a_password(reach, worker):
     reply = parsed(reach.run("call", "post.fragile", "--json"), code=1)
     worker.wait_for("task ended")
-    lines = [json.loads(line) for line in worker.output.splitlines()][1:]
+    lines = [json.loads(line) for line in worker.output.splitlines()][2:]
     assert [line["event"] for line in lines] == [
         "from the context",
         "from structlog",

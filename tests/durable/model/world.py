@@ -248,7 +248,7 @@ class World:
     async def _read(self, task, request):
         chunks = []
         try:
-            async for item in streaming.chunks(task, request, self.fabric.now, on_rewind=print):
+            async for item in streaming.chunks(task, request, self.fabric.now, on_rewind=print, on_wait=None):
                 if isinstance(item, streaming.Notice):
                     del chunks[item.argument :]
                 else:
