@@ -121,6 +121,7 @@ async def test_the_doctor_and_a_trace_name_the_version_for_which_a_task_waits(fl
     task = await fleet.client.submit("echo", agent=f"{retired.name}@1")
     await fleet.stop(retired)
     await fleet.resume()
+    # A copy in the shared queue spares us the wait for a janitor, who would move it there.
     await fleet.publish(task_id=task.id, capability="echo", agent=f"{retired.name}@1")
     await eventually(lambda: fleet.fabric.directory.providers["echo"].awaited_in_vain())
     for command in (["doctor"], ["trace", task.id]):
