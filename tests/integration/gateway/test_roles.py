@@ -4,7 +4,7 @@ import re
 
 import httpx
 import pytest
-from fastapi.routing import iter_route_contexts
+from fastapi import routing
 from mcp import types
 from mcp_types.methods import SPEC_CLIENT_METHODS, SPEC_CLIENT_NOTIFICATION_METHODS
 
@@ -63,9 +63,12 @@ async def guarded(working):
 
 
 async def test_every_route(guarded):
+    flatten = getattr(
+        routing, "iter_route_contexts", iter
+    )  # the oldest FastAPI that we allow has a flat list
     routes = {
         f"{method} {re.sub(r'{[^}]+}', 'x', route.path)}"
-        for route in iter_route_contexts(guarded.app.routes)
+        for route in flatten(guarded.app.routes)
         for method in route.methods or ["POST" if route.path == "/mcp" else "GET"]
     }
     assert routes == ROUTES.keys()
