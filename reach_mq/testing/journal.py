@@ -17,6 +17,9 @@ from reach_mq.protocol.messages import Reply
 class OutcomeUnknown(BaseException):
     """An unrepeatable step may or may not have had its effect. As on a worker, `except Exception` does not see it."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+
 
 class FakeJournal:
     def __init__(self, signals: Mapping[str, Any], call: Callable[..., Awaitable[Reply]]) -> None:
