@@ -22,6 +22,8 @@ from redis.exceptions import (
     ClusterDownError,
     MasterDownError,
     NoPermissionError,
+    OutOfMemoryError,
+    ReadOnlyError,
 )
 from redis.retry import Retry
 
@@ -92,11 +94,12 @@ class RedisStore(OptimisticStore[RedisLedger]):
         store, text = f"The store {self.url.partition('?')[0]}", str(error)
         if trying_out and (mistake := _mistake(error)):
             return ConfigError(f"{store} {mistake}")
-        if "read only replica" in text or isinstance(error, MasterDownError):
+        # Before 7.1, redis-py loses the text of an error in a pipeline. A script's error has only its text.
+        if "read only replica" in text or isinstance(error, MasterDownError | ReadOnlyError):
             # After a failover the address leads to the new primary, but open connections stay where they are.
             self._demoted = True
             return _Replica(f"{store} is a read-only replica. REACH_STORE_URL must lead to the primary.")
-        if "maxmemory" in text:
+        if "maxmemory" in text or isinstance(error, OutOfMemoryError):
             return Unavailable(f"{store} is full. Raise its `maxmemory`, or lower REACH_RESULT_TTL.")
         if "WRONGTYPE" in text:
             return UnreadableRecord("one of its keys in Redis has another type")

@@ -18,7 +18,7 @@ WORKERS = 3  # that are killed. One more has only the groups and the schedule, a
 SHARING_AGENT = "tests.faults.sharing_agent"
 AGENTS = ["tests.faults.chaos_agent", "tests.faults.durable_agent", SHARING_AGENT]
 LONGEST_FREEZE, BETWEEN_FREEZES = 30, 20  # seconds
-TIMED_KILLS = 3  # at most, until one has interrupted a task
+TIMED_TRIES = 10  # to catch a worker in the middle of a task
 
 
 class Fleet:
@@ -52,26 +52,36 @@ class Fleet:
     def spawn(self, number):
         return self.reach.spawn("worker", *AGENTS, "--url", self.url(number))
 
-    async def kill_worker(self, timed=False):
+    async def kill_worker(self):
+        await self._kill(await self._busy_victim(), timed=False)
+
+    async def _busy_victim(self):
         number, recent = self.rng.choice(self._victims), self.journal.tail()
         victim, since = self.workers[number], time.time() - 0.5
         with suppress(AssertionError):  # in the middle of a task, if one comes
             await eventually(lambda: _has_started_slow_task(recent, victim.pid, since), 5)
         with suppress(AssertionError):  # and of a durable step, if one comes before that task can end
             await eventually(lambda: durable_audit.is_in_a_step(recent.read(), victim.pid), 0.3)
-        victim.kill()
-        self.journal.write("killed", victim=victim.pid, timed=timed)
+        return number
+
+    async def _kill(self, number, timed):
+        self.workers[number].kill()
+        self.journal.write("killed", victim=self.workers[number].pid, timed=timed)
         self.workers[number] = self.spawn(number)
         await asyncio.to_thread(self.workers[number].wait_for, "worker ready")
 
     async def kill_worker_and_time_it(self):
         """No other fault comes until its tasks run again, or are late."""
         recent = self.journal.tail()
-        # A kill can fall between two tasks, and then there is nothing to time.
-        for _ in range(TIMED_KILLS):
-            await self.kill_worker(timed=True)
-            if audit.restart_times(recent.read()):
+        # A kill between two tasks would leave nothing to time. So the victim stands still while we look.
+        for _ in range(TIMED_TRIES):
+            victim = self.workers[number := await self._busy_victim()]
+            victim.send_signal(signal.SIGSTOP)
+            kill = {"event": "killed", "victim": victim.pid, "timed": True, "at": time.time()}
+            if any(seconds == float("inf") for _, seconds in audit.restart_times([*recent.read(), kill])):
+                await self._kill(number, timed=True)
                 break
+            victim.send_signal(signal.SIGCONT)
         for _ in range(audit.RESTART_LIMIT):
             if all(seconds < float("inf") for _, seconds in audit.restart_times(recent.read())):
                 break

@@ -69,7 +69,7 @@ async def test_every_route(guarded):
     routes = {
         f"{method} {re.sub(r'{[^}]+}', 'x', route.path)}"
         for route in flatten(guarded.app.routes)
-        for method in route.methods or ["POST" if route.path == "/mcp" else "GET"]
+        for method in getattr(route, "methods", None) or ["POST" if route.path == "/mcp" else "GET"]
     }
     assert routes == ROUTES.keys()
     for route, allowed in ROUTES.items():
