@@ -175,9 +175,8 @@ async def _note_as_gone(fabric: FabricConnection, ids: list[str]) -> None:
 
 
 async def _remove(fabric: FabricConnection, delivery: Delivery, letter: DeadLetter) -> None:
-    if (
-        letter.dead_at is None and fabric.has_store
-    ):  # the broker put it there, so no worker has ended its record
+    # One without a time was put there by the broker, so no worker has ended its record.
+    if letter.dead_at is None and fabric.has_store:
         fields = letter.model_dump(include={"task_id", "trace_id", "capability", "status", "error"})
         await (await fabric.store()).reject(Reply(**fields))
     delivery.ack()

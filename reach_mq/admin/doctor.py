@@ -41,10 +41,9 @@ async def examine(fabric: FabricConnection) -> list[Finding]:
     if fabric.has_store and (fault := await _store_fault(fabric)):
         return [*findings, _refusal("store", fault)]  # the other checks need the store
     findings += [finding async for finding in _store(fabric)]
-    for check in (
-        (_instances, _queues, _directed_tasks, _schemas, doctor_sharing.examine) if can_ask_workers else ()
-    ):
-        findings += [finding async for finding in check(fabric)]
+    if can_ask_workers:
+        for check in (_instances, _queues, _directed_tasks, _schemas, doctor_sharing.examine):
+            findings += [finding async for finding in check(fabric)]
     return findings
 
 

@@ -17,16 +17,7 @@ from reach_mq.history.figures import WINDOWS, WindowName
 from reach_mq.history.traces import duration
 from reach_mq.history.versions import VersionFigures
 from reach_mq.server.console import charts, graphs
-from reach_mq.server.console.pages import (
-    Page,
-    Text,
-    done,
-    fabric_of,
-    history_of,
-    render,
-    saved,
-    visitor_of,
-)
+from reach_mq.server.console.pages import Page, Text, done, fabric_of, history_of, render, saved, visitor_of
 from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)

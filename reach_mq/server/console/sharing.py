@@ -13,15 +13,7 @@ from reach_mq.admin.traces import History
 from reach_mq.history import usage
 from reach_mq.history.figures import WINDOWS, WindowName
 from reach_mq.protocol.names import digest
-from reach_mq.server.console.pages import (
-    Page,
-    Text,
-    done,
-    fabric_of,
-    history_of,
-    render,
-    visitor_of,
-)
+from reach_mq.server.console.pages import Page, Text, done, fabric_of, history_of, render, visitor_of
 from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)

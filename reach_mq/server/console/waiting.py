@@ -8,16 +8,7 @@ from reach_mq.admin import journals, waits
 from reach_mq.client.signals import TOO_LATE
 from reach_mq.protocol.errors import ReachError
 from reach_mq.server.console import forms
-from reach_mq.server.console.pages import (
-    Page,
-    Text,
-    done,
-    fabric_of,
-    own_page,
-    render,
-    saved,
-    visitor_of,
-)
+from reach_mq.server.console.pages import Page, Text, done, fabric_of, own_page, render, saved, visitor_of
 from reach_mq.server.console.templating import url
 
 router = APIRouter(route_class=Page)
