@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from typing import Any, Literal
 
@@ -11,7 +10,18 @@ from pydantic import Field
 from reach_mq.protocol.json_schema import alternatives, properties
 from reach_mq.protocol.messages import ErrorInfo, Model, Status, Wait
 from reach_mq.store.base import Store
-from reach_mq.store.journal import FAILURE, OUR_OWN, SIGNAL, STEP, UNDO, UNDO_NAME, StepEntry, home_of, named
+from reach_mq.store.journal import (
+    FAILURE,
+    OUR_OWN,
+    SIGNAL,
+    STEP,
+    UNDO,
+    UNDO_NAME,
+    StepEntry,
+    ended_at_in,
+    home_of,
+    named,
+)
 from reach_mq.store.parts import Envelope
 from reach_mq.store.records import Record
 from reach_mq.store.undoing import undo_id
@@ -45,7 +55,9 @@ class UnknownOutcome(Model):
 class JournalInfo(Model):
     """These are null in lists, and for a task that has no journal."""
 
-    steps: list[StepInfo] | None = Field(None, description="By name. All tasks with one key share them.")
+    steps: list[StepInfo] | None = Field(
+        None, description="As they ended. All tasks with one key share them."
+    )
     signals: list[str] | None = Field(None, description="The names of those that it has been sent.")
     unknown_outcomes: list[UnknownOutcome] | None = None
     undos: list[UndoInfo] | None = Field(None, description="In the order in which they would be called.")
@@ -73,34 +85,32 @@ async def read(store: Store, record: Record) -> JournalInfo:
 
 def _steps(record: Record, outputs: dict[str, bytes]) -> list[StepInfo]:
     assert record.journal
+    unsure = record.journal.unsure
     # A failure is stored under its step's name and the number of the use.
-    steps = [
-        StepInfo(name=ticket.rpartition("#")[0], state="failed", error=_error_in(data))
-        for ticket, data in sorted(named(outputs, FAILURE), key=lambda entry: _counting(entry[0]))
+    ended = [
+        (ended_at_in(data), StepInfo(name=ticket.rpartition("#")[0], state="failed", error=_error_in(data)))
+        for ticket, data in named(outputs, FAILURE)
     ]
     room = SHOWN_BYTES
     for name, data in sorted(named(outputs, STEP), key=lambda entry: (len(entry[1]), entry[0])):
-        if name.startswith(OUR_OWN) or name in record.journal.unsure:
-            continue
-        room -= len(data)
-        entry = StepEntry.model_validate_json(data) if room >= 0 or b'"settled_failed"' in data else None
-        if entry and entry.settled_failed:
-            steps.append(StepInfo(name=name, state="settled_failed"))
-        elif entry and room >= 0:
-            steps.append(StepInfo(name=name, state="succeeded", value=entry.value))
-        else:
-            steps.append(StepInfo(name=name, state="succeeded", omitted=True))
-    steps += [
+        if not name.startswith(OUR_OWN) and name not in unsure:
+            room -= len(data)
+            ended.append((ended_at_in(data), _finished_step(name, data, has_room=room >= 0)))
+    ended.sort(key=lambda each: (each[0], each[1].name))
+    return [step for _, step in ended] + [
         StepInfo(name=name, state="unknown" if record.reply else "running")
-        for name, child in record.journal.unsure.items()
+        for name, child in unsure.items()
         if not child
     ]
-    return sorted(steps, key=lambda step: _counting(step.name))
 
 
-def _counting(name: str) -> str:
-    """Sorts `turn-2` before `turn-10`."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+def _finished_step(name: str, data: bytes, *, has_room: bool) -> StepInfo:
+    entry = StepEntry.model_validate_json(data) if has_room or b'"settled_failed"' in data else None
+    if entry and entry.settled_failed:
+        return StepInfo(name=name, state="settled_failed")
+    if entry and has_room:
+        return StepInfo(name=name, state="succeeded", value=entry.value)
+    return StepInfo(name=name, state="succeeded", omitted=True)
 
 
 def _error_in(data: bytes) -> ErrorInfo:

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reach_mq.cli.common import AnyUrl, Json, Url, ago, err, print_json, print_table, run, with_fabric
+from reach_mq.cli.common import (
+    AnyUrl,
+    Json,
+    Url,
+    ago,
+    err,
+    print_json,
+    print_table,
+    printable,
+    run,
+    with_fabric,
+)
 from reach_mq.cli.following import telling_of_waits
 from reach_mq.cli.params import meta_from
 from reach_mq.cli.saving import Save, Saver
@@ -58,6 +70,9 @@ def task(
         print_json(info)
     else:
         print_task(info)
+        if info.status is Status.QUEUED and not info.parked:
+            command = shlex.join(["reach", "trace", info.task_id])
+            err.print(printable(f"To see why it has not started: {command}"))
     if saver:
         run(_save(saver, url, info.result))
     if (wait and info.status is not Status.SUCCEEDED) or (cancel and info.status is not Status.CANCELLED):

@@ -106,7 +106,7 @@ def _rows(tasks: list[TracedTask], start: datetime) -> Iterator[tuple[object, ..
             yield (
                 f"{trunk}· {each.label:.80}",
                 status,
-                at(each.at),
+                at(each.began),
                 "",
                 ran,
                 "",

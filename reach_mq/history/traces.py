@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from pydantic import Field
@@ -35,6 +35,11 @@ class Milestone(Model):
     def of(cls, moment: Moment) -> Milestone:
         facts = {name: getattr(moment, name) for name in ("kind", "name", "status", "code")}
         return cls(**facts, at=utc_datetime(moment.at), runtime_ms=moment.amount)
+
+    @property
+    def began(self) -> datetime:
+        """A step is reported at its end."""
+        return self.at - timedelta(milliseconds=self.runtime_ms or 0) if self.status else self.at
 
     @property
     def label(self) -> str:

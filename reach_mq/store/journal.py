@@ -10,6 +10,7 @@ All tasks of one key share the journal of the first, which is their `origin`.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +35,7 @@ CHILD, UNDO, UNDO_NAME, BELOW, BEHIND = "child:", "undo:", "undo-name:", "below:
 
 
 class StepEntry(Stored):
+    ended_at: float = 0  # it comes first, so that `ended_at_in` finds it
     value: Any = None
     settled_failed: bool | None = None
     needs_type: bool | None = None  # the value was a model, and the step named no type
@@ -127,6 +129,12 @@ def wait_entry(ledger: Ledger, origin: str, name: str) -> WaitEntry | None:
 def named(entries: Mapping[str, bytes], prefix: str) -> Iterator[tuple[str, bytes]]:
     """The entries of one kind, without their prefix."""
     return ((name.removeprefix(prefix), data) for name, data in entries.items() if name.startswith(prefix))
+
+
+def ended_at_in(step_entry: bytes) -> float:
+    """It does not parse the step's value, which may be large."""
+    found = re.match(rb'\{"ended_at":([\d.]+)', step_entry)
+    return float(found[1]) if found else 0
 
 
 def children_in(ties: Mapping[str, bytes]) -> list[ChildEntry]:

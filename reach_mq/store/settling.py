@@ -75,6 +75,7 @@ def settle(ledger: Ledger, task_id: str, step: str | None, happened: bool, resul
     if not name or step not in (None, name):
         return _choose_among(list(unsure), step)
     entry = StepEntry(value=result) if happened else StepEntry(settled_failed=True)
+    entry.ended_at = ledger.now
     ledger.put_entry(record.origin, "outputs", STEP + name, encode(entry))
     cross_off(ledger, record, name, settled)
     return settled

@@ -293,7 +293,7 @@ async def test_bad_use_names_the_fix(site):
         Agent("a").capability("b", durable=True, repeatable=False)(plain)
 
 
-@pytest.mark.parametrize(("limit", "most"), [("MAX_ENTRIES", 3), ("MAX_BYTES", 350)])
+@pytest.mark.parametrize(("limit", "most"), [("MAX_ENTRIES", 3), ("MAX_BYTES", 450)])
 async def test_a_full_journal_ends_the_task(site, monkeypatch, limit, most):
     monkeypatch.setattr(journal, limit, most)
     recorded = []

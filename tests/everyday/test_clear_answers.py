@@ -126,6 +126,7 @@ async def test_the_doctor_and_a_trace_name_the_version_for_which_a_task_waits(fl
     await eventually(lambda: fleet.fabric.directory.providers["echo"].awaited_in_vain())
     for command in (["doctor"], ["trace", task.id]):
         assert re.search("@1.* has no live instance", (await fleet.reach(*command)).stdout)
+    assert f"reach trace {task.id}" in (await fleet.reach("task", task.id)).stderr
 
 
 async def test_clients_of_one_process_can_have_different_tokens(fleet, where):

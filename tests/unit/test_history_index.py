@@ -226,6 +226,7 @@ async def test_a_resumption_is_no_further_attempt_and_a_step_s_failure_is_not_th
         "signal go",
         "resumed",
     ]
+    assert [(each.at - each.began).microseconds for each in task.timeline] == [5000, 0, 0, 0]
 
 
 def test_a_workflow_s_waits_and_sleeps_are_drawn():

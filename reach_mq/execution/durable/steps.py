@@ -107,7 +107,7 @@ class StepKeeper:
 
     async def _record_value(self, running: RunningStep, outcome: StepOutcome) -> None:
         writing = Writing(progress=True, ends=None if running.repeatable else running.name)
-        entry = StepEntry(value=outcome.data, needs_type=outcome.needs_type or None)
+        entry = StepEntry(ended_at=time.time(), value=outcome.data, needs_type=outcome.needs_type or None)
         (data,) = writing.put("outputs", STEP + running.name, entry).entries.values()
         if running.repeatable and self._book.size + len(data or b"") > journal.MAX_BYTES:
             self._gate.halt_as_full()
@@ -119,9 +119,8 @@ class StepKeeper:
             await self._book.write(Writing(ends=running.name))
         await self._book.let_go(outcome.ended_with)
         self._failed_uses[running.outer, running.name] += 1
-        self._book.receive(
-            running.ticket, ("outputs", FAILURE + running.ticket), StepEntry(value=outcome.data)
-        )
+        entry = StepEntry(ended_at=time.time(), value=outcome.data)
+        self._book.receive(running.ticket, ("outputs", FAILURE + running.ticket), entry)
 
     def _report(self, running: RunningStep, outcome: StepOutcome) -> None:
         request = self._book.envelope.request

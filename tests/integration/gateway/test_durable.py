@@ -81,8 +81,8 @@ async def test_the_info_has_steps_waits_and_undos_and_a_list_has_no_values(serve
     assert [
         (s["name"], s["state"], s["value"], s["error"] and s["error"]["code"]) for s in found["steps"]
     ] == [
-        ("card", "failed", None, "DECLINED"),
         ("read", "succeeded", "read done", None),
+        ("card", "failed", None, "DECLINED"),
     ]
     assert (found["parked"]["on"], found["signals"]) == (["signal approval"], ["early"])
     assert found["undos"] == [{"name": "hold", "capability": "release", "task_id": None, "status": None}]
@@ -104,7 +104,7 @@ async def test_the_info_has_steps_waits_and_undos_and_a_list_has_no_values(serve
     await shows(served, f"/console/trace?id={task.id}", "undo hold")
 
 
-async def test_steps_are_in_counting_order_and_large_values_are_left_out(memory, shop):
+async def test_steps_are_in_the_order_in_which_they_ended_and_large_values_are_left_out(memory, shop):
     @shop.agent.capability("many", durable=True)
     async def many(ctx: Context):
         for name, size in [("turn-10", 1), ("turn-2", journals.SHOWN_BYTES), ("turn-1", 2)]:
@@ -113,7 +113,7 @@ async def test_steps_are_in_counting_order_and_large_values_are_left_out(memory,
     async with Worker(shop.agent, **memory), Client(**memory) as client, gateway(memory) as served:
         steps = (await info(served, (await client.call("many")).task_id))["steps"]
     shown = [(step["name"], step["value"], step["omitted"]) for step in steps]
-    assert shown == [("turn-1", "xx", False), ("turn-2", None, True), ("turn-10", "x", False)]
+    assert shown == [("turn-10", "x", False), ("turn-2", None, True), ("turn-1", "xx", False)]
 
 
 async def test_a_signal_needs_no_body_and_each_refusal_has_its_status(served, client, shop):
@@ -186,7 +186,7 @@ async def test_a_settled_step_goes_on_from_the_journal(served, client, shop, ver
     task_id = await dead(served, client, "pay")
     found = await info(served, task_id)
     assert found["unknown_outcomes"] == [{"name": "pay", "task_id": None}]
-    assert [step["state"] for step in found["steps"]] == ["unknown", "succeeded"]
+    assert [step["state"] for step in found["steps"]] == ["succeeded", "unknown"]
     for wrong in ({}, {"result": 1, "failed": True}, {"result": 1, "step": "pya"}):
         assert problem(await settle(served, task_id, **wrong)) == (422, "invalid_config")
     assert problem(await settle(served, "nobody", **verdict)) == (404, "task_not_found")
@@ -197,7 +197,7 @@ async def test_a_settled_step_goes_on_from_the_journal(served, client, shop, ver
     assert (shop.did, await letters(served)) == (["read", "pay"], set())
     found = await info(served, task_id)
     assert (found["continued_as"], found["unknown_outcomes"]) == (new_id, [])
-    assert found["steps"][0]["state"] == ("settled_failed" if "failed" in verdict else "succeeded")
+    assert found["steps"][1]["state"] == ("settled_failed" if "failed" in verdict else "succeeded")
     assert problem(await settle(served, task_id, **verdict)) == (409, "nothing_to_settle")
 
 
