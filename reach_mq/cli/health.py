@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from reach_mq.protocol.errors import ConfigError
+from reach_mq import listening
 
 if TYPE_CHECKING:
     from reach_mq.worker.runtime import WorkerRuntime
@@ -21,12 +21,7 @@ _NO_METRICS: dict[str, Page] = {
 
 
 def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --health-host or --health-port."
-        ) from None
+    return listening.listen(host, port, flags="--health-host or --health-port")
 
 
 def probes(ready: Callable[[], bool], why_dead: Callable[[], str | None] = lambda: None) -> dict[str, Page]:

@@ -58,15 +58,19 @@ class Client:
         if CAPTURES and not self._has_url:
             return CAPTURES[-1](loop)
         if self._loop and loop and loop is not self._loop:
-            if not self._loop.is_closed():
+            self._forget_a_closed_loop()
+            if self._loop:
                 raise ConfigError(
                     "This client belongs to another event loop. Make one for each, or use `SyncClient`."
                 )
-            self._current = None  # its connections ended with their loop
         self._loop = loop or self._loop
         if self._current is None:
             self._current = backend_for(self._settings)
         return self._current
+
+    def _forget_a_closed_loop(self) -> None:
+        if self._loop and self._loop.is_closed():
+            self._current, self._loop = None, None  # its connections ended with their loop
 
     async def __aenter__(self) -> Self:
         await self._backend.open()
@@ -76,8 +80,7 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        if self._loop and self._loop.is_closed():
-            self._current, self._loop = None, None  # its connections ended with their loop
+        self._forget_a_closed_loop()
         # A stream that was left with `break` is finalised only later.
         await asyncio.gather(*map(self._leave, list(self._streams)))
         if self._current:

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from fastapi import FastAPI
 
-from reach_mq.protocol.errors import ConfigError
+from reach_mq.listening import listen
 from reach_mq.protocol.log import get_logger
 
 log = get_logger("reach_mq.gateway")
@@ -38,7 +38,9 @@ async def serving(app: FastAPI, host: str, port: int) -> AsyncIterator[str]:
         timeout_keep_alive=KEEP_ALIVE,
         timeout_graceful_shutdown=LAST_ANSWERS,
     )
-    with _listen(host, port) as listener:
+    with listen(host, port, flags="--host or --port") as listener:
+        # Connections inherit it. Without it, each answer's body waits 40 ms behind its headers.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         async with app.router.lifespan_context(app):
             server = _Server(config)
@@ -50,17 +52,3 @@ async def serving(app: FastAPI, host: str, port: int) -> AsyncIterator[str]:
                 app.state.stopping.set()
                 server.should_exit = True
                 await running
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --host or --port."
-        ) from None
-    # Connections inherit it. Without it, each answer's body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
