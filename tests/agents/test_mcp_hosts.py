@@ -17,6 +17,8 @@ from mcp import types
 from mcp.client.streamable_http import streamable_http_client
 
 from reach_mq import Status, Worker
+from reach_mq.client.signals import wait_key
+from reach_mq.server.mcp.call import QUESTION_ID
 from tests.agents.conftest import Place
 from tests.support import eventually
 from tests.support.gateway import gateway, spawn_gateway
@@ -108,6 +110,20 @@ async def test_a_state_does_not_reach_what_is_not_exposed(fleet):
             .content[0]
             .text.startswith("task_not_found")
         )
+
+
+@pytest.mark.parametrize(("exposed", "open_waits"), [("trip.greet", 1), ("trip.refund", 0)])
+async def test_an_answer_does_not_reach_what_is_not_exposed(fleet, exposed, open_waits):
+    task = await fleet.client.submit("trip.refund")
+    (wait,) = await eventually(task.waits)
+    answer = {
+        "jsonrpc": "2.0",
+        "id": f"{QUESTION_ID}{wait_key(wait)}:{task.id}",
+        "result": {"action": "accept", "content": {"ok": True}},
+    }
+    async with gateway(fleet.where, expose=[exposed]) as served:
+        await served.http.post("/mcp", json=answer, headers={"Mcp-Session-Id": "any"})
+    assert len(await task.waits()) == open_waits
 
 
 async def test_an_answer_that_does_not_fit_is_asked_for_again(fleet):

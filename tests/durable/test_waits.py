@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from reach_mq import Agent, Context, ReachError, Retry, Status, SyncContext, WaitTimeout
+from reach_mq.fabric import parked
 from reach_mq.store import parking
 from reach_mq.testing import Fabric
 from tests.support import eventually
@@ -370,3 +371,36 @@ async def test_a_message_that_is_delivered_and_then_lost_unconfirmed_is_sent_aga
     monkeypatch.setattr(publisher, "forward", never_confirmed)
     await task.signal("go")
     assert (await task.result(20)).ok
+
+
+async def test_parked_tasks_cost_no_polling(site, monkeypatch):
+    monkeypatch.setattr(parked, "SWEEP_INTERVAL", 0.01)
+
+    @site.durable()
+    async def job(ctx: Context, sleeps: bool):
+        await (ctx.sleep("nap", DAY) if sleeps else ctx.wait("go"))
+
+    tasks = [await site.submit(params={"sleeps": sleeps}) for sleeps in (True, False)]
+    for task in tasks:
+        await site.suspended(task)
+    asked = []
+
+    def watch(name):
+        method = getattr(type(site.store), name)
+
+        def watched(store, *arguments, **options):
+            asked.append((name, repr(arguments)))
+            return method(store, *arguments, **options)
+
+        monkeypatch.setattr(type(site.store), name, watched)
+
+    async def untouched_for_many_sweeps():
+        asked.clear()
+        await eventually(lambda: sum(name == "marks" for name, _ in asked) > 120)
+        return not [arguments for _, arguments in asked if any(task.id in arguments for task in tasks)]
+
+    for name in ("marks", "change", "records", "journal", "updates"):
+        watch(name)
+    await eventually(untouched_for_many_sweeps)
+    await tasks[1].signal("go")
+    assert any(tasks[1].id in arguments for _, arguments in asked)

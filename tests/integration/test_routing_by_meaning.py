@@ -151,6 +151,10 @@ async def test_reach_ask(client, reach):
     assert done.returncode == 1
     assert [reply["status"] for reply in json.loads(done.stdout)] == ["failed", "succeeded"]
 
+    done = await ask("I want a refund", "--meta", "tenant=acme", "--json")
+    record = await client.task(json.loads(done.stdout)[0]["task_id"])._tracker.record()
+    assert record.meta == {"tenant": "acme"}
+
     done = await ask(BOTH, "--split", "--dry-run")
     assert [line.split()[0] for line in done.stdout.splitlines()[1:]] == ["order.return", "parcel.track"]
 
