@@ -229,7 +229,8 @@ async def tasks(fabric: FabricConnection, query: Query) -> list[TaskInfo]:
     meant = query.capability and (await store.entries("names")).get(query.capability)
     if meant and meant != query.capability:
         found += await store.find(replace(query, capability=meant))
-        found.sort(key=lambda record: -record.created_at)
+        latest = {record.task_id: record for record in found}  # one may have been taken between the reads
+        found = sorted(latest.values(), key=lambda record: -record.created_at)
     return [TaskInfo.of(record) for record in found[: query.limit]]
 
 

@@ -44,7 +44,7 @@ class Client:
         from reach_mq.settings import Settings  # slow to import, and not needed until now
 
         self._settings = Settings.load(url=url, store_url=store, namespace=namespace, api_token=token)
-        self._has_url = url is not None
+        self._has_url, self._has_token = url is not None, token is not None
         self._limit = self._settings.max_message_bytes
         self._current: Backend | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -65,6 +65,11 @@ class Client:
                 )
         self._loop = loop or self._loop
         if self._current is None:
+            if self._has_token and self._settings.scheme not in ("http", "https"):
+                raise ConfigError(
+                    "Only a gateway checks a `token`, and this client would go to the broker, with all its rights. "
+                    "Give it the gateway's URL, or no token."
+                )
             self._current = backend_for(self._settings)
         return self._current
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from reach_mq.admin.dead import Handled
 from reach_mq.admin.overview import TaskInfo
 from reach_mq.admin.tokens import Token
+from reach_mq.client.backend import Tracker
 from reach_mq.client.broker import BrokerBackend
 from reach_mq.files import grants
 from reach_mq.protocol import spaces
@@ -177,11 +178,11 @@ class Visitor:
         if self.space:
             await grants.grant_all(self.backend.storage, self.space, data)
 
-    async def cancel(self, task_id: str) -> tuple[Record, Record]:
-        """Gives its record from before, and from after."""
+    async def cancel(self, task_id: str, follower: Tracker | None = None) -> tuple[Record, Record]:
+        """Gives its record from before, and from after. A `follower` of the task learns of the end at once."""
         tracker = self.backend.track(task_id)
         before = await tracker.record()
-        await tracker.cancel()
+        await (follower or tracker).cancel()
         if (after := await tracker.record()).cancelled and not before.reply:
             await self.note("cancelled", [task_id])
         return before, after

@@ -31,6 +31,7 @@ class FakeJournal:
         self.submitted: dict[str, Reply] = {}
         self._names: dict[str, str | None] = {}  # each with the step within which it was used
         self._undo_names: dict[str, str | None] = {}
+        self._registered: set[str] = set()  # an undo outlasts the failure of its step
         self._unrepeatable: set[str] = set()
         self._streams: dict[str, Reply] = {}
 
@@ -100,7 +101,9 @@ class FakeJournal:
         if name in self._undo_names:
             raise used_twice(name)
         self._undo_names[name] = current_step.get()
-        self.undos.append((capability, params))
+        if name not in self._registered:
+            self._registered.add(name)
+            self.undos.append((capability, params))
 
     async def halt(self, code: str, message: str, unrepeatable_step: str | None) -> None:
         """The error then reaches the test."""

@@ -7,13 +7,15 @@ from functools import wraps
 
 import pytest
 
-from reach_mq import Agent, Client, ConfigError, Context, SyncClient
+from reach_mq import Agent, Client, ConfigError, Context, Fail, SyncClient
+from reach_mq.admin import overview
 from reach_mq.directory.compatibility import incompatibility
 from reach_mq.manifest.schemas import json_schema
 from reach_mq.protocol.control import Description
 from reach_mq.protocol.given_schema import GivenSchema
 from reach_mq.protocol.json_schema import takes_a_file
-from reach_mq.testing import Fabric
+from reach_mq.store.records import Query
+from reach_mq.testing import Fabric, fake_context
 from reach_mq.worker.presence import Presence
 from tests.support import eventually
 from tests.support.fleet import echo_agent
@@ -138,3 +140,42 @@ async def test_clients_of_one_process_can_have_different_tokens(fleet, where):
             assert (await asyncio.to_thread(blocking.submit, "echo")).id.startswith("acme~")
         async with Client(served.url, token=tokens["globex"]) as client:
             assert (await client.submit("echo")).id.startswith("globex~")
+
+
+async def test_a_token_is_refused_where_nothing_would_check_it():
+    with pytest.raises(ConfigError, match="Only a gateway checks a `token`"):
+        await Client("memory://open", token="acme's").submit("echo")
+
+
+async def test_a_task_that_a_worker_takes_while_it_is_listed_by_its_alias_is_listed_once(fleet, monkeypatch):
+    await fleet.stop(await fleet.start(echo_agent(aliases=["say"])))
+    async with Client(**fleet.where) as late:
+        task = await late.submit("say")
+    store = await fleet.fabric.store()
+    find = store.find
+
+    async def find_and_then_run(query):
+        found = await find(query)
+        if query.capability == "say":
+            assert [record.task_id for record in found] == [task.id]
+            await fleet.start(echo_agent(aliases=["say"]))
+            await fleet.client.task(task.id).result(30)
+        return found
+
+    monkeypatch.setattr(store, "find", find_and_then_run)
+    assert [each.status for each in await overview.tasks(fleet.fabric, Query(capability="say"))] == [
+        "succeeded"
+    ]
+
+
+async def test_a_fake_context_keeps_the_first_undo_of_a_step_that_is_tried_again_as_a_worker_does():
+    ctx = fake_context()
+
+    async def hold(number):
+        await ctx.on_failure("hold", "release", {"n": number})
+        raise Fail("FULL", "No seat.")
+
+    for number in (1, 2):
+        with pytest.raises(Fail, match="No seat"):
+            await ctx.step("book", hold, number)
+    assert ctx.undos == [("release", {"n": 1})]

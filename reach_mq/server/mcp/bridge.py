@@ -152,8 +152,9 @@ class Bridge:
 
         async def cancel() -> None:
             if visitor:
-                await visitor.cancel(task_id)  # this puts its name on the timeline
-            await tracker.cancel()  # the call's own tracker so learns of the end at once
+                await visitor.cancel(task_id, tracker)  # this puts its name on the timeline
+            else:
+                await tracker.cancel()
 
         self.cancels[key := call_key(visitor, session or task_id, ctx.request_id)] = cancel
         try:
