@@ -8,6 +8,8 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 TOKEN = "open-sesame"
+# The first has no interface of its own, and takes half the work.
+PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 WAIT = 60_000
 expect.set_options(timeout=WAIT)
@@ -15,7 +17,7 @@ expect.set_options(timeout=WAIT)
 
 @asynccontextmanager
 async def chromium():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    program = next(filter(None, map(shutil.which, PROGRAMS)), None)
     if not program:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
             "no Chromium on PATH: browser test left out"
