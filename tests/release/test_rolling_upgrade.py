@@ -2,16 +2,20 @@
 
 import json
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import pytest
+import redis
 
 from tests.faults.scene import Scene
 from tests.release.installed import python_path
-from tests.support import eventually_sync, free_port
+from tests.support import Redis, eventually_sync, free_port
 from tests.support.processes import ROOT
 
 TASKS_A_STEP = 50
@@ -44,6 +48,26 @@ def producing(scene, name, gateways, path):
             process.kill()
 
 
+@contextmanager
+def backup_of(url, folder):
+    """Gives the URL of a store that is restored from it."""
+    folder.mkdir()
+    if url.startswith("sqlite"):
+        with (
+            closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as store,
+            closing(sqlite3.connect(folder / "backup.db")) as backup,
+        ):
+            store.backup(backup)
+        yield f"sqlite:///{folder / 'backup.db'}"
+        return
+    with redis.Redis.from_url(url) as store:
+        store.bgsave()
+        eventually_sync(lambda: not store.info("persistence")["rdb_bgsave_in_progress"])
+        shutil.copy(Path(store.config_get("dir")["dir"], "dump.rdb"), folder)
+    with Redis(folder, ["--appendonly", "no"]) as restored:
+        yield restored.url
+
+
 def test_the_steps_lose_no_task_and_run_none_twice(scene):
     old, new = {"PYTHONPATH": python_path("0.1.0")}, {"PYTHONPATH": str(ROOT)}
     ports = free_port(), free_port()
@@ -62,6 +86,9 @@ def test_the_steps_lose_no_task_and_run_none_twice(scene):
     old_workers, old_gateway = [worker(old), worker(old)], gateway(ports[0], old)
     new_producer = scene.enter_context(ExitStack())  # it starts before the old one stops, and outlasts it
     with producing(scene, "old", gateways, old):
+        with backup_of(scene.reach.env["REACH_STORE_URL"], scene.folder / "backup") as restored:
+            listed = scene.reach.run("tasks", "--json", env={"REACH_STORE_URL": restored, **old})
+        assert "succeeded" in {task["status"] for task in json.loads(listed.stdout)}
         for old_worker in old_workers:
             load_goes_on()
             worker(new)
