@@ -54,5 +54,13 @@ def _places_of_code(nodes):
 def _texts(value):
     if isinstance(value, ast.IfExp):
         return [*_texts(value.body), *_texts(value.orelse)]
+    if isinstance(value, ast.BoolOp):
+        return [text for each in value.values for text in _texts(each)]
+    if isinstance(value, ast.Subscript):
+        return _texts(value.value)
+    if isinstance(value, ast.Call) and ast.unparse(value.func) == "str":
+        return _texts(value.args[0])
+    if isinstance(value, ast.JoinedStr):  # a family of codes, as in `http_404`
+        return [f"{prefix}*" for prefix in _texts(value.values[0])]
     is_code = isinstance(value, ast.Constant) and isinstance(value.value, str) and value.value.isidentifier()
     return [value.value] if is_code else []
