@@ -53,6 +53,10 @@ def pytest_configure_node(node):
 
 def pytest_configure(config):
     forked.SERVERS.update(getattr(config, "workerinput", {}).get("fork_servers", {}))
+    # A run in the background or under nohup ignores these. Children inherit that, but not a handler.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_finish():
@@ -102,14 +106,6 @@ def closed_url(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         _isolate(patch, url, tmp_path_factory.mktemp("home"))
         yield url
-
-
-@pytest.fixture(scope="session", autouse=True)
-def children_hear_signals():
-    """A run in the background or under nohup ignores these. Children inherit that, but not a handler."""
-    for number in (signal.SIGINT, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
