@@ -85,6 +85,11 @@ class Settings(BaseSettings):
         return urlsplit(self.urls[0]).scheme
 
     @property
+    def over_http(self) -> bool:
+        """Whether the URL is a gateway's, and not a broker's."""
+        return self.scheme in ("http", "https")
+
+    @property
     def store(self) -> str | None:
         """The store's URL. A remote broker has no default: a file per machine would break deduplication."""
         if self.store_url:

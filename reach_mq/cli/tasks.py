@@ -62,7 +62,7 @@ def task(
         return await overview.task(fabric, task_id)
 
     settings, saver = Settings.load(url=url), Saver(save) if save else None
-    if settings.scheme in ("http", "https"):
+    if settings.over_http:
         info = run(_ask_gateway(settings, task_id, wait, cancel))
     else:
         info = with_fabric(url, look, broker=False)

@@ -61,8 +61,7 @@ CAPTURES: list[Capture] = []
 
 
 def backend_for(settings: Settings) -> Backend:
-    over_http = settings.scheme in ("http", "https")
-    kind = "gateway:GatewayBackend" if over_http else "broker:BrokerBackend"
+    kind = "gateway:GatewayBackend" if settings.over_http else "broker:BrokerBackend"
     backend: Backend = resolve_name(f"reach_mq.client.{kind}")(settings)
     return backend
 

@@ -65,7 +65,7 @@ class Client:
                 )
         self._loop = loop or self._loop
         if self._current is None:
-            if self._has_token and self._settings.scheme not in ("http", "https"):
+            if self._has_token and not self._settings.over_http:
                 raise ConfigError(
                     "Only a gateway checks a `token`, and this client would go to the broker, with all its rights. "
                     "Give it the gateway's URL, or no token."

@@ -48,7 +48,7 @@ class Storage:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.max_message_bytes = settings.max_message_bytes
-        self._over_http = settings.scheme in ("http", "https")
+        self._over_http = settings.over_http
         self._uploads = threading.BoundedSemaphore(PARALLEL_UPLOADS)
 
     @classmethod

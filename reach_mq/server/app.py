@@ -84,7 +84,7 @@ def _refuse(request: Request, error: ReachError, status: int | None = None) -> R
 
 
 def _check(settings: Settings, host: str) -> None:
-    if settings.scheme in ("http", "https"):
+    if settings.over_http:
         raise ConfigError("REACH_URL names a gateway, and a gateway needs the broker. Pass `--url amqp://…`.")
     if not settings.api_token and not is_loopback(host):
         raise ConfigError(
